@@ -18,7 +18,7 @@ _sherd_trainer() {
     if [[ $3 == --format ]]; then
         words='onnx safetensors text checkpoint'
     elif [[ $3 == --checkpoint ]]; then
-        words='best latest'
+        words='best latest previous'
     elif [[ $2 == -* ]]; then
         words="$(_sherd_trainer_flags "${COMP_WORDS[1]}") --json --help"
     elif ((COMP_CWORD == 1)); then

@@ -94,7 +94,7 @@ static enum status serve(const struct service *service, struct membership *membe
         }
         membership->seat = request.seat;
         serving->reply.message.message_bytes_max = service->settings->max_message;
-        return jobs_join(service->jobs, &request, &membership->job, err);
+        return jobs_join(service->jobs, &request, &serving->reply, &membership->job, err);
     default:
         return serve_member(service, membership, serving, err);
     }

@@ -139,7 +139,8 @@ static enum status decide(struct jobs *jobs, struct hosted_job *job, const struc
         return check_unused(jobs, job, request->arrived_ms, difference.message, err);
     }
     /* A rank that comes late to a job whose other ranks are done is no reason to start again. */
-    if (join->fresh && shard_has_seen(job->shard, join->rank)) {
+    if (join->fresh && join->fresh != look_at(jobs, job)->fresh &&
+        shard_has_seen(job->shard, join->rank)) {
         enum presence presence = shard_presence(job->shard, request->arrived_ms);
         *replace = presence == PRESENCE_GONE;
         return presence == PRESENCE_UNSURE ? STATUS_AGAIN : STATUS_OK;
@@ -170,8 +171,19 @@ static enum status add_job(struct jobs *jobs, const struct message *join, struct
     return STATUS_OK;
 }
 
+/* Tells the log, and the newcomer, of the steps that only the job in its way holds. */
+static void note_dropped_steps(struct jobs *jobs, const struct hosted_job *job, struct reply *reply)
+{
+    const struct message *state = look_at(jobs, job);
+    if (state->phase == PHASE_RUNNING && state->step > state->saved_step) {
+        reply->message.steps = state->step - state->saved_step;
+        log_warning("job '%s' loses its last %" PRIu64 " steps: another takes its place", job->name,
+                    reply->message.steps);
+    }
+}
+
 static enum status join_locked(struct jobs *jobs, const struct request *request,
-                               struct hosted_job **out, struct error *err)
+                               struct reply *reply, struct hosted_job **out, struct error *err)
 {
     const struct message *join = request->message;
     if (join->rank >= join->trainers || join->token == 0) {
@@ -188,6 +200,7 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
                  join->shards);
     }
     if (replace) {
+        note_dropped_steps(jobs, old, reply);
         unlist(jobs, old, "another job has taken this one's place");
     }
     struct reply unused = {0};
@@ -197,11 +210,11 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
     return STATUS_OK;
 }
 
-enum status jobs_join(struct jobs *jobs, const struct request *join, struct hosted_job **out,
-                      struct error *err)
+enum status jobs_join(struct jobs *jobs, const struct request *join, struct reply *reply,
+                      struct hosted_job **out, struct error *err)
 {
     pthread_mutex_lock(&jobs->lock);
-    enum status status = join_locked(jobs, join, out, err);
+    enum status status = join_locked(jobs, join, reply, out, err);
     pthread_mutex_unlock(&jobs->lock);
     return status;
 }

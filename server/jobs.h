@@ -16,7 +16,7 @@ void jobs_destroy(struct jobs *jobs);
 
 /* Serves a JOIN: finds, makes or replaces the job, and takes the rank in it. STATUS_AGAIN while it
  * is unclear whether those in the way are alive. */
-MUST_USE enum status jobs_join(struct jobs *jobs, const struct request *join,
+MUST_USE enum status jobs_join(struct jobs *jobs, const struct request *join, struct reply *reply,
                                struct hosted_job **out, struct error *err);
 void jobs_release(struct jobs *jobs, struct hosted_job *job);
 struct shard *hosted_job_shard(const struct hosted_job *job);

@@ -36,10 +36,15 @@ static void on_signal(int number)
 
 void shutdown_catch_signals(void)
 {
-    static const int numbers[] = {SIGTERM, SIGINT, SIGALRM};
+    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGALRM};
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigemptyset(&action.sa_mask);
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        struct sigaction inherited;
+        sigaction(numbers[i], NULL, &inherited);
+        if (numbers[i] == SIGHUP && inherited.sa_handler == SIG_IGN) {
+            continue; /* Under nohup. */
+        }
         sigaddset(&action.sa_mask, numbers[i]);
         sigaction(numbers[i], &action, NULL);
     }

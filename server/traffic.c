@@ -28,6 +28,7 @@ static const char *const names[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_ADVANCE] = "advance",
     [MESSAGE_READ_ROWS] = "read_rows",
     [MESSAGE_PRUNE] = "prune",
+    [MESSAGE_RETIRE] = "retire",
 };
 
 static bool is_named(uint64_t type)

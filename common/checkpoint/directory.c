@@ -2,6 +2,7 @@
 
 #include "common/checkpoint/layout.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -170,6 +171,35 @@ enum status directory_steps(const struct folder *dir, struct buffer *steps, stru
     buffer_fini(&listings[0]);
     buffer_fini(&listings[1]);
     return steps->failed ? FAIL_NO_MEMORY(err) : status;
+}
+
+void directory_runs(const struct folder *dir, const struct buffer *steps, struct buffer *runs)
+{
+    const uint64_t *items = (const uint64_t *)steps->data;
+    for (size_t i = 0; i < steps->size / sizeof *items; i++) {
+        struct manifest manifest;
+        struct error unused;
+        bool is_whole = directory_read_manifest(dir, items[i], &manifest, &unused) == STATUS_OK;
+        buffer_append(runs, &(uint64_t){is_whole ? manifest.run.id : RUN_UNKNOWN}, sizeof *items);
+        manifest_fini(&manifest);
+    }
+}
+
+bool directory_is_replacing(const struct folder *dir)
+{
+    return faccessat(dir->fd, REPLACING_NAME, F_OK, 0) == 0;
+}
+
+enum status directory_set_replacing(const struct folder *dir, bool is_replacing, struct error *err)
+{
+    if (is_replacing) {
+        int fd;
+        TRY(folder_open_file(dir, REPLACING_NAME, O_WRONLY | O_CREAT, &fd, err));
+        close(fd);
+    } else if (unlinkat(dir->fd, REPLACING_NAME, 0) != 0 && errno != ENOENT) {
+        return FAIL_ERRNO(err, STATUS_IO, "cannot remove %s/" REPLACING_NAME, dir->path);
+    }
+    return folder_sync(dir, err);
 }
 
 static enum status write_manifest(const struct folder *step, const struct manifest *manifest,

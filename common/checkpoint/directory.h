@@ -9,7 +9,14 @@
 /* Replaces `steps` with the uint64_t step of each checkpoint that has a manifest, oldest first. */
 MUST_USE enum status directory_steps(const struct folder *dir, struct buffer *steps,
                                      struct error *err);
-/* The same for each folder of a step, with a manifest or not. */
+#define RUN_UNKNOWN UINT64_MAX
+/* Appends a uint64_t to `runs` for each of `steps`: its run's id, or RUN_UNKNOWN. */
+void directory_runs(const struct folder *dir, const struct buffer *steps, struct buffer *runs);
+/* Whether the checkpoints of its latest run hide, and are about to replace, all the others. */
+bool directory_is_replacing(const struct folder *dir);
+MUST_USE enum status directory_set_replacing(const struct folder *dir, bool is_replacing,
+                                             struct error *err);
+/* As directory_steps, for each folder of a step, with a manifest or not. */
 MUST_USE enum status directory_all_steps(const struct folder *dir, struct buffer *steps,
                                          struct error *err);
 /* Sorts such a list, and drops repeats. */

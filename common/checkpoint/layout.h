@@ -1,6 +1,8 @@
 /* layout.h: the names under a checkpoint's directory.
  *
  *   .lock-<i>                           held by server i of the run that writes here
+ *   .replacing                          there while one run's checkpoints give way to another's
+ *   previous/                           the model that was replaced last, laid out likewise
  *   step-<n>/manifest                   written last
  *   step-<n>/manifest-<save>-<i>.tmp    becomes the manifest by a rename
  *   step-<n>/<table>_<i>/rows-<save>    server i's share of a table, or one file of its chain */
@@ -12,6 +14,8 @@
 #include <stdint.h>
 
 #define MANIFEST_NAME "manifest"
+#define REPLACING_NAME ".replacing"
+#define PREVIOUS_NAME "previous"
 
 struct file_name {
     char text[96];

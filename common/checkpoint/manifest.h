@@ -34,11 +34,30 @@ struct standing {
     uint64_t evaluations_since;
 };
 
+/* One training of a model, from its start through any number of resumes. */
+struct run {
+    uint64_t id; /* Higher than that of the run that it replaces. */
+    /* If --fresh began it: a hash of its settings, by which that command knows it again. */
+    uint64_t fresh;
+};
+
+enum save_cause {
+    SAVE_REGULAR,
+    /* The job was ending in a failure. Such a save replaces the one of its kind before it, and
+     * pushes no other out. */
+    SAVE_FAILURE,
+    /* The same for bad input, in a run with no other checkpoint. It gives way to mended input. */
+    SAVE_PROVISIONAL,
+};
+
 struct manifest {
     uint64_t save_id; /* In every file's name and header, so two saves never mix. */
     uint64_t step;
     uint64_t saved_at_us;
     uint64_t finished; /* All ranks had completed. */
+    uint64_t cause;    /* A save_cause. */
+    struct run run;
+    struct bytes name; /* Empty unless the job sets one. */
     uint64_t shards, trainers, workers;
     struct standing standing;
     struct bytes marks;    /* [trainers][workers] of uint64_t */

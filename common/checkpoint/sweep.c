@@ -130,15 +130,26 @@ static enum status find_oldest_kept(const struct sweep *sweep, const struct fold
 static bool is_discarded(const struct sweep *sweep, uint64_t oldest_kept, uint64_t step)
 {
     if (sweep->kept_steps.size > 0) {
-        return step < sweep->newest_step && !holds(sweep->kept_steps, step);
+        return (step < sweep->newest_step || sweep->removes_later) &&
+               !holds(sweep->kept_steps, step);
     }
-    return sweep->everything || (step < oldest_kept && (step != sweep->best_step || step == 0));
+    bool is_surplus = step < oldest_kept || (step == sweep->replaced_step && step != 0);
+    return is_surplus && (step != sweep->best_step || step == 0);
 }
 
-enum status sweep_run(struct sweep *sweep, const struct folder *dir, struct error *err)
+static bool is_of_another_run(const struct sweep *sweep, const struct folder *step, uint64_t number)
 {
-    uint64_t oldest_kept;
-    TRY(find_oldest_kept(sweep, dir, &oldest_kept, err));
+    struct manifest manifest = {0};
+    struct error unused;
+    bool is_ours = directory_read_step(step, number, &manifest, &unused) == STATUS_OK &&
+                   manifest.run.id == sweep->run_id;
+    manifest_fini(&manifest);
+    return !is_ours;
+}
+
+static enum status sweep_steps(struct sweep *sweep, const struct folder *dir, uint64_t oldest_kept,
+                               bool replaces, struct error *err)
+{
     struct buffer steps = {0};
     enum status status = directory_all_steps(dir, &steps, err);
     const uint64_t *items = (const uint64_t *)steps.data;
@@ -146,12 +157,25 @@ enum status sweep_run(struct sweep *sweep, const struct folder *dir, struct erro
         struct folder step;
         status = folder_enter(&step, dir, step_name(items[i]).text, false, err);
         if (status == STATUS_OK) {
-            status = sweep_step(sweep, dir, &step, items[i],
-                                is_discarded(sweep, oldest_kept, items[i]), err);
+            bool discard = replaces ? items[i] != sweep->newest_step &&
+                                          is_of_another_run(sweep, &step, items[i])
+                                    : is_discarded(sweep, oldest_kept, items[i]);
+            status = sweep_step(sweep, dir, &step, items[i], discard, err);
         }
         status = status == STATUS_END ? STATUS_OK : status;
         folder_close(&step);
     }
     buffer_fini(&steps);
     return status;
+}
+
+enum status sweep_run(struct sweep *sweep, const struct folder *dir, struct error *err)
+{
+    if (sweep->has_run && directory_is_replacing(dir)) {
+        TRY(sweep_steps(sweep, dir, 0, true, err));
+        TRY(directory_set_replacing(dir, false, err));
+    }
+    uint64_t oldest_kept;
+    TRY(find_oldest_kept(sweep, dir, &oldest_kept, err));
+    return sweep_steps(sweep, dir, oldest_kept, false, err);
 }

@@ -100,7 +100,7 @@ static void write_join(struct channel *channel, struct packet *packet, uint64_t 
     join.id = id;
     join.attempt = channel->attempts;
     join.rejoin = channel->joined;
-    join.fresh = join.fresh && !channel->joined;
+    join.fresh = channel->joined ? 0 : join.fresh;
     packet_begin(packet, &join);
     connection_send(&channel->connection, packet);
 }

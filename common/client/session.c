@@ -46,6 +46,8 @@ static const char *activity(uint64_t type)
         return "loading the checkpoint";
     case MESSAGE_SAVE:
         return "saving the checkpoint";
+    case MESSAGE_RETIRE:
+        return "keeping the model that is replaced";
     case MESSAGE_VERIFY:
         return "verifying the checkpoint";
     default:
@@ -60,7 +62,9 @@ enum status session_call(struct session *session, const struct message *request,
     if (request->type == MESSAGE_HOLD || request->type == MESSAGE_SAVE) {
         session->hold_step = request->hold_step;
     }
-    call_start(session->call, request, NULL);
+    struct message marked = *request;
+    marked.ending = session->is_ending;
+    call_start(session->call, &marked, NULL);
     enum status status;
     while ((status = call_wait(session->call, WAIT_SLICE_MS, err)) == STATUS_AGAIN) {
         if (activity(request->type) != NULL && clock_ms() - start_ms >= notice_ms) {
@@ -94,6 +98,15 @@ enum status session_join(struct session *session, struct error *err)
     join->schema = (struct bytes){0};
     buffer_fini(&schema);
     session->joined = status == STATUS_OK;
+    uint64_t dropped_steps = 0;
+    for (size_t i = 0; session->joined && i < session->call->reply_count; i++) {
+        dropped_steps = MAX_OF(dropped_steps, session->call->replies[i]->steps);
+    }
+    if (dropped_steps > 0) {
+        log_warning("the servers held %" PRIu64 " steps of an earlier run that no checkpoint has; "
+                    "they are dropped, since this run %s",
+                    dropped_steps, join->fresh ? "starts afresh" : "has other settings or data");
+    }
     return status;
 }
 
@@ -118,10 +131,14 @@ enum status session_survey(struct session *session, struct message *sum, bool *a
         sum->held |= state->held;
         sum->stopping |= state->stopping;
         sum->save_wanted |= state->save_wanted;
+        sum->failure = sum->failure != STATUS_OK ? sum->failure : state->failure;
         sum->rows += state->rows;
         sum->bytes += state->bytes;
     }
     session->server_is_stopping = sum->stopping != 0;
+    if (*agreed && sum->run == session->run.id) {
+        session->saved_step = MAX_OF(session->saved_step, sum->saved_step);
+    }
     return has_finished ? FAIL(err, STATUS_END, "the job has finished") : STATUS_OK;
 }
 
@@ -152,7 +169,17 @@ enum status session_watch_until(struct session *session, uint64_t until_ms, stru
                             .wait_ms = MIN_OF(WATCH_MS, MAX_OF(until_ms, now_ms) - now_ms)};
     TRY(session_call(session, &watch, err));
     *state = *session->call->replies[0];
+    if (state->phase == PHASE_RUNNING && state->run == session->run.id) {
+        session->saved_step = MAX_OF(session->saved_step, state->saved_step);
+    }
     return state->generation == session->link->generation ? STATUS_OK : session_fail_stale(err);
+}
+
+void session_note_saves(struct session *session)
+{
+    struct message state = {.events = UINT64_MAX};
+    struct error unused;
+    (void)!session_watch(session, &state, &unused);
 }
 
 /* The clock keeps generations apart even if every process has restarted and forgotten. */
@@ -165,7 +192,11 @@ enum status session_load(struct session *session, const char *dir, const struct 
                          uint64_t step, struct bytes marks, struct error *err)
 {
     session->link->generation = next_generation(session);
-    struct message load = {.type = MESSAGE_LOAD, .step = step, .marks = marks};
+    struct message load = {.type = MESSAGE_LOAD,
+                           .step = step,
+                           .marks = marks,
+                           .run = session->run.id,
+                           .fresh = session->run.fresh};
     if (manifest != NULL) {
         load.manifest = buffer_bytes(&manifest->encoded);
         TEXT_COPY(load.dir, dir);
@@ -188,7 +219,9 @@ static void say_in_parting(struct session *session, const struct message *reques
 {
     struct error ignored;
     if (session->joined) {
-        call_start(session->call, request, NULL);
+        struct message marked = *request;
+        marked.ending = true;
+        call_start(session->call, &marked, NULL);
         if (call_wait(session->call, PARTING_MS, &ignored) == STATUS_AGAIN) {
             log_warning("%s has not heard that the job is over", ignored.message);
         }

@@ -8,6 +8,8 @@
 #include "common/client/link.h"
 
 #define BEST_IS_NEXT_SAVE UINT64_MAX
+/* A `join.fresh` that is no run's key, so whatever run the servers hold gives way. */
+#define FRESH_ALWAYS 1
 
 struct session_hooks {
     void *context;
@@ -20,6 +22,9 @@ struct session_hooks {
     /* Any rank, while it waits for a job that has not begun. A failure ends the wait. May be
      * NULL. */
     enum status (*idle)(void *context, struct error *err);
+    /* Rank 0, when a server wants to stop while the job, which it has rejoined, waits for another
+     * rank. It is to save, and to wait for that server. May be NULL. */
+    enum status (*park)(void *context, struct error *err);
 };
 
 struct session {
@@ -30,8 +35,14 @@ struct session {
     uint64_t eval_steps;  /* Likewise, for an evaluation. */
     uint64_t keep;
     uint64_t full_every; /* One save in so many is full, and the rest incremental; 0 is as 1. */
-    bool wipes;          /* Whether a fresh start removes the directory's checkpoints. */
-    bool reloads;        /* Rank 0 has state of its own, so its successor rolls the job back. */
+    /* The name that the job sets, and its own directory. Checkpoints there that store another name
+     * are refused. Either may be NULL. */
+    const char *name, *own_dir;
+    uint64_t fresh_key; /* What `run.fresh` is for a run that --fresh begins with these settings. */
+    bool is_fresh;      /* Under --fresh: only such a run is taken up. */
+    bool starts_anew;   /* The directory's checkpoints are to be replaced, not resumed. */
+    bool may_go_on;     /* From the servers' tables, even if the job's checkpoints have vanished. */
+    bool reloads;       /* Rank 0 has state of its own, so its successor rolls the job back. */
     struct session_hooks hooks;
     const _Atomic bool *stop; /* While it is set and true, waits end with STATUS_CANCELLED. */
 
@@ -49,12 +60,20 @@ struct session {
      * load. */
     struct buffer round, taken;
 
+    struct run run;      /* That the job's generation belongs to. */
+    uint64_t saved_step; /* Of the run's newest checkpoint that is known of; 0 if none is. */
+
     /* Rank 0: the last that it told the servers, or lower while it prepares a save. Any thread. */
     _Atomic uint64_t hold_step;
 
     struct link *link;
     struct call *call;
     bool joined, has_settled;
+    bool knows_run;            /* `run` is set, and a rollback stays in it. */
+    bool spares_tables;        /* The failure is no reason to end the job on the servers. */
+    bool is_leading;           /* Rank 0 knows enough of the generation to save it. */
+    bool is_ending;            /* Its requests serve a last save, so no absent rank fails them. */
+    uint64_t listed_run;       /* The highest id of a run that session_list last saw. */
     bool server_is_stopping;   /* As last seen. A save or a release then leaves the job held. */
     struct manifest last_save; /* By this process in this generation, if its save_id is not 0. */
     struct manifest half_committed; /* Likewise: one that reached only some of the disks. */
@@ -94,6 +113,9 @@ MUST_USE enum status session_watch(struct session *session, struct message *stat
 MUST_USE enum status session_watch_until(struct session *session, uint64_t until_ms,
                                          struct message *state, struct error *err);
 
+/* Brings `saved_step` up to date, if the first server answers. */
+void session_note_saves(struct session *session);
+
 /* These tell the servers if they can, and wait only briefly. */
 void session_finish(struct session *session);
 void session_abort(struct session *session, enum status status, const struct error *cause);
@@ -119,10 +141,20 @@ struct saved {
     bool is_new; /* False if nothing had changed since the last save. */
 };
 
-/* Training goes on meanwhile, unless it has `finished`. After a failure, the earlier checkpoints
- * are whole. */
-MUST_USE enum status session_save(struct session *session, bool finished, struct saved *saved,
-                                  struct error *err);
+enum save_reason {
+    REASON_ON_THE_WAY, /* Training goes on meanwhile. */
+    REASON_FINISHED,
+    /* The rest are last saves, which do without a rank that is away. */
+    REASON_SERVER_STOPS,
+    REASON_INTERRUPTED,
+    REASON_FAILURE,
+    REASON_BAD_INPUT,
+};
+
+/* A run's first save replaces any other run's checkpoints in the directory. After a failure, the
+ * earlier checkpoints are whole. */
+MUST_USE enum status session_save(struct session *session, enum save_reason reason,
+                                  struct saved *saved, struct error *err);
 /* Whether a save that ended so has failed, but left the job running. */
 bool session_can_retry_save(enum status status);
 /* The step at which the next evaluation is due, or HOLD_NEVER. */
@@ -153,6 +185,9 @@ MUST_USE enum status session_try_checkpoints(
     struct session *session, const char *dir, const uint64_t *only_step, bool announce,
     enum status (*use)(void *context, const struct manifest *manifest, struct error *err),
     void *context, struct error *err);
+/* The newest checkpoint in `dir` that has a whole manifest, into a zeroed `newest`. */
+MUST_USE enum status session_read_newest(struct session *session, const char *dir,
+                                         struct manifest *newest, struct error *err);
 /* Reads every file of a checkpoint. */
 MUST_USE enum status session_verify(struct session *session, const char *dir,
                                     const struct manifest *manifest, struct error *err);

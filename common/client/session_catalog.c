@@ -5,6 +5,8 @@
 #include "common/base/text.h"
 #include "common/checkpoint/directory.h"
 
+#include <stdio.h>
+
 enum {
     ATTEMPTS_MAX = 50
 };
@@ -20,17 +22,63 @@ enum status session_ask_about(struct session *session, struct message *request, 
     return session_call(session, request, err);
 }
 
+static size_t listed_count(const struct message *reply)
+{
+    return MIN_OF(reply->list.size, reply->marks.size) / sizeof(uint64_t);
+}
+
+/* While one run replaces another, its first manifest on any disk hides the other's on all. */
 enum status session_list(struct session *session, const char *dir, struct buffer *steps,
                          struct error *err)
 {
     TRY(session_ask_about(session, &(struct message){.type = MESSAGE_LIST}, dir, err));
+    const struct message *const *replies = session->call->replies;
+    bool is_replacing = false;
+    session->listed_run = 0;
+    for (size_t i = 0; i < session->call->reply_count; i++) {
+        is_replacing |= replies[i]->fresh != 0;
+        for (size_t j = 0; j < listed_count(replies[i]); j++) {
+            uint64_t run = integer_at(replies[i]->marks, j);
+            session->listed_run = MAX_OF(session->listed_run, run == RUN_UNKNOWN ? 0 : run);
+        }
+    }
     buffer_clear(steps);
     for (size_t i = 0; i < session->call->reply_count; i++) {
-        struct bytes list = session->call->replies[i]->list;
-        buffer_append(steps, list.data, list.size / sizeof(uint64_t) * sizeof(uint64_t));
+        for (size_t j = 0; j < listed_count(replies[i]); j++) {
+            uint64_t step = integer_at(replies[i]->list, j);
+            if (!is_replacing || integer_at(replies[i]->marks, j) >= session->listed_run) {
+                buffer_append(steps, &step, sizeof step);
+            }
+        }
     }
     steps_sort(steps);
     return steps->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+static bool is_newer(const struct manifest *one, const struct manifest *other)
+{
+    return one->run.id != other->run.id ? one->run.id > other->run.id
+                                        : one->saved_at_us > other->saved_at_us;
+}
+
+static enum status check_name(const struct session *session, const char *dir,
+                              const struct manifest *manifest, struct error *err)
+{
+    const char *name = session->name;
+    if (name == NULL || session->own_dir == NULL || strcmp(dir, session->own_dir) != 0 ||
+        manifest->name.size == 0 ||
+        bytes_equal(manifest->name, (struct bytes){name, strlen(name)})) {
+        return STATUS_OK;
+    }
+    char owner[JOB_NAME_BYTES];
+    snprintf(owner, sizeof owner, "%.*s", (int)MIN_OF(manifest->name.size, sizeof owner),
+             (const char *)manifest->name.data);
+    text_make_printable(owner);
+    return FAIL(
+        err, STATUS_INVALID,
+        "%.300s holds the model of job '%s', and this job is '%s'. Give it a checkpoint.dir "
+        "of its own; or, if it is the same job, give it that name",
+        dir, owner, name);
 }
 
 /* Any copy will do: one is written only after every server has synced its rows. */
@@ -46,7 +94,7 @@ enum status session_read_manifest(struct session *session, const char *dir, uint
         struct error cause;
         if (reply->manifest.size > 0 &&
             manifest_decode(reply->manifest, &copy, &cause) == STATUS_OK &&
-            (status != STATUS_OK || copy.saved_at_us > newest->saved_at_us)) {
+            (status != STATUS_OK || is_newer(&copy, newest))) {
             manifest_fini(newest);
             *newest = copy;
             status = STATUS_OK;
@@ -57,10 +105,10 @@ enum status session_read_manifest(struct session *session, const char *dir, uint
             status = FAIL(err, STATUS_CORRUPT, "%s", reply->error);
         }
     }
-    return status;
+    return status == STATUS_OK ? check_name(session, dir, newest, err) : status;
 }
 
-/* STATUS_AGAIN if a running job has pruned the checkpoint while it was being read. */
+/* STATUS_AGAIN if a running job has pruned or replaced the checkpoint while it was being read. */
 static enum status try_one(struct session *session, const char *dir, uint64_t step,
                            enum status (*use)(void *context, const struct manifest *manifest,
                                               struct error *err),
@@ -71,11 +119,14 @@ static enum status try_one(struct session *session, const char *dir, uint64_t st
     status = status == STATUS_OK    ? use(context, &manifest, err)
              : status == STATUS_END ? STATUS_AGAIN
                                     : status;
+    uint64_t save_id = manifest.save_id;
     manifest_fini(&manifest);
-    struct error unused;
-    if (status == STATUS_CORRUPT &&
-        session_read_manifest(session, dir, step, &manifest, &unused) == STATUS_END) {
-        status = STATUS_AGAIN;
+    if (status == STATUS_CORRUPT) {
+        struct error unused;
+        enum status now = session_read_manifest(session, dir, step, &manifest, &unused);
+        if (now == STATUS_END || (now == STATUS_OK && manifest.save_id != save_id)) {
+            status = STATUS_AGAIN;
+        }
     }
     manifest_fini(&manifest);
     return status;
@@ -125,6 +176,17 @@ enum status session_try_checkpoints(
         err, STATUS_IO,
         "the checkpoints in %s are pruned faster than they can be read; raise checkpoint.keep",
         dir);
+}
+
+static enum status copy_manifest(void *copy, const struct manifest *manifest, struct error *err)
+{
+    return manifest_decode(buffer_bytes(&manifest->encoded), copy, err);
+}
+
+enum status session_read_newest(struct session *session, const char *dir, struct manifest *newest,
+                                struct error *err)
+{
+    return session_try_checkpoints(session, dir, NULL, false, copy_manifest, newest, err);
 }
 
 enum status session_verify(struct session *session, const char *dir,

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/retire.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -11,6 +12,10 @@
 struct draft {
     struct manifest manifest; /* Points into the buffers below. */
     struct buffer marks, files, bases, tables, encoded;
+    enum save_reason reason;
+    bool is_uneven;        /* Each server saves what it has, since they cannot agree. */
+    struct manifest found; /* The directory's newest, if this generation has not saved yet. */
+    uint64_t replaced_step;
 };
 
 static uint64_t next_multiple(uint64_t step, uint64_t every)
@@ -41,6 +46,7 @@ enum status session_release(struct session *session, uint64_t step, struct error
 static enum status hold(struct session *session, struct draft *draft, struct error *err)
 {
     size_t count = session->join.trainers * session->join.workers;
+    buffer_clear(&draft->marks);
     uint64_t *marks = buffer_extend(&draft->marks, count * sizeof *marks);
     if (marks == NULL) {
         return FAIL_NO_MEMORY(err);
@@ -78,13 +84,14 @@ static enum status write_shards(struct session *session, struct draft *draft, st
 {
     struct manifest *manifest = &draft->manifest;
     manifest->save_id = hash_unique_token();
-    struct message save = {.type = MESSAGE_SAVE,
-                           .save_id = manifest->save_id,
-                           .step = manifest->step,
-                           .marks = manifest->marks,
-                           .manifest = base_for_next_save(session),
-                           .hold_step =
-                               manifest->finished ? 0 : next_hold(session, manifest->step)};
+    struct message save = {
+        .type = MESSAGE_SAVE,
+        .save_id = manifest->save_id,
+        .step = manifest->step,
+        .marks = manifest->marks,
+        .kind = draft->is_uneven ? SAVE_AS_IT_IS : 0,
+        .manifest = draft->is_uneven ? (struct bytes){0} : base_for_next_save(session),
+        .hold_step = manifest->finished ? 0 : next_hold(session, manifest->step)};
     TRY(session_call(session, &save, err));
     manifest->step = session->call->replies[0]->step;
     for (size_t i = 0; i < session->call->reply_count; i++) {
@@ -105,9 +112,62 @@ static enum status write_shards(struct session *session, struct draft *draft, st
     return draft->files.failed || draft->bases.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
+/* A trainer that died in async or geo mode may have left its last batch on only some servers. A
+ * last save gives up the rest of that batch, rather than every step since the checkpoint before. */
+static enum status write_evenly_or_not(struct session *session, struct draft *draft,
+                                       struct error *err)
+{
+    enum status status = write_shards(session, draft, err);
+    if (status != STATUS_TIMEOUT) {
+        return status;
+    }
+    log_warning("%s; saving what each has", err->message);
+    draft->is_uneven = true;
+    TRY(hold(session, draft, err));
+    return write_shards(session, draft, err);
+}
+
+/* Places the checkpoint after the directory's newest, which may be another run's. */
+static enum status follow_newest(struct session *session, struct draft *draft, struct error *err)
+{
+    struct manifest *manifest = &draft->manifest;
+    const struct manifest *newest = &session->last_save;
+    enum status found = STATUS_OK;
+    if (newest->save_id == 0) {
+        newest = &draft->found;
+        found = session_read_newest(session, session->join.dir, &draft->found, err);
+    }
+    if (found != STATUS_OK && found != STATUS_END && found != STATUS_CORRUPT) {
+        return found;
+    }
+    bool is_first =
+        session->saved_step == 0 && (found != STATUS_OK || newest->run.id != session->run.id);
+    if (is_first && found != STATUS_END) {
+        TRY(retire_model(session, err));
+    }
+    const char *name = session->name;
+    manifest->run = session->run;
+    if (name != NULL) {
+        manifest->name = (struct bytes){name, strlen(name)};
+    } else if (!is_first) {
+        manifest->name = newest->name;
+    }
+    if (draft->reason == REASON_BAD_INPUT && (is_first || newest->cause == SAVE_PROVISIONAL)) {
+        manifest->cause = SAVE_PROVISIONAL;
+    } else if (draft->reason >= REASON_FAILURE) {
+        manifest->cause = SAVE_FAILURE;
+    }
+    if (!is_first && manifest->cause != SAVE_REGULAR && newest->cause != SAVE_REGULAR &&
+        newest->step < manifest->step) {
+        draft->replaced_step = newest->step;
+    }
+    return STATUS_OK;
+}
+
 static enum status commit(struct session *session, struct draft *draft, struct error *err)
 {
     struct manifest *manifest = &draft->manifest;
+    TRY(follow_newest(session, draft, err));
     schema_encode(session->link->schema, &draft->tables);
     manifest->tables = buffer_bytes(&draft->tables);
     manifest->settings = session->join.settings;
@@ -128,6 +188,7 @@ static enum status commit(struct session *session, struct draft *draft, struct e
     struct message request = {.type = MESSAGE_COMMIT, .manifest = buffer_bytes(&draft->encoded)};
     TRY(session_call(session, &request, err));
     session->standing = manifest->standing;
+    session->saved_step = manifest->step;
     manifest_fini(&session->last_save);
     return manifest_decode(request.manifest, &session->last_save, err);
 }
@@ -142,7 +203,7 @@ static enum status save(struct session *session, struct draft *draft, struct sav
     saved->is_new = last->save_id == 0 || last->step != manifest->step ||
                     (session->round.size == 0 && !bytes_equal(last->marks, manifest->marks));
     if (saved->is_new) {
-        TRY(write_shards(session, draft, err));
+        TRY(write_evenly_or_not(session, draft, err));
         TRY(commit(session, draft, err));
     } else {
         TRY(manifest->finished ? STATUS_OK : session_release(session, manifest->step, err));
@@ -165,7 +226,9 @@ static struct message sweep_after(const struct session *session, const struct ma
 {
     return (struct message){.type = MESSAGE_SWEEP,
                             .step = manifest->step,
-                            .keep = session->keep,
+                            .fresh = true,
+                            .run = manifest->run.id,
+                            .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
                             .best_step = manifest->standing.best_step};
 }
 
@@ -207,10 +270,12 @@ static void finish_commit(struct session *session, uint64_t next_step)
     manifest_fini(manifest);
 }
 
-enum status session_save(struct session *session, bool finished, struct saved *saved,
+enum status session_save(struct session *session, enum save_reason reason, struct saved *saved,
                          struct error *err)
 {
-    struct draft draft = {.manifest.finished = finished};
+    struct draft draft = {.manifest.finished = reason == REASON_FINISHED, .reason = reason};
+    bool was_ending = session->is_ending;
+    session->is_ending |= reason != REASON_ON_THE_WAY;
     struct error after;
     *saved = (struct saved){0};
     enum status status = save(session, &draft, saved, err);
@@ -218,6 +283,8 @@ enum status session_save(struct session *session, bool finished, struct saved *s
     finish_commit(session, draft.manifest.step);
     if (status == STATUS_OK) {
         struct message sweep = sweep_after(session, &session->last_save);
+        sweep.steps = draft.replaced_step;
+        sweep.kind = reason == REASON_INTERRUPTED ? SWEEP_INTERRUPTED : 0;
         tidied = session_call(session, &sweep, &after);
     } else if (session_can_retry_save(status)) {
         tidied = clean_up(session, &draft, &after);
@@ -226,6 +293,8 @@ enum status session_save(struct session *session, bool finished, struct saved *s
     if (session_can_retry_save(tidied)) {
         log_warning("cannot clear out old checkpoint files: %s", after.message);
     }
+    session->is_ending = was_ending;
+    manifest_fini(&draft.found);
     buffer_fini(&draft.marks);
     buffer_fini(&draft.files);
     buffer_fini(&draft.bases);
@@ -241,6 +310,13 @@ enum status session_seal(struct session *session, const struct manifest *manifes
         .type = MESSAGE_COMMIT, .complete = true, .manifest = buffer_bytes(&manifest->encoded)};
     struct message sweep = sweep_after(session, manifest);
     sweep.complete = true;
+    TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
+    const struct message *state = session->call->replies[0];
+    if (state->phase == PHASE_RUNNING && state->run != manifest->run.id && state->step > 0) {
+        log_warning("the servers held %" PRIu64
+                    " steps of a run that --fresh began, which are dropped",
+                    state->step);
+    }
     TRY(session_call(session, &commit, err));
     return session_call(session, &sweep, err);
 }

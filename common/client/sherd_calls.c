@@ -214,7 +214,7 @@ static void *run_saver(void *argument)
         monitor_unlock(&client->monitor);
         struct saved saved;
         struct error cause = {""};
-        enum status status = session_save(&client->session, false, &saved, &cause);
+        enum status status = session_save(&client->session, REASON_ON_THE_WAY, &saved, &cause);
         monitor_lock(&client->monitor);
         client->saves_done = wanted;
         client->save_status = status;

@@ -141,6 +141,9 @@ static enum status open_client(sherd_client *client, const struct sherd_options 
         !TEXT_COPY(session->join.dir, options->checkpoint_dir)) {
         return FAIL(err, STATUS_INVALID, "the job's name or checkpoint_dir is too long");
     }
+    session->name = session->join.name;
+    session->may_go_on = true;
+    session->own_dir = session->join.dir;
     TRY(session_join(session, err));
     TRY(session_settle(session, err));
     client->step = session->step;

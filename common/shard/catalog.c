@@ -10,6 +10,24 @@ enum {
     DAMAGE_BYTES_MAX = 1 << 20
 };
 
+static enum status list(const struct folder *dir, struct reply *reply, struct error *err)
+{
+    struct buffer steps = {0};
+    struct buffer *storage = &reply->storage;
+    /* Asked before and after, since a live job may begin or end a replacement meanwhile. */
+    bool was_replacing = directory_is_replacing(dir);
+    enum status status = directory_steps(dir, &steps, err);
+    buffer_append(storage, steps.data, steps.size);
+    directory_runs(dir, &steps, storage);
+    reply->message.fresh = was_replacing || directory_is_replacing(dir);
+    if (!storage->failed && steps.size > 0) {
+        reply->message.list = (struct bytes){storage->data, steps.size};
+        reply->message.marks = (struct bytes){storage->data + steps.size, steps.size};
+    }
+    buffer_fini(&steps);
+    return storage->failed ? FAIL_NO_MEMORY(err) : status;
+}
+
 /* A damaged manifest is news for the caller, not a failure: another server may have it whole. */
 static enum status read_manifest(const struct folder *dir, uint64_t step, struct reply *reply,
                                  struct error *err)
@@ -99,8 +117,7 @@ enum status shard_serve_catalog(const char *root, const struct message *request,
     if (request->type == MESSAGE_VERIFY) {
         status = verify(&dir, request, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_LIST) {
-        status = directory_steps(&dir, &reply->storage, err);
-        reply->message.list = buffer_bytes(&reply->storage);
+        status = list(&dir, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_READ_ROWS) {
         status = read_rows(&dir, request, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_PRUNE) {

@@ -70,7 +70,7 @@ static void begin_generation(struct ledger *ledger, uint64_t generation, uint64_
 {
     ledger->generation = generation;
     ledger->communicator[0] = '\0';
-    ledger->may_stop = false;
+    ledger->may_stop = ledger->was_interrupted = false;
     for (size_t i = 0; i < ledger->trainers; i++) {
         struct ledger_rank *rank = &ledger->ranks[i];
         /* A rank that was free to leave is needed again, and gets a whole deadline to return. */
@@ -317,6 +317,14 @@ enum status ledger_begin_cut(struct ledger *ledger, uint64_t step, struct bytes 
     ledger->cutting = true;
     ledger->changed = true;
     return STATUS_OK;
+}
+
+void ledger_force_step(struct ledger *ledger)
+{
+    bool lags = ledger->sync && ledger->cutting && ledger->step < ledger->target_step;
+    for (size_t i = 0; lags && i < ledger->trainers; i++) {
+        (void)ledger_batch_barrier(ledger, i, ledger->step);
+    }
 }
 
 bool ledger_cut_is_reached(const struct ledger *ledger)

@@ -42,6 +42,7 @@ struct ledger {
 
     enum phase phase;
     uint64_t generation;
+    uint64_t run_id, run_fresh; /* Kept for the ranks. */
     uint64_t step;
     /* Set if the trainers hold the dense parameters: this generation then ends with any of them. */
     char communicator[COMMUNICATOR_TEXT_BYTES];
@@ -59,8 +60,10 @@ struct ledger {
     uint64_t target_step;
     uint64_t *target_marks;
     uint64_t wanted_step, cut_step, saved_step;
-    bool stopping; /* The server waits for rank 0 to save the job and keep it held. */
-    bool may_stop; /* Rank 0 has done so, or has given up. */
+    enum status wanted_for; /* The failure for which a rank last asked for a save, if any. */
+    bool was_interrupted;   /* Rank 0 saved because it was told to stop, and none has led since. */
+    bool stopping;          /* The server waits for rank 0 to save the job and keep it held. */
+    bool may_stop;          /* Rank 0 has done so, or has given up. */
 
     enum status failure;
     struct error cause;
@@ -102,9 +105,12 @@ MUST_USE enum status ledger_join(struct ledger *ledger, const struct message *jo
                                  uint64_t since_ms, uint64_t now_ms, struct error *err);
 void ledger_hear(struct ledger *ledger, const struct seat *seat, uint64_t heard_ms);
 void ledger_disconnect(struct ledger *ledger, const struct seat *seat);
-/* Fails if the seat is fenced, the job is over, or a needed rank is past this one's deadline. */
+/* Fails if the seat is fenced, or the job is over. */
 MUST_USE enum status ledger_admit(struct ledger *ledger, const struct seat *seat, uint64_t now_ms,
                                   struct error *err);
+/* Fails if a needed rank has been away for longer than the deadline of the rank `asker`. */
+MUST_USE enum status ledger_check_absence(struct ledger *ledger, size_t asker, uint64_t now_ms,
+                                          struct error *err);
 /* STATUS_IO if the cut waits for something that only a rank which has gone could send, and
  * STATUS_STALE if no rank ever will: only a load can then make the servers agree. */
 MUST_USE enum status ledger_check_cut(const struct ledger *ledger, uint64_t now_ms,
@@ -196,6 +202,9 @@ void ledger_end_step(struct ledger *ledger, uint64_t generation);
 enum status ledger_hold(struct ledger *ledger, uint64_t step);
 MUST_USE enum status ledger_begin_cut(struct ledger *ledger, uint64_t step, struct bytes marks,
                                       struct error *err);
+/* For a last save, in sync mode. A cut ahead of this server shows that another has applied the
+ * step, so all its gradients are here: the barriers that are missing count as sent. */
+void ledger_force_step(struct ledger *ledger);
 bool ledger_cut_is_reached(const struct ledger *ledger);
 /* Once the owner has its snapshots: updates go on, up to the next hold. */
 void ledger_end_cut(struct ledger *ledger, uint64_t hold_step);

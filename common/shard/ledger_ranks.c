@@ -124,7 +124,7 @@ static void survey(struct ledger *ledger, uint64_t now_ms)
 }
 
 /* An absence fails requests, not the job: the tables wait for whoever comes back. */
-static enum status check_absence(struct ledger *ledger, size_t asker, uint64_t now_ms,
+enum status ledger_check_absence(struct ledger *ledger, size_t asker, uint64_t now_ms,
                                  struct error *err)
 {
     if (elapsed_ms(ledger->surveyed_ms, now_ms) >= SURVEY_INTERVAL_MS) {
@@ -161,7 +161,7 @@ enum status ledger_admit(struct ledger *ledger, const struct seat *seat, uint64_
     if (ledger->phase == PHASE_FINISHED) {
         return FAIL(err, STATUS_END, "the job has finished");
     }
-    return check_absence(ledger, seat->rank, now_ms, err);
+    return STATUS_OK;
 }
 
 /* A dead process left a batch on other servers, and its successor's data did not have it. */
@@ -229,6 +229,8 @@ void ledger_describe(const struct ledger *ledger, struct message *state)
 {
     state->phase = ledger->phase;
     state->generation = ledger->generation;
+    state->run = ledger->run_id;
+    state->fresh = ledger->run_fresh;
     state->step = ledger->step;
     state->epochs = ledger->epochs;
     state->events = ledger->events;
@@ -236,6 +238,8 @@ void ledger_describe(const struct ledger *ledger, struct message *state)
     state->held = ledger->step >= ledger->hold_step;
     state->saving = ledger->saving;
     state->save_wanted = ledger->wanted_step > ledger->cut_step;
+    state->failure = state->save_wanted ? ledger->wanted_for : STATUS_OK;
+    state->kind = ledger->was_interrupted;
     state->stopping = ledger->stopping;
     state->saved_step = ledger->saved_step;
     for (size_t i = ledger->trainers; i-- > 0;) {

@@ -178,6 +178,8 @@ static enum status replace_tables(struct loader *loader, struct error *err)
     shard_lock(shard);
     TRY(status);
     TRY(check_still_wanted(loader, err));
+    shard->ledger.run_id = loader->request->run;
+    shard->ledger.run_fresh = loader->request->fresh;
     ledger_end_load(&shard->ledger, loader->request->step, loader->request->marks);
     return STATUS_OK;
 }

@@ -8,11 +8,25 @@ enum {
     STATE_WAIT_MS_MAX = 10000
 };
 
+/* While rank 0 is there to save the job, the sends on their way are taken although a rank is away:
+ * each server would begin to refuse them at another moment, and no two would agree on a cut. */
+static enum status check_absence(struct ledger *ledger, const struct request *request,
+                                 struct error *err)
+{
+    const struct message *message = request->message;
+    if (message->ending || ledger->phase == PHASE_FINISHED ||
+        (message->type == MESSAGE_SEND && ledger->supervised && ledger->ranks[0].connected)) {
+        return STATUS_OK;
+    }
+    return ledger_check_absence(ledger, request->seat.rank, ledger->now_ms, err);
+}
+
 enum status shard_admit(struct shard *shard, const struct request *request, struct error *err)
 {
     uint64_t type = request->message->type;
     enum status status = ledger_admit(&shard->ledger, &request->seat, clock_ms(), err);
     TRY(status == STATUS_END && type == MESSAGE_STATE ? STATUS_OK : status);
+    TRY(check_absence(&shard->ledger, request, err));
     TRY(shard_end_if_full(shard, err));
     if (type >= MESSAGE_LOAD && request->seat.rank != 0) {
         return FAIL(err, STATUS_INVALID, "only rank 0 loads and saves");
@@ -154,7 +168,7 @@ static enum status serve_barrier(struct shard *shard, const struct request *requ
         status = arrive(&shard->ledger, request);
     }
     reply->message.step = shard->ledger.step;
-    return status;
+    return request->message->kind == BARRIER_NO_WAIT ? STATUS_OK : status;
 }
 
 static enum status serve_locked(struct shard *shard, const struct request *request,
@@ -175,6 +189,8 @@ static enum status serve_locked(struct shard *shard, const struct request *reque
         return serve_barrier(shard, request, reply, err);
     case MESSAGE_WANT_SAVE:
         reply->message.step = ledger->wanted_step = ledger->step;
+        ledger->wanted_for =
+            message->failure < STATUS_COUNT ? (enum status)message->failure : STATUS_IO;
         ledger_announce(ledger);
         return STATUS_OK;
     case MESSAGE_ABORT:
@@ -186,7 +202,7 @@ static enum status serve_locked(struct shard *shard, const struct request *reque
         TRY(ledger_advance(ledger, message, clock_ms(), err));
         return keep_round(shard, message, err);
     case MESSAGE_HOLD:
-        ledger->may_stop = false;
+        ledger->may_stop = ledger->was_interrupted = false;
         TRY(ledger_hold(ledger, message->hold_step));
         ledger->may_stop = message->stopping != 0;
         reply->message.step = ledger->step;
@@ -213,6 +229,8 @@ static enum status dispatch(struct shard *shard, const struct request *request, 
         return shard_commit(shard, request, err);
     case MESSAGE_SWEEP:
         return shard_sweep(shard, request, err);
+    case MESSAGE_RETIRE:
+        return shard_retire(shard, request, err);
     case MESSAGE_FINISH:
         return serve_finish(shard, request, err);
     default:

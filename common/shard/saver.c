@@ -5,12 +5,15 @@
 #include "common/base/log.h"
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/directory.h"
+#include "common/checkpoint/previous.h"
 #include "common/checkpoint/sweep.h"
 
 #include <stdlib.h>
 
 enum {
     CUT_POLL_MS = 50,
+    /* A last save waits this long for a send that the other servers have, if its rank is there. */
+    LAST_CUT_PATIENCE_MS = 10000,
     /* While the job trains, the saver works this long and then rests, to leave it the cores. */
     WORK_MS = 2,
     REST_MS = 10,
@@ -27,24 +30,46 @@ struct saver {
     uint64_t rested_ms, rested_step;
 };
 
-/* Needs the lock. Lets updates through until the marks are the request's, and snapshots there. */
+/* Needs the lock. Lets updates through until the marks are the request's. For a last save,
+ * STATUS_TIMEOUT if they do not come. */
+static enum status reach_cut(struct shard *shard, const struct request *request, struct error *err)
+{
+    struct ledger *ledger = &shard->ledger;
+    const struct message *save = request->message;
+    uint64_t give_up_ms = clock_ms() + LAST_CUT_PATIENCE_MS;
+    TRY(ledger_begin_cut(ledger, save->step, save->marks, err));
+    shard_publish(shard);
+    while (!ledger_cut_is_reached(ledger)) {
+        monitor_wait_ms(&shard->monitor, CUT_POLL_MS);
+        TRY(shard_admit(shard, request, err));
+        if (!ledger->cutting) {
+            return FAIL(err, STATUS_IO, "the save was called off");
+        }
+        enum status status = ledger_check_cut(ledger, clock_ms(), err);
+        if (status == STATUS_STALE) {
+            ledger_spoil(ledger);
+        }
+        if (!save->ending || status == STATUS_STALE) {
+            TRY(status);
+        } else if (ledger->sync) {
+            ledger_force_step(ledger);
+            shard_advance(shard);
+        } else if (status != STATUS_OK || clock_ms() >= give_up_ms) {
+            return FAIL(err, STATUS_TIMEOUT, "a batch has reached only some of the servers");
+        }
+    }
+    return shard_admit(shard, request, err);
+}
+
+/* Needs the lock. Snapshots the tables at the request's marks, or as they are. */
 static enum status cut(struct shard *shard, const struct request *request, struct error *err)
 {
     const struct message *save = request->message;
     TRY(shard_admit(shard, request, err));
-    TRY(ledger_begin_cut(&shard->ledger, save->step, save->marks, err));
-    shard_publish(shard);
-    while (!ledger_cut_is_reached(&shard->ledger)) {
-        monitor_wait_ms(&shard->monitor, CUT_POLL_MS);
-        TRY(shard_admit(shard, request, err));
-        if (!shard->ledger.cutting) {
-            return FAIL(err, STATUS_IO, "the save was called off");
-        }
-        enum status status = ledger_check_cut(&shard->ledger, clock_ms(), err);
-        if (status == STATUS_STALE) {
-            ledger_spoil(&shard->ledger);
-        }
-        TRY(status);
+    if (save->kind != SAVE_AS_IT_IS) {
+        TRY(reach_cut(shard, request, err));
+    } else if (ledger_hold(&shard->ledger, 0) != STATUS_OK) {
+        return FAIL(err, STATUS_IO, "the job is no longer held where the save wanted it");
     }
     for (size_t t = 0; t < shard->schema.count; t++) {
         shard->snapshots[t] = snapshot_create(shard->tables[t]);
@@ -202,7 +227,9 @@ static enum status save_once(struct saver *saver, struct error *err)
     choose_base(saver);
     shard_lock(shard);
     enum status status = cut(shard, saver->request, err);
-    result->message = (struct message){.step = shard->ledger.step};
+    const struct message *save = saver->request->message;
+    result->message =
+        (struct message){.step = save->kind == SAVE_AS_IT_IS ? save->step : shard->ledger.step};
     shard_unlock(shard);
     if (status == STATUS_OK) {
         status = write_files(saver, result->message.step, err);
@@ -266,6 +293,35 @@ enum status shard_commit(struct shard *shard, const struct request *request, str
     return status;
 }
 
+/* Needs the disk lock alone. */
+static enum status retire(struct shard *shard, const struct message *request, struct error *err)
+{
+    if (request->manifest.size == 0) {
+        if (request->list.size > 0) {
+            TRY(previous_sweep(&shard->dir, request->list, err));
+        }
+        return directory_set_replacing(&shard->dir, true, err);
+    }
+    struct manifest manifest;
+    enum status status = manifest_decode(request->manifest, &manifest, err);
+    if (status == STATUS_OK) {
+        status = previous_add(&shard->dir, &manifest, shard->job.shard, err);
+    }
+    manifest_fini(&manifest);
+    return status;
+}
+
+enum status shard_retire(struct shard *shard, const struct request *request, struct error *err)
+{
+    pthread_mutex_lock(&shard->disk_lock);
+    enum status status = check_writable(shard, request, err);
+    if (status == STATUS_OK) {
+        status = retire(shard, request->message, err);
+    }
+    pthread_mutex_unlock(&shard->disk_lock);
+    return status;
+}
+
 enum status shard_sweep(struct shard *shard, const struct request *request, struct error *err)
 {
     const struct message *message = request->message;
@@ -275,12 +331,15 @@ enum status shard_sweep(struct shard *shard, const struct request *request, stru
         /* Every save ends with a sweep, which says whether it was committed everywhere. */
         shard_lock(shard);
         shard->ledger.saving = false;
+        shard->ledger.was_interrupted = message->kind == SWEEP_INTERRUPTED;
         shard->ledger.saved_step = MAX_OF(shard->ledger.saved_step, message->step);
         ledger_announce(&shard->ledger);
         shard_unlock(shard);
     }
     if (status == STATUS_OK) {
-        struct sweep sweep = {.everything = message->fresh != 0,
+        struct sweep sweep = {.has_run = message->fresh != 0,
+                              .run_id = message->run,
+                              .replaced_step = message->steps,
                               .keep = message->keep,
                               .newest_step = message->step,
                               .best_step = message->best_step,

@@ -121,6 +121,7 @@ void shard_drop_tables(struct shard *shard)
 void shard_fill_state(const struct shard *shard, struct message *state)
 {
     ledger_describe(&shard->ledger, state);
+    state->failure = shard->is_full ? STATUS_NO_MEMORY : state->failure;
     state->rows = shard->final_rows;
     for (size_t t = 0; t < shard->schema.count && shard->final_rows == 0; t++) {
         if (shard->tables[t] != NULL) {

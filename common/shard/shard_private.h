@@ -95,6 +95,7 @@ enum status shard_load(struct shard *shard, const struct request *request, struc
 enum status shard_save(struct shard *shard, const struct request *request, struct reply *reply,
                        struct error *err);
 enum status shard_commit(struct shard *shard, const struct request *request, struct error *err);
+enum status shard_retire(struct shard *shard, const struct request *request, struct error *err);
 enum status shard_sweep(struct shard *shard, const struct request *request, struct error *err);
 
 #endif

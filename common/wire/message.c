@@ -11,6 +11,9 @@ const struct record_field message_fields[] = {
     INTEGER(id),
     INTEGER(generation),
     INTEGER(status),
+    INTEGER(ending),
+    INTEGER(run),
+    INTEGER(failure),
     INTEGER(rank),
     INTEGER(trainers),
     INTEGER(workers),
@@ -84,7 +87,8 @@ bool message_is_for_catalog(uint64_t type)
 bool message_is_slow(uint64_t type)
 {
     return message_is_for_catalog(type) || type == MESSAGE_FINISH || type == MESSAGE_LOAD ||
-           type == MESSAGE_SAVE || type == MESSAGE_COMMIT || type == MESSAGE_SWEEP;
+           type == MESSAGE_SAVE || type == MESSAGE_COMMIT || type == MESSAGE_SWEEP ||
+           type == MESSAGE_RETIRE;
 }
 
 const char *phase_name(uint64_t phase)

@@ -36,7 +36,8 @@ enum message_type {
     MESSAGE_ADVANCE,
     /* Needs no job. */
     MESSAGE_READ_ROWS,
-    MESSAGE_PRUNE, /* Needs no job. */
+    MESSAGE_PRUNE,  /* Needs no job. */
+    MESSAGE_RETIRE, /* From rank 0. */
     MESSAGE_TYPE_COUNT
 };
 
@@ -70,6 +71,13 @@ enum {
     STATE_WITH_ROUND = 1
 };
 
+/* The `kind` of a BATCH_BARRIER, of a SAVE and of a SWEEP. */
+enum {
+    BARRIER_NO_WAIT = 1,
+    SAVE_AS_IT_IS = 1,
+    SWEEP_INTERRUPTED = 1
+};
+
 #define HOLD_NEVER UINT64_MAX
 /* In a trainer's `settings`. By default it follows the machine, not the job file. */
 #define THREADS_KEY "threads"
@@ -79,6 +87,8 @@ struct message {
     uint64_t id;         /* Pairs a reply with its request. */
     uint64_t generation; /* Of the job's history; each load begins a new one. */
     uint64_t status;     /* Of a reply or an abort, with `error`. */
+    /* The request serves the job's last save before it stops, so no absent rank fails it. */
+    uint64_t ending;
 
     /* Who joins what. */
     uint64_t rank, trainers, workers;
@@ -99,6 +109,8 @@ struct message {
 
     /* The job's state. */
     uint64_t phase, step;
+    uint64_t run;     /* Its id; `fresh` is the rest of it. */
+    uint64_t failure; /* The status for which the save is wanted, if any. */
     uint64_t epochs;  /* How many the ranks are to have trained when they complete. */
     uint64_t barrier; /* 1 + the last step for which this rank's batch barrier is in. */
     uint64_t events, wait_ms;

@@ -112,7 +112,7 @@ def test_when_all_trainers_die_job_scoped_servers_exit_1_and_resident_ones_go_on
         rank.kill()
     assert "job 'clicks' is abandoned" in scoped.process.wait(1).stderr
 
-    successor = cluster.job({"name": "next", "model.dim": 3}, [resident])
+    successor = cluster.job({"model.dim": 3}, [resident])
     assert successor.train("--fresh")[0].done["rows"] == clicks.TRAIN_ROWS
     wait_until(lambda: resident.jobs() == [], "both jobs to be freed")
 

@@ -264,6 +264,7 @@ static void save(struct play *play)
     manifest_encode(&manifest, &play->manifest);
     tell(play, 0, MESSAGE_COMMIT);
     tell(play, 0, MESSAGE_SWEEP);
+    tell(play, 0, one_in(4) ? MESSAGE_RETIRE : MESSAGE_STATE);
 }
 
 static void act(struct play *play)

@@ -38,6 +38,8 @@ def steps(directory):
 def stray_files(directory):
     """Whatever is neither a lock nor a part of a committed checkpoint."""
     named = set(directory.glob(".lock-*"))
+    if (previous := directory / "previous").exists():
+        named |= {previous, *previous.rglob("*")} - set(stray_files(previous))
     for step in steps(directory):
         checkpoint = Checkpoint(directory, step)
         named |= {checkpoint.folder, checkpoint.folder / "manifest"}

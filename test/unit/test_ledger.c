@@ -19,7 +19,8 @@ static enum status join(uint64_t rank, uint64_t token, uint64_t since_ms, uint64
 
 static enum status admit(uint64_t rank, uint64_t token, uint64_t now_ms)
 {
-    return ledger_admit(&ledger, &(struct seat){rank, token, 0}, START_MS + now_ms, &err);
+    TRY(ledger_admit(&ledger, &(struct seat){rank, token, 0}, START_MS + now_ms, &err));
+    return ledger_check_absence(&ledger, rank, START_MS + now_ms, &err);
 }
 
 static void set_up(void)

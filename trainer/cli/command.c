@@ -27,8 +27,8 @@ enum status flag_choice(const struct invocation *invocation, struct choice *choi
         choice->kind = CHOOSE_LATEST;
     } else if (text != NULL &&
                scalar_integer(text, 0, UINT64_MAX, &choice->step, err) != STATUS_OK) {
-        return FAIL(err, STATUS_INVALID, "--checkpoint takes best, latest or a step, not '%s'",
-                    text);
+        return FAIL(err, STATUS_INVALID,
+                    "--checkpoint takes best, latest, previous or a step, not '%s'", text);
     }
     return STATUS_OK;
 }

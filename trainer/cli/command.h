@@ -10,6 +10,7 @@ struct invocation {
     const char *rank, *input, *output, *keep, *format, *checkpoint, *pservers, *trainers;
     const char *operand;
     bool json, fresh, resume, graph;
+    bool trains;
     const _Atomic bool *stop; /* Set by SIGTERM or SIGINT. */
 };
 

@@ -1,9 +1,11 @@
 #include "common/base/log.h"
 #include "common/base/systemd.h"
+#include "common/checkpoint/layout.h"
 #include "common/conf/flags.h"
 #include "trainer/cli/command.h"
 #include "trainer/run/report.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,9 +25,10 @@ static const char usage[] =
     "  --set KEY=VALUE      change one of its keys; may be repeated\n"
     "  --json               print results as one JSON object a line\n"
     "  --rank N             this trainer's number, from 0\n"
-    "  --fresh              delete the job's checkpoints, and start again\n"
+    "  --fresh              train a new model; the old one is kept as DIR/previous\n"
     "  --resume             go on from the newest checkpoint although the job has changed\n"
-    "  --checkpoint WHICH   for eval, predict, export and checkpoints: best, latest, or a step\n"
+    "  --checkpoint WHICH   for eval, predict, export, checkpoints: best, latest, previous, a "
+    "step\n"
     "  --graph              for check: print the model as Graphviz DOT, and nothing else\n"
     "  --keep COLUMN        for predict: copy this column before each score\n"
     "\n"
@@ -72,6 +75,11 @@ static void handle_signals(void)
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGINT, &action, NULL);
+    sigaction(SIGXCPU, &action, NULL);
+    /* Under nohup it is ignored, and stays so. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+        sigaction(SIGHUP, &action, NULL);
+    }
     /* A closed pipe and a file over its size limit are errors to report, not reasons to die. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -137,6 +145,25 @@ static enum status take_flag(const struct argument *argument, struct line *line,
     return STATUS_OK;
 }
 
+/* `--checkpoint previous` is the default choice in the directory of that name. */
+static enum status enter_previous(struct invocation *invocation, struct error *err)
+{
+    struct conf_path *dir = &invocation->job.checkpoint.dir;
+    bool prunes = invocation->operand != NULL && strcmp(invocation->operand, "prune") == 0;
+    if (invocation->checkpoint == NULL || strcmp(invocation->checkpoint, PREVIOUS_NAME) != 0 ||
+        dir->local == NULL || prunes) {
+        return STATUS_OK;
+    }
+    invocation->checkpoint = NULL;
+    const char **forms[] = {&dir->local, &dir->written};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/" PREVIOUS_NAME, *forms[i]);
+        *forms[i] = conf_copy(invocation->job.conf, path, strlen(path));
+    }
+    return dir->local == NULL || dir->written == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 static enum status parse(struct arguments *arguments, struct line *line,
                          struct invocation *invocation, struct error *err)
 {
@@ -167,9 +194,11 @@ static enum status parse(struct arguments *arguments, struct line *line,
     if (takes_job && line->conf == NULL) {
         return FAIL(err, STATUS_INVALID, "name the job with --conf job.yaml; see trainer --help");
     }
-    return takes_job
-               ? job_load(&invocation->job, line->conf, line->overrides, line->override_count, err)
-               : STATUS_OK;
+    if (!takes_job) {
+        return STATUS_OK;
+    }
+    TRY(job_load(&invocation->job, line->conf, line->overrides, line->override_count, err));
+    return enter_previous(invocation, err);
 }
 
 int main(int argc, char **argv)

@@ -13,9 +13,13 @@ enum {
     POLL_MS = 100
 };
 
-static enum status restore(void *job, const struct manifest *manifest, struct error *err)
+/* What bad input left of a first run binds nobody who has mended that input. */
+static enum status restore(void *context, const struct manifest *manifest, struct error *err)
 {
-    return roles_restore(job, manifest->settings, err);
+    struct invocation *invocation = context;
+    bool gives_way =
+        manifest->cause == SAVE_PROVISIONAL && invocation->trains && !invocation->resume;
+    return gives_way ? STATUS_END : roles_restore(&invocation->job, manifest->settings, err);
 }
 
 /* STATUS_END if there is no checkpoint at `path`. `place` says where to look for it. */
@@ -31,7 +35,7 @@ static enum status restore_from(struct invocation *invocation, const struct job 
     if (status == STATUS_OK) {
         store.session.stop = invocation->stop;
         status = session_try_checkpoints(&store.session, store_path(&store, path), NULL, false,
-                                         restore, &invocation->job, err);
+                                         restore, invocation, err);
     }
     store_close(&store);
     return status;
@@ -65,6 +69,7 @@ enum status settle_roles(struct invocation *invocation,
                          struct error *err)
 {
     bool is_launch = command == command_launch;
+    invocation->trains = is_launch || command == command_train;
     struct job *job = &invocation->job;
     bool only_scores = invocation->input != NULL || invocation->format != NULL;
     enum status status = STATUS_END;
@@ -78,8 +83,7 @@ enum status settle_roles(struct invocation *invocation,
             status = restore_from(invocation, &place, &job->checkpoint.init_from, err);
         }
     }
-    if (status == STATUS_END && job->data.watch && roles_need_data(job) &&
-        (is_launch || command == command_train)) {
+    if (status == STATUS_END && job->data.watch && roles_need_data(job) && invocation->trains) {
         TRY(await_first_file(invocation, err));
     }
     return status == STATUS_END ? roles_settle(job, err) : status;

@@ -26,6 +26,7 @@ static enum status blame(const struct job *job, const char *key, struct error *e
 
 static enum status settle_name(struct job *job, struct error *err)
 {
+    job->is_named = job->name != NULL;
     if (job->name == NULL) {
         const char *slash = strrchr(job->path, '/');
         const char *file = slash == NULL ? job->path : slash + 1;

@@ -220,6 +220,7 @@ struct job_checkpoint {
 struct job {
     const char *path; /* Of the job file. */
     const char *name;
+    bool is_named; /* By the user, and not after its file. */
     uint64_t seed;
     struct job_data data;
     struct job_model model;

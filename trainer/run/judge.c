@@ -56,7 +56,8 @@ static enum status keep_as_best(struct trainer *trainer, double score, struct er
     standing->best_step = trainer->dir == NULL ? standing->evaluated_step : BEST_IS_NEXT_SAVE;
     standing->best_score = score;
     standing->evaluations_since = 0;
-    enum status status = trainer->dir == NULL ? STATUS_OK : supervisor_save(trainer, false, err);
+    enum status status =
+        trainer->dir == NULL ? STATUS_OK : supervisor_save(trainer, REASON_ON_THE_WAY, err);
     if (status != STATUS_OK) {
         *standing = before;
         return status;
@@ -92,7 +93,7 @@ enum status judge_evaluate(struct trainer *trainer, uint64_t step, struct error 
     if ((status == STATUS_CANCELLED || status == STATUS_INVALID) && trainer->dir != NULL) {
         /* The run ends here, and what it has trained must not end with it. */
         struct error cause;
-        if (supervisor_save(trainer, false, &cause) != STATUS_OK) {
+        if (supervisor_save(trainer, REASON_ON_THE_WAY, &cause) != STATUS_OK) {
             log_warning("%s", cause.message);
         }
     }

@@ -1,5 +1,6 @@
 #include "trainer/run/trainer_private.h"
 
+#include "common/base/hash.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/run/history.h"
@@ -28,7 +29,7 @@ static enum status check_consent(const struct trainer *trainer, const struct man
     error_set(err,
               "the job has changed since %s/step-%" PRIu64
               " was saved: %.600s. Pass --resume to go "
-              "on from its weights, or --fresh to delete the checkpoints and start again",
+              "on from its weights, or --fresh to train a new model",
               trainer->dir, manifest->step, buffer_text(&changes));
     buffer_fini(&changes);
     return *has_changed && !trainer->options->resume ? STATUS_INVALID : STATUS_OK;
@@ -67,9 +68,70 @@ static enum status fit_gpus(const struct trainer *trainer, const struct manifest
     return STATUS_OK;
 }
 
+static bool has_changed(const struct trainer *trainer, const struct manifest *manifest)
+{
+    struct error unused;
+    bool result;
+    (void)check_consent(trainer, manifest, &result, &unused);
+    return result;
+}
+
+/* What --fresh knows its own run by. The count of threads may follow the machine. Never 0 or
+ * FRESH_ALWAYS. */
+static uint64_t fresh_key(const struct trainer *trainer)
+{
+    const struct job *job = trainer->job;
+    const char *paths[] = {job->checkpoint.init_from.written,
+                           job->data.watch ? job->data.train.items[0] : NULL};
+    uint64_t key = 0;
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        key = hash_bytes(paths[i], paths[i] == NULL ? 0 : strlen(paths[i]), key);
+    }
+    struct setting line;
+    for (struct bytes left = buffer_bytes(&trainer->settings); settings_next(&left, &line);) {
+        if (strcmp(line.key, THREADS_KEY) != 0 && strcmp(line.key, "train.threads") != 0) {
+            key = hash_bytes(line.value.data, line.value.size, key);
+        }
+    }
+    return key | 2;
+}
+
+/* Whether the run goes on from the directory's newest checkpoint, or is to replace it. */
+static bool goes_on_from(struct trainer *trainer, const struct manifest *manifest)
+{
+    struct session *session = &trainer->store.session;
+    const struct trainer_options *options = trainer->options;
+    bool says = options->rank == 0;
+    if (!options->fresh) {
+        bool gives_way = manifest->cause == SAVE_PROVISIONAL && !options->resume &&
+                         has_changed(trainer, manifest);
+        if (gives_way && says) {
+            log_info("the job has changed since bad input ended its first run, so it starts again");
+        }
+        return !gives_way;
+    }
+    if (manifest->run.fresh != session->fresh_key || manifest->finished) {
+        return false;
+    }
+    if (has_changed(trainer, manifest)) {
+        session->join.fresh = FRESH_ALWAYS;
+        return false;
+    }
+    if (says) {
+        log_info("--fresh began the unfinished run in %s with these settings and data, so it goes "
+                 "on; to start again, use another checkpoint.dir or seed",
+                 trainer->dir);
+    }
+    return true;
+}
+
 static enum status read_newest(void *context, const struct manifest *manifest, struct error *err)
 {
     struct trainer *trainer = context;
+    trainer->store.session.starts_anew = !goes_on_from(trainer, manifest);
+    if (trainer->store.session.starts_anew) {
+        return STATUS_OK;
+    }
     TRY(check_finished(trainer, manifest, err));
     /* The batches depend on the count of threads, so a run keeps the one that it began with. */
     uint64_t threads = history_integer(manifest, THREADS_KEY);
@@ -90,7 +152,7 @@ static enum status look(struct trainer *trainer,
                         enum status (*use)(void *, const struct manifest *, struct error *),
                         struct error *err)
 {
-    if (trainer->dir == NULL || (trainer->options->fresh && !trainer->store.session.has_settled)) {
+    if (trainer->dir == NULL) {
         return STATUS_OK;
     }
     enum status status = session_try_checkpoints(&trainer->store.session, trainer->dir, NULL, false,
@@ -102,7 +164,12 @@ enum status resume_look_back(struct trainer *trainer, struct error *err)
 {
     trainer->threads = setup_threads(&trainer->setup, trainer->options->cores);
     TRY(describe(trainer, err));
-    return look(trainer, read_newest, err);
+    struct session *session = &trainer->store.session;
+    session->fresh_key = fresh_key(trainer);
+    session->is_fresh = session->starts_anew = trainer->options->fresh;
+    session->join.fresh = session->is_fresh ? session->fresh_key : 0;
+    enum status status = look(trainer, read_newest, err);
+    return status == STATUS_CORRUPT && session->is_fresh ? STATUS_OK : status;
 }
 
 static enum status plan(void *context, const struct manifest *manifest, bool is_warm_start,
@@ -125,11 +192,24 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
     return history_check_shapes(manifest, join->settings, err);
 }
 
+static enum status check_own_finished(void *context, const struct manifest *manifest,
+                                      struct error *err)
+{
+    const struct session *session = &((struct trainer *)context)->store.session;
+    bool is_own =
+        !session->starts_anew || (session->has_settled && manifest->run.id == session->run.id);
+    return is_own ? check_finished(context, manifest, err) : STATUS_OK;
+}
+
 /* The job may have finished just as this rank was coming back to it. */
 static enum status idle(void *context, struct error *err)
 {
     struct trainer *trainer = context;
-    TRY(trainer->job->data.watch ? STATUS_OK : look(trainer, check_finished, err));
+    enum status status =
+        trainer->job->data.watch ? STATUS_OK : look(trainer, check_own_finished, err);
+    if (status != STATUS_OK && !(status == STATUS_CORRUPT && trainer->store.session.starts_anew)) {
+        return status;
+    }
     return trainer->was_finished ? STATUS_END : STATUS_OK;
 }
 
@@ -166,7 +246,8 @@ static enum status seed(void *context, struct error *err)
 
 struct session_hooks resume_hooks(struct trainer *trainer)
 {
-    return (struct session_hooks){.context = trainer, .plan = plan, .seed = seed, .idle = idle};
+    return (struct session_hooks){
+        .context = trainer, .plan = plan, .seed = seed, .idle = idle, .park = supervisor_park};
 }
 
 static enum status seal(void *session, const struct manifest *manifest, struct error *err)

@@ -151,7 +151,8 @@ enum status rounds_note_start(struct trainer *trainer, enum status status, struc
     if (!saves) {
         return status;
     }
-    return supervisor_fail_interrupted(supervisor_save(trainer, false, err) == STATUS_OK, err);
+    return supervisor_fail_interrupted(
+        supervisor_save(trainer, REASON_INTERRUPTED, err) == STATUS_OK, err);
 }
 
 /* The job has no end to evaluate at, so by default each checkpoint stands for one. */

@@ -3,11 +3,14 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 
+#include <inttypes.h>
+
 enum {
     POLL_MS = 50,
     WIND_DOWN_MS = 300,
     SAVE_RETRY_MS = 60000,
     LOG_INTERVAL_MS = 1000,
+    FOLLOW_INTERVAL_MS = 1000,
     /* For a server that is stopping. */
     LAST_SAVE_TRIES = 3,
     LAST_SAVE_PAUSE_MS = 250,
@@ -15,14 +18,14 @@ enum {
     ASKING_PATIENCE_MS = 10000,
 };
 
-enum status supervisor_save(struct trainer *trainer, bool finished, struct error *err)
+enum status supervisor_save(struct trainer *trainer, enum save_reason reason, struct error *err)
 {
     struct session *session = &trainer->store.session;
     const _Atomic bool *stop = session->stop;
     double start_s = clock_seconds();
     struct saved saved;
     session->stop = NULL;
-    enum status status = session_save(session, finished, &saved, err);
+    enum status status = session_save(session, reason, &saved, err);
     session->stop = stop;
     if (session_can_retry_save(status)) {
         return FAIL_WRAP(err, status, "cannot save a checkpoint");
@@ -52,13 +55,14 @@ static enum status watch_across_epochs(struct session *session, struct message *
 }
 
 /* Only rank 0 can save, so any other asks it to, and stays until it has. */
-static enum status ask_for_save(struct trainer *trainer, struct error *err)
+static enum status ask_for_save(struct trainer *trainer, enum status failure, struct error *err)
 {
     struct session *session = &trainer->store.session;
     struct message state = {0};
     session->patience_ms = ASKING_PATIENCE_MS;
     TRY(watch_across_epochs(session, &state, err));
-    TRY(session_call(session, &(struct message){.type = MESSAGE_WANT_SAVE}, err));
+    TRY(session_call(session, &(struct message){.type = MESSAGE_WANT_SAVE, .failure = failure},
+                     err));
     uint64_t step = session->call->replies[0]->step;
     for (;;) {
         TRY(watch_across_epochs(session, &state, err));
@@ -74,13 +78,89 @@ static enum status ask_for_save(struct trainer *trainer, struct error *err)
     }
 }
 
-static enum status save_now(struct trainer *trainer, struct shift *shift, struct error *err)
+/* `shift` is NULL if no workers run. */
+static enum status save_last(struct trainer *trainer, struct shift *shift, enum save_reason reason,
+                             struct error *err)
 {
+    struct session *session = &trainer->store.session;
     struct message state;
-    TRY(shift_await_model(shift, err));
+    if (shift != NULL) {
+        TRY(shift_await_model(shift, err));
+    }
     /* If the servers are stopping too, no other rank must train past this save. */
-    TRY(session_state(&trainer->store.session, &state, err));
-    return supervisor_save(trainer, false, err);
+    session->is_ending = true;
+    enum status status = session_state(session, &state, err);
+    session->is_ending = false;
+    return status == STATUS_OK ? supervisor_save(trainer, reason, err) : status;
+}
+
+static enum save_reason reason_for(enum status failure)
+{
+    return failure == STATUS_CANCELLED ? REASON_INTERRUPTED
+           : failure == STATUS_INVALID ? REASON_BAD_INPUT
+                                       : REASON_FAILURE;
+}
+
+/* STATUS_INVALID if this would be the run's first checkpoint, and would replace another run's. */
+static enum status check_spares_model(struct trainer *trainer, struct error *err)
+{
+    struct session *session = &trainer->store.session;
+    struct manifest newest = {0};
+    enum status status = session->saved_step > 0
+                             ? STATUS_END
+                             : session_read_newest(session, trainer->dir, &newest, err);
+    if (status == STATUS_OK && newest.run.id != session->run.id &&
+        newest.cause != SAVE_PROVISIONAL) {
+        status =
+            FAIL(err, STATUS_INVALID,
+                 "a run that fails on its input does not replace the model in %s", trainer->dir);
+    }
+    manifest_fini(&newest);
+    return status == STATUS_END || status == STATUS_CORRUPT ? STATUS_OK : status;
+}
+
+static enum status save_after(struct trainer *trainer, enum status failure,
+                              const struct message *state, struct error *err)
+{
+    struct session *session = &trainer->store.session;
+    if (trainer->job->train.dense_sync == DENSE_SYNC_NCCL) {
+        return FAIL(err, STATUS_IO, "the dense parameters were on the GPUs");
+    }
+    /* A place inside a watched file would mean nothing once the file is mended. */
+    if (failure == STATUS_INVALID && trainer->job->data.watch &&
+        state->complete < trainer->job->cluster.trainers) {
+        return FAIL(err, STATUS_IO, "the next run trains them again, so that each row counts once");
+    }
+    if (failure == STATUS_INVALID) {
+        TRY(check_spares_model(trainer, err));
+    }
+    if (trainer->options->rank != 0) {
+        return ask_for_save(trainer, failure, err);
+    }
+    session->patience_ms = 0;
+    return supervisor_save(trainer, reason_for(failure), err);
+}
+
+void supervisor_save_before_failing(struct trainer *trainer, enum status failure)
+{
+    struct session *session = &trainer->store.session;
+    bool is_leader = trainer->options->rank == 0;
+    /* A model that has diverged is not worth a save. Rank 0 sees by itself who is away. */
+    if (trainer->dir == NULL || status_exit_code(failure) == 3 ||
+        !(is_leader ? session->is_leading : session->has_settled) ||
+        (!is_leader && (failure == STATUS_UNAVAILABLE || failure == STATUS_CANCELLED))) {
+        return;
+    }
+    struct message state;
+    struct error cause;
+    session->stop = NULL;
+    session->is_ending = true;
+    session->patience_ms = failure == STATUS_CANCELLED ? LAST_LOOK_MS : ASKING_PATIENCE_MS;
+    if (session_state(session, &state, &cause) == STATUS_OK && state.step > state.saved_step &&
+        save_after(trainer, failure, &state, &cause) != STATUS_OK) {
+        log_warning("the last %" PRIu64 " steps are not saved: %s", state.step - state.saved_step,
+                    cause.message);
+    }
 }
 
 enum status supervisor_fail_interrupted(bool is_saved, struct error *err)
@@ -92,6 +172,7 @@ enum status supervisor_fail_interrupted(bool is_saved, struct error *err)
 
 static enum status stop_and_save(struct trainer *trainer, struct shift *shift, struct error *err)
 {
+    trainer->has_parted = true;
     if (trainer->dir == NULL) {
         return FAIL(err, STATUS_CANCELLED,
                     "interrupted; with no checkpoint.dir, nothing was saved");
@@ -106,8 +187,9 @@ static enum status stop_and_save(struct trainer *trainer, struct shift *shift, s
     while (clock_ms() < until_ms && crew_wait(&shift->crew, POLL_MS, err) == STATUS_AGAIN) {
     }
     trainer->store.session.stop = NULL;
-    enum status status =
-        trainer->options->rank == 0 ? save_now(trainer, shift, err) : ask_for_save(trainer, err);
+    enum status status = trainer->options->rank == 0
+                             ? save_last(trainer, shift, REASON_INTERRUPTED, err)
+                             : ask_for_save(trainer, STATUS_OK, err);
     /* After a restart of the servers there is nothing to ask for, and rank 0 tells of any loss. */
     return supervisor_fail_interrupted(
         status == STATUS_OK || (status == STATUS_STALE && trainer->options->rank != 0), err);
@@ -133,10 +215,11 @@ enum status supervisor_tolerate(enum status saved, struct error *err)
     return saved;
 }
 
-static enum status save_on_the_way(struct trainer *trainer, struct error *err)
+static enum status save_on_the_way(struct trainer *trainer, enum save_reason reason,
+                                   struct error *err)
 {
     uint64_t every_ms = trainer->job->checkpoint.every.duration_ms;
-    enum status status = supervisor_save(trainer, false, err);
+    enum status status = supervisor_save(trainer, reason, err);
     trainer->save_due_ms =
         due_after(status == STATUS_OK ? every_ms : MIN_OF(every_ms, SAVE_RETRY_MS));
     return supervisor_tolerate(status, err);
@@ -146,8 +229,10 @@ static enum status save_on_the_way(struct trainer *trainer, struct error *err)
 static enum status check_workers(const struct trainer *trainer, struct shift *shift,
                                  struct error *err)
 {
-    enum status status =
-        *trainer->options->stop ? STATUS_CANCELLED : crew_wait(&shift->crew, 0, err);
+    if (*trainer->options->stop) {
+        return FAIL(err, STATUS_CANCELLED, "interrupted");
+    }
+    enum status status = shift == NULL ? STATUS_OK : crew_wait(&shift->crew, 0, err);
     return status == STATUS_AGAIN ? STATUS_OK : status;
 }
 
@@ -173,13 +258,18 @@ static enum status evaluate_on_the_way(struct trainer *trainer, struct shift *sh
     uint64_t every = session->every_steps;
     bool is_save_due = every != 0 && state->step % every <= state->step - due_step &&
                        session->last_save.step < state->step;
-    return is_save_due ? save_on_the_way(trainer, err) : session_release(session, state->step, err);
+    return is_save_due ? save_on_the_way(trainer, REASON_ON_THE_WAY, err)
+                       : session_release(session, state->step, err);
 }
 
 static enum status save_for_server(struct trainer *trainer, struct shift *shift, struct error *err)
 {
+    struct message state;
+    TRY(session_state(&trainer->store.session, &state, err));
+    bool is_full = state.failure == STATUS_NO_MEMORY;
     for (int tries = 1;; tries++) {
-        enum status status = save_now(trainer, shift, err);
+        enum status status =
+            save_last(trainer, shift, is_full ? REASON_FAILURE : REASON_SERVER_STOPS, err);
         if (!session_can_retry_save(status) || tries == LAST_SAVE_TRIES) {
             return status;
         }
@@ -208,6 +298,11 @@ static enum status park(struct trainer *trainer, struct shift *shift, struct err
         status = session_state(session, &state, err);
     }
     return status;
+}
+
+enum status supervisor_park(void *trainer, struct error *err)
+{
+    return park(trainer, NULL, err);
 }
 
 static void log_training(struct trainer *trainer, bool is_last)
@@ -256,7 +351,9 @@ static enum status lead(struct trainer *trainer, struct shift *shift, struct err
         } else if (trainer->dir != NULL &&
                    (state.held || state.save_wanted || is_time_to_save(trainer, &state))) {
             TRY(shift_await_model(shift, err));
-            TRY(save_on_the_way(trainer, err));
+            bool is_failing = state.save_wanted && state.failure != STATUS_OK;
+            TRY(save_on_the_way(trainer, is_failing ? reason_for(state.failure) : REASON_ON_THE_WAY,
+                                err));
         }
         TRY(is_complete ? rounds_advance(trainer, state.saved_step, err) : STATUS_OK);
     }
@@ -268,6 +365,7 @@ static enum status await_end(struct trainer *trainer, struct shift *shift, struc
 {
     struct session *session = &trainer->store.session;
     struct message state = {0};
+    uint64_t look_due_ms = 0;
     while (state.phase != PHASE_FINISHED) {
         if (*trainer->options->stop) {
             return STATUS_CANCELLED;
@@ -278,6 +376,10 @@ static enum status await_end(struct trainer *trainer, struct shift *shift, struc
             status = session_watch(session, &state, err);
             TRY(status == STATUS_STALE && has_advanced(session, &state) ? STATUS_AGAIN : status);
             trainer->summary->steps = state.step;
+        } else if (clock_ms() >= look_due_ms) {
+            /* Only to learn what has been saved: the workers meet any failure themselves. */
+            look_due_ms = clock_ms() + FOLLOW_INTERVAL_MS;
+            session_note_saves(session);
         }
     }
     return STATUS_END;

@@ -7,10 +7,6 @@
 
 #include <math.h>
 
-enum {
-    LAST_LOOK_MS = 2000
-};
-
 /* Checks everything that needs no peer: the settings, the model and the data. */
 static enum status initialize(struct trainer *trainer, struct error *err)
 {
@@ -61,7 +57,7 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
     session->keep = job->checkpoint.keep;
     session->full_every = job->checkpoint.full_every;
     session->eval_steps = job->train.eval_steps;
-    session->wipes = true;
+    session->may_go_on = trainer->options->resume;
     session->reloads = job->train.early_stopping > 0;
     session->hooks = resume_hooks(trainer);
 
@@ -71,7 +67,6 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
     join->workers = shift_senders(job, trainer->threads);
     join->sync = job->train.mode == TRAIN_SYNC;
     join->supervised = true;
-    join->fresh = trainer->options->fresh;
     join->settings = buffer_bytes(&trainer->settings);
     TEXT_COPY(join->name, job->name);
     return TEXT_COPY(join->dir, trainer->dir)
@@ -135,10 +130,11 @@ static enum status conclude(struct trainer *trainer, struct error *err)
     bool saves = trainer->dir != NULL;
     if (trainer->job->train.early_stopping > 0 && !trainer->stops_early) {
         /* The last model may be the best, which the last manifest must say. */
-        TRY(saves ? supervisor_save(trainer, false, err) : STATUS_OK);
+        TRY(saves ? supervisor_save(trainer, REASON_ON_THE_WAY, err) : STATUS_OK);
         TRY(judge_evaluate(trainer, trainer->summary->steps, err));
     }
-    TRY(saves ? supervisor_save(trainer, true, err) : STATUS_OK);
+    trainer->has_parted = true;
+    TRY(saves ? supervisor_save(trainer, REASON_FINISHED, err) : STATUS_OK);
     enum status status = trainer->eval == NULL ? STATUS_OK : judge_sum_up(trainer, err);
     /* The other ranks may have seen the last checkpoint and left, so there is no going back. */
     while (status == STATUS_STALE && saves) {
@@ -183,9 +179,15 @@ static enum status run(struct trainer *trainer, struct error *err)
         } else if (status == STATUS_STALE) {
             log_warning("%s; rolling back to %s", err->message,
                         trainer->dir != NULL ? "the last checkpoint" : "the start");
+        } else if (status == STATUS_OK || status == STATUS_END) {
+            return STATUS_OK;
         } else if (status != STATUS_AGAIN) {
-            return status == STATUS_END ? STATUS_OK : status;
+            if (!trainer->has_parted) {
+                supervisor_save_before_failing(trainer, status);
+            }
+            return status;
         }
+        trainer->has_parted = false;
     }
 }
 
@@ -217,7 +219,7 @@ static bool a_server_is_full(struct session *session)
 static void finalize(struct trainer *trainer, enum status status, const struct error *err)
 {
     /* After any other failure the servers keep the tables, for this rank's successor. */
-    if (status_exit_code(status) >= 2 ||
+    if ((status_exit_code(status) >= 2 && !trainer->store.session.spares_tables) ||
         (status == STATUS_NO_MEMORY && a_server_is_full(&trainer->store.session))) {
         session_abort(&trainer->store.session, status, err);
     } else if (status == STATUS_OK && trainer->options->rank == 0) {

@@ -9,6 +9,11 @@
 #include "trainer/run/shift.h"
 #include "trainer/run/trainer.h"
 
+enum {
+    /* How long a trainer that is leaving waits for a server's state. */
+    LAST_LOOK_MS = 2000
+};
+
 struct trainer {
     const struct job *job;
     const struct trainer_options *options;
@@ -27,6 +32,7 @@ struct trainer {
     struct program *eval_program; /* NULL until it is needed. */
     struct evaluation best;
     bool stops_early;
+    bool has_parted;   /* Its last save has been tried. */
     bool is_parked;    /* The job is saved and held, for a server that is stopping. */
     bool was_finished; /* A checkpoint shows that there is nothing left to train. */
 };
@@ -57,7 +63,13 @@ MUST_USE enum status judge_evaluate_saved(struct trainer *trainer, struct error 
  * when it goes on to another epoch. After that or STATUS_STALE, settle and begin another shift. */
 MUST_USE enum status supervise(struct trainer *trainer, struct shift *shift, struct error *err);
 /* Rank 0. It cannot be interrupted. */
-MUST_USE enum status supervisor_save(struct trainer *trainer, bool finished, struct error *err);
+MUST_USE enum status supervisor_save(struct trainer *trainer, enum save_reason reason,
+                                     struct error *err);
+/* Once the workers have ended, and the run is about to end in `failure`: has the job saved, if its
+ * tables are whole and hold steps that no checkpoint has. It warns if that fails. */
+void supervisor_save_before_failing(struct trainer *trainer, enum status failure);
+/* The session's `park` hook. */
+MUST_USE enum status supervisor_park(void *trainer, struct error *err);
 /* Turns a save's failure into a warning, if training can go on. */
 MUST_USE enum status supervisor_tolerate(enum status saved, struct error *err);
 /* STATUS_CANCELLED, after a signal. Unless `is_saved`, `err` holds why the save failed. */

@@ -35,6 +35,8 @@ enum status store_open(struct store *store, const struct job *job,
     store->link->schema = &parameters->stored;
     TRY(session_init(&store->session, store->link, err));
     store->session.join.deadline_ms = cluster->rpc_deadline_ms;
+    store->session.name = job->is_named ? job->name : NULL;
+    store->session.own_dir = store_path(store, &job->checkpoint.dir);
     return STATUS_OK;
 }
 

@@ -1,0 +1,116 @@
+#include "common/checkpoint/previous.h"
+
+#include "common/checkpoint/directory.h"
+#include "common/checkpoint/layout.h"
+#include "common/checkpoint/sweep.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+enum {
+    COPY_BYTES = 1 << 30
+};
+
+/* For a disk with no hard links. The copy is made under the name of a draft in `step`, which a
+ * sweep clears away if it is cut short. */
+static enum status copy_file(const struct folder *from, const struct folder *step,
+                             const struct folder *to, const char *name, size_t shard,
+                             struct error *err)
+{
+    struct file_name draft = draft_name(0, shard);
+    int source;
+    int copy;
+    TRY(folder_open_file(from, name, O_RDONLY, &source, err));
+    enum status status =
+        folder_open_file(step, draft.text, O_WRONLY | O_CREAT | O_TRUNC, &copy, err);
+    if (status == STATUS_OK) {
+        ssize_t copied;
+        while ((copied = sendfile(copy, source, NULL, COPY_BYTES)) > 0) {
+        }
+        bool is_done = file_sync_close(copy) && copied == 0 &&
+                       renameat(step->fd, draft.text, to->fd, name) == 0;
+        if (!is_done) {
+            status =
+                FAIL_ERRNO(err, STATUS_IO, "cannot copy %s/%s to %s", from->path, name, to->path);
+            unlinkat(step->fd, draft.text, 0);
+        }
+    }
+    close(source);
+    return status;
+}
+
+struct keeping {
+    const struct manifest *manifest;
+    struct folder from, to; /* The folders of its step. */
+    size_t shard;           /* This server's number. */
+};
+
+static enum status keep_share(const struct keeping *keeping, size_t shard, size_t table,
+                              struct error *err)
+{
+    const struct manifest *manifest = keeping->manifest;
+    struct file_name share = share_name(manifest->schema.tables[table].name, shard);
+    struct folder from;
+    struct folder to = {.fd = -1};
+    enum status status = folder_enter(&from, &keeping->from, share.text, false, err);
+    if (status == STATUS_OK) {
+        status = folder_enter(&to, &keeping->to, share.text, true, err);
+    }
+    size_t files = manifest_chain_length(manifest, shard, table);
+    for (size_t i = 0; status == STATUS_OK && i < files; i++) {
+        struct file_name name = rows_name(manifest_chain_file(manifest, shard, table, i).save_id);
+        if (linkat(from.fd, name.text, to.fd, name.text, 0) != 0 &&
+            faccessat(to.fd, name.text, F_OK, 0) != 0) {
+            status = copy_file(&from, &keeping->to, &to, name.text, keeping->shard, err);
+        }
+    }
+    if (status == STATUS_OK) {
+        status = folder_sync(&to, err);
+    }
+    folder_close(&to);
+    folder_close(&from);
+    return status == STATUS_END ? STATUS_OK : status; /* The share is on another disk. */
+}
+
+static enum status keep_step(const struct folder *dir, const struct folder *previous,
+                             const struct manifest *manifest, size_t shard, struct error *err)
+{
+    struct keeping keeping = {manifest, {.fd = -1}, {.fd = -1}, shard};
+    struct file_name step = step_name(manifest->step);
+    enum status status = folder_enter(&keeping.from, dir, step.text, false, err);
+    if (status == STATUS_OK) {
+        status = folder_enter(&keeping.to, previous, step.text, true, err);
+    }
+    size_t tables = manifest->schema.count;
+    for (size_t share = 0; status == STATUS_OK && share < manifest->shards * tables; share++) {
+        status = keep_share(&keeping, share / tables, share % tables, err);
+    }
+    folder_close(&keeping.to);
+    folder_close(&keeping.from);
+    if (status != STATUS_OK && status != STATUS_END) {
+        return status;
+    }
+    return directory_commit(previous, manifest, shard, err);
+}
+
+enum status previous_add(const struct folder *dir, const struct manifest *manifest, size_t shard,
+                         struct error *err)
+{
+    struct folder previous;
+    TRY(folder_enter(&previous, dir, PREVIOUS_NAME, true, err));
+    enum status status = keep_step(dir, &previous, manifest, shard, err);
+    folder_close(&previous);
+    return status;
+}
+
+enum status previous_sweep(const struct folder *dir, struct bytes kept_steps, struct error *err)
+{
+    struct folder previous;
+    TRY(folder_enter(&previous, dir, PREVIOUS_NAME, true, err));
+    struct sweep sweep = {.kept_steps = kept_steps, .removes_later = true};
+    enum status status = sweep_run(&sweep, &previous, err);
+    folder_close(&previous);
+    return status;
+}

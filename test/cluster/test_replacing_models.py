@@ -1,0 +1,127 @@
+"""--fresh and job names: no command costs a directory its model."""
+
+import shutil
+import signal
+
+import pytest
+from checkpoint_reader import Checkpoint, steps, stray_files
+from harness import clicks
+from harness.shims import Fault
+
+SYNC = {"train.mode": "sync"}
+ENDLESS = {"train.epochs": 1_000_000, "checkpoint.every": 50}
+
+
+def interrupt_after_a_save(job, *flags):
+    rank = job.start(*flags)
+    rank.wait_for(lambda: rank.events("checkpoint"), "a checkpoint")
+    rank.signal(signal.SIGTERM)
+    return rank.wait(1)
+
+
+def separate_disks(cluster, count):
+    return [cluster.server(root=f"disk-{i}") for i in range(count)]
+
+
+@pytest.mark.parametrize("servers", [0, 2])
+def test_the_replaced_model_is_kept_for_eval_export_and_init_from(cluster, servers):
+    old = cluster.job(SYNC, separate_disks(cluster, servers))
+    logloss = old.train()[0].done["eval"]["logloss"]
+    scores = old.predict()
+    new = old.but({"seed": 7})  # It ends at the same step, so the two share a folder's name.
+    new.train("--fresh")
+    assert new.predict() != scores
+    assert new.predict("--checkpoint", "previous") == scores
+    assert new.run("eval", "--json", "--checkpoint", "previous").done["eval"]["logloss"] == logloss
+
+    new.run("export", "--checkpoint", "previous", "--format", "checkpoint", "--output", "copy")
+    assert old.but({"checkpoint.dir": "copy"}, servers=[]).predict() == scores
+    warm = old.but({"checkpoint.dir": "warm", "checkpoint.init_from": "out/previous"})
+    assert warm.train()[0].done["eval"]["logloss"] < logloss
+
+
+def test_a_run_that_fails_on_its_data_replaces_nothing(cluster):
+    job = cluster.job()
+    job.train()
+    scores = job.predict()
+    (cluster.dir / "bad.csv").write_text(clicks.text(20_000) + "7,r,u,i,t,1,1\n")
+    job.but({"data.train": "bad.csv", "data.shuffle": False}).train("--fresh", status=2)
+    assert job.predict() == scores and steps(job.checkpoints) == [63]
+
+
+def test_a_kill_at_any_point_of_the_first_save_leaves_one_of_the_two_models(cluster):
+    old = cluster.job(SYNC)
+    old.train()
+    scores = old.predict()
+    shutil.copytree(old.checkpoints, cluster.dir / "pristine")
+    new = old.but({"seed": 7})
+    calls = "rename,hardlink,unlink,mkdir"
+    watch = Fault(cluster, "watch", calls, times=0)
+    new.start("--fresh", env=watch.env).wait(0)
+    new_scores = new.predict()
+    seen = set()
+    for nth in range(1, len(watch.hits) + 1):
+        shutil.rmtree(old.checkpoints)
+        shutil.copytree(cluster.dir / "pristine", old.checkpoints)
+        new.start("--fresh", env=Fault(cluster, signal.SIGKILL, calls, nth=nth).env).wait(None)
+        found = new.predict()
+        seen.add(found)
+        if found != scores:
+            assert found == new_scores and new.predict("--checkpoint", "previous") == scores
+    assert seen == {scores, new_scores}
+
+
+def test_a_disk_with_no_hard_links_keeps_a_copy(cluster):
+    job = cluster.job()
+    job.train()
+    scores = job.predict()
+    no_links = Fault(cluster, "fail", "hardlink", times=0)
+    job.but({"seed": 7}).start("--fresh", env=no_links.env).wait(0)
+    assert no_links.hits and job.predict("--checkpoint", "previous") == scores
+
+
+@pytest.mark.parametrize("servers", [0, 1])
+def test_fresh_goes_on_with_its_own_unfinished_run_and_no_other(cluster, servers):
+    first = cluster.job(servers=cluster.servers(servers))
+    first.train()
+    scores = first.predict()
+    job = first.but(ENDLESS)
+    reached = interrupt_after_a_save(job, "--fresh").events("checkpoint")[-1]["step"]
+    assert interrupt_after_a_save(job, "--fresh").events("checkpoint")[0]["step"] > reached
+
+    other = job.but({"seed": 7})
+    assert interrupt_after_a_save(other, "--fresh").events("checkpoint")[0]["step"] == 50
+    # Neither unfinished run has pushed the finished model out.
+    assert job.predict("--checkpoint", "previous") == scores
+    assert stray_files(job.checkpoints / "previous") == []
+
+
+def test_the_best_checkpoint_of_a_job_that_stopped_early_is_kept_too(cluster):
+    overfit = {"data.sparse": ["user", "item", "row"], "train.epochs": 30}
+    job = cluster.job(SYNC | overfit | {"train.early_stopping": 1, "train.eval_metric": "logloss"})
+    done = job.train()[0].done
+    assert done["eval"]["step"] < done["steps"]
+    scores = job.predict()
+    job.but({"seed": 7}).train("--fresh")
+    assert job.predict("--checkpoint", "previous") == scores
+
+
+@pytest.mark.parametrize("flags", [[], ["--fresh"], ["--resume"]])
+def test_a_job_of_another_name_can_neither_replace_nor_use_a_model(cluster, flags):
+    job = cluster.job({"name": "ads"})
+    job.train()
+    before = Checkpoint(job.checkpoints).fingerprint()
+    other = job.but({"name": "search", "train.epochs": 2})
+    message = other.train(*flags, status=2)[0].stderr
+    assert "'ads'" in message and "'search'" in message
+    other.run("eval", status=2)
+    other.run("checkpoints", "prune", status=2)
+    assert Checkpoint(job.checkpoints).fingerprint() == before
+
+
+def test_a_job_that_sets_no_name_may_go_on_and_leaves_the_name(cluster):
+    job = cluster.job({"name": "ads"})
+    job.train()
+    assert job.but({"name": None, "train.epochs": 2}).train()[0].done["steps"] == 126
+    job.but({"name": "search"}).run("eval", status=2)
+    job.but({"name": "search", "checkpoint.dir": "warm", "checkpoint.init_from": "out"}).train()
