@@ -1,10 +1,11 @@
 # Programs that only the tests use. Included by the top Makefile.
 
-UNIT_NAMES := $(basename $(notdir $(wildcard test/unit/test_*.c)))
-# These start no thread, so ThreadSanitizer would find nothing in them.
+UNIT_NAMES := $(basename $(notdir $(wildcard test/unit/test_*.c))) test_simulation
+# These never run two threads at once, so ThreadSanitizer would find nothing in them.
 ifeq ($(SANITIZE),thread)
 UNIT_NAMES := $(filter-out $(addprefix test_,conf gradients job kernels layers ledger \
-    ledger_schedules metrics model multiply parse precision regularization report),$(UNIT_NAMES))
+    ledger_schedules metrics model multiply parse precision regularization report simulation), \
+    $(UNIT_NAMES))
 endif
 UNIT_TESTS := $(addprefix $(BUILD)/test/,$(UNIT_NAMES))
 UNIT_SUPPORT := $(call objects,$(filter-out test/unit/test_%,$(wildcard test/unit/*.c)))
@@ -27,6 +28,7 @@ $(BUILD)/test/test_%: $(BUILD)/obj/test/unit/test_%.o $(UNIT_SUPPORT) $(PARTS)
 
 include test/cluster/cluster.mk
 include test/emulation/emulation.mk
+include test/simulation/simulation.mk
 include test/tools/tools.mk
 include test/bench/bench.mk
 include test/fuzz/data.mk

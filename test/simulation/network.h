@@ -1,0 +1,25 @@
+/* network.h: pservers and the way to them, with no sockets. network.c is linked in place of
+ * common/client/channel.c, and hands each request to the real handlers after a seeded delay. A
+ * server's address is "simulated:N". */
+#ifndef SHERD_TEST_NETWORK_H
+#define SHERD_TEST_NETWORK_H
+
+#include "test/simulation/scheduler.h"
+
+enum {
+    SIMULATED_SERVERS_MAX = 3
+};
+
+enum server_fault {
+    SERVER_TERMINATED, /* It asks its jobs to save, and waits for them without a limit. */
+    SERVER_KILLED,
+    SERVER_CUT_OFF /* Its connections break. */
+};
+
+/* Runs server `index` in the calling thread, until a fault has ended it. */
+void network_serve(size_t index, const char *root);
+/* Does nothing to a server that is down. */
+void network_inflict(size_t index, enum server_fault fault);
+bool network_is_stopping(size_t index);
+
+#endif
