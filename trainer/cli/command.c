@@ -3,6 +3,7 @@
 #include "common/conf/scalar.h"
 #include "trainer/data/paths.h"
 #include "trainer/run/saved_model.h"
+#include "trainer/serve/output_guard.h"
 
 #include <sys/stat.h>
 
@@ -82,9 +83,12 @@ static bool is_being_read(const struct invocation *invocation, const char *path)
 
 enum status check_output(const struct invocation *invocation, struct error *err)
 {
-    if (invocation->output != NULL && is_being_read(invocation, invocation->output)) {
+    if (invocation->output == NULL) {
+        return STATUS_OK;
+    }
+    if (is_being_read(invocation, invocation->output)) {
         return FAIL(err, STATUS_INVALID, "--output %s would replace the job file or its data",
                     invocation->output);
     }
-    return STATUS_OK;
+    return output_guard(invocation->output, err);
 }

@@ -28,7 +28,7 @@ MUST_USE enum status settle_roles(struct invocation *invocation,
                                   enum status (*command)(struct invocation *, struct error *),
                                   struct error *err);
 
-/* Refuses an --output that is the job file, or one of its data files or inputs. */
+/* Refuses an --output that is the job file, one of its data files or inputs, or in a checkpoint. */
 MUST_USE enum status check_output(const struct invocation *invocation, struct error *err);
 
 /* Reads a flag's number, with inclusive bounds. Leaves `value` alone if `text` is NULL. */

@@ -4,6 +4,7 @@
 #include "trainer/data/export_format.h"
 #include "trainer/serve/export.h"
 #include "trainer/serve/onnx_inputs.h"
+#include "trainer/serve/output_guard.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,7 +75,10 @@ enum status export_onnx(struct archive *archive, const char *path, struct error 
     bool was_there = access(data_path, F_OK) == 0;
     struct onnx_data data = {.name =
                                  tables_are_large(archive) ? strrchr(data_path, '/') + 1 : NULL};
-    enum status status = draft_open_file(&data.draft, data_path, err);
+    enum status status = output_guard(data_path, err);
+    if (status == STATUS_OK) {
+        status = draft_open_file(&data.draft, data_path, err);
+    }
     if (status != STATUS_OK) {
         return draft_close(&model, status, err);
     }
