@@ -93,8 +93,8 @@ struct sherd_rows {
     float *values; /* [count][dim] */
 };
 
-/* For a table, one row for each distinct id. For a dense variable, dense_size values and no ids.
- * It is copied before the call returns. */
+/* For a table, one row for each id; the rows of an id that repeats are summed into one update. For
+ * a dense variable, dense_size values and no ids. It is copied before the call returns. */
 struct sherd_gradient {
     size_t var;
     const uint64_t *ids;

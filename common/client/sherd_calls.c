@@ -16,6 +16,10 @@ void sherd_free_handles(struct handle_queue *handles)
         next = TAILQ_NEXT(handle, queue);
         call_destroy(handle->call);
         buffer_fini(&handle->blocks);
+        for (size_t t = 0; handle->sums != NULL && t < handle->client->schema.count; t++) {
+            merge_fini(&handle->sums[t]);
+        }
+        free(handle->sums);
     }
 }
 
@@ -105,6 +109,26 @@ static enum status pad_dense(sherd_handle *handle, struct rows *rows, bool fill,
     return STATUS_OK;
 }
 
+/* Leaves each table in `rows` with distinct ids. An optimizer would take a step for each repeat. */
+static enum status sum_repeats(sherd_handle *handle, struct rows *rows, struct error *err)
+{
+    const struct schema *schema = &handle->client->schema;
+    if (handle->sums == NULL) {
+        handle->sums = calloc(schema->count, sizeof *handle->sums);
+    }
+    if (handle->sums == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t t = 0; t < schema->count; t++) {
+        if (!schema->tables[t].dense && rows[t].count > 1) {
+            merge_reset(&handle->sums[t], schema->tables[t].dim);
+            TRY(merge_add(&handle->sums[t], &rows[t], err));
+            rows[t] = merge_result(&handle->sums[t]);
+        }
+    }
+    return STATUS_OK;
+}
+
 sherd_handle *sherd_async_prefetch_var(sherd_client *client, const struct sherd_rows *rows,
                                        size_t count, uint64_t timeout_ms)
 {
@@ -157,6 +181,9 @@ sherd_handle *sherd_async_send_var(sherd_client *client, size_t worker, uint64_t
     }
     if (handle->refusal == STATUS_OK) {
         handle->refusal = pad_dense(handle, parts, true, &handle->cause);
+    }
+    if (handle->refusal == STATUS_OK) {
+        handle->refusal = sum_repeats(handle, parts, &handle->cause);
     }
     if (handle->refusal == STATUS_OK) {
         handle->refusal = rows_check_sound(&client->schema, WRITE_GRADIENT, parts, &handle->cause);

@@ -6,6 +6,7 @@
 #include "common/client/session.h"
 #include "common/client/sherd.h"
 #include "common/table/dense.h"
+#include "common/table/merge.h"
 
 #include <sys/queue.h>
 
@@ -17,6 +18,7 @@ struct sherd_handle {
     enum status refusal; /* With `cause`, if the call could not even start. */
     struct error cause;
     struct buffer blocks; /* Of dense variables. */
+    struct merge *sums;   /* [tables], from its first send on. */
     size_t dense_var;     /* For a get, with `dense_values`. */
     float *dense_values;
     uint64_t save_ticket;

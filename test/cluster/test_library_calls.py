@@ -49,6 +49,21 @@ def test_each_table_has_its_own_optimizer(cluster):
     assert [client.read([7], var)[0][0] for var in range(3)] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("sync", [0, 1])
+@pytest.mark.parametrize("optimizer", [ADAGRAD, ADAM])
+def test_the_rows_of_a_repeated_id_are_summed_into_one_update(cluster, optimizer, sync):
+    tables = [table(name, 2, optimizer, 0.5) for name in ("repeated", "summed")]
+    client = Client(cluster, cluster.servers(2), tables, sync=sync)
+    for step in range(2):
+        client.send(2 * step, [7, 8, 7, 7], [[1, 4], [5, 6], [2, -8], [step, 1]], var=0).wait()
+        client.send(2 * step + 1, [7, 8], [[3 + step, -3], [5, 6]], var=1).wait()
+        if sync:
+            client.batch_barrier().wait()
+        if step == 0:  # Either optimizer's first step is the whole rate.
+            assert client.read([7], 0)[0] == pytest.approx([-0.5, 0.5], rel=1e-5)
+    assert client.read([7, 8], 0) == client.read([7, 8], 1)
+
+
 def test_a_repeated_sequence_number_is_applied_once_for_each_worker(cluster):
     client = Client(cluster, cluster.servers(2), workers=2)
     for worker, sequence in [(0, 0), (0, 0), (1, 0), (0, 5), (0, 3), (1, 1), (1, 1)]:
