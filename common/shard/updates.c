@@ -1,10 +1,11 @@
 /* The part of a shard that moves rows: prefetches, sends, and the sync step. */
 #include "common/shard/shard_private.h"
 
+#include "common/table/weight_unit.h"
 #include "common/wire/payload.h"
 
 /* Dividing a sound gradient by a weight this small still cannot overflow. */
-#define WEIGHT_MIN 1e-6
+#define WEIGHT_MIN 1e-13
 #define WEIGHT_MAX 1e18
 
 enum {
@@ -15,8 +16,13 @@ enum {
 struct staged_send {
     uint64_t worker, kind;
     uint64_t payload_bytes;
-    double weight;
+    double weight, unit;
 };
+
+static double unit_of(const struct message *send)
+{
+    return send->weight_unit == 0 ? 1 : send->weight_unit;
+}
 
 enum status shard_prefetch(struct shard *shard, const struct request *request, struct error *err)
 {
@@ -55,6 +61,9 @@ static enum status check_send(const struct shard *shard, const struct request *r
     if (send->weight != 0 && !(send->weight >= WEIGHT_MIN && send->weight <= WEIGHT_MAX)) {
         return FAIL(err, STATUS_INVALID, "a send's weight must be 0, or from %g to %g", WEIGHT_MIN,
                     WEIGHT_MAX);
+    }
+    if (!(unit_of(send) >= WEIGHT_UNIT_MIN && unit_of(send) <= WEIGHT_UNIT_MAX)) {
+        return FAIL(err, STATUS_INVALID, "a send's weight_unit is out of range");
     }
     return rows_check_sound(&shard->schema, (enum table_write)send->kind, request->rows, err);
 }
@@ -103,7 +112,8 @@ static enum status stage(struct shard *shard, const struct request *request, str
         return FAIL_NO_MEMORY(err);
     }
     *(struct staged_send *)(staged->data + start) = (struct staged_send){
-        send->worker, send->kind, staged->size - start - sizeof(struct staged_send), send->weight};
+        send->worker, send->kind, staged->size - start - sizeof(struct staged_send), send->weight,
+        unit_of(send)};
     return buffer_extend(staged, round_up(staged->size, sizeof(uint64_t)) - staged->size) == NULL
                ? FAIL_NO_MEMORY(err)
                : STATUS_OK;
@@ -194,10 +204,26 @@ enum status shard_send(struct shard *shard, const struct request *request, struc
     return status == STATUS_OK && refuses_rows ? STATUS_NO_MEMORY : status;
 }
 
+/* The step is summed in the largest unit among its gradients, so that none of them grows. */
+static double step_unit(const struct shard *shard)
+{
+    double unit = 0;
+    for (size_t rank = 0; rank < shard->job.trainers; rank++) {
+        for (size_t at = 0; at < shard->staged[rank].size;) {
+            const struct staged_send *send = (const void *)(shard->staged[rank].data + at);
+            at += sizeof *send + round_up(send->payload_bytes, sizeof(uint64_t));
+            if (send->kind != WRITE_WHOLE && send->weight > 0) {
+                unit = MAX_OF(unit, send->unit);
+            }
+        }
+    }
+    return unit;
+}
+
 /* Adds one worker's staged gradients to the sums, in the order in which it made them. Whole rows go
  * straight into the tables. */
 static enum status sum_worker(struct shard *shard, const struct buffer *staged, size_t worker,
-                              uint64_t step, double *weight, struct error *err)
+                              uint64_t step, double unit, double *weight, struct error *err)
 {
     static const struct message gradient = {.type = MESSAGE_SEND, .kind = WRITE_GRADIENT};
     static const struct message whole = {.type = MESSAGE_SEND, .kind = WRITE_WHOLE};
@@ -216,9 +242,11 @@ static enum status sum_worker(struct shard *shard, const struct buffer *staged, 
             continue;
         }
         for (size_t t = 0; t < shard->schema.count; t++) {
+            weight_unit_convert(rows[t].values, rows[t].count * shard->sums[t].width, send->unit,
+                                unit);
             TRY(merge_add(&shard->sums[t], &rows[t], err));
         }
-        *weight += send->weight;
+        *weight += send->weight * (send->unit / unit);
     }
     return STATUS_OK;
 }
@@ -229,10 +257,11 @@ static enum status apply_step(struct shard *shard, uint64_t step, struct error *
     for (size_t t = 0; t < shard->schema.count; t++) {
         merge_reset(&shard->sums[t], shard->schema.tables[t].dim);
     }
+    double unit = step_unit(shard);
     double weight = 0;
     for (size_t rank = 0; rank < shard->job.trainers; rank++) {
         for (size_t worker = 0; worker < shard->job.workers; worker++) {
-            TRY(sum_worker(shard, &shard->staged[rank], worker, step, &weight, err));
+            TRY(sum_worker(shard, &shard->staged[rank], worker, step, unit, &weight, err));
         }
         buffer_clear(&shard->staged[rank]);
     }

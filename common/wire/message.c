@@ -55,6 +55,7 @@ const struct record_field message_fields[] = {
     INTEGER(best_step),
     INTEGER(epochs),
     RECORD_FIELD(struct message, weight, RECORD_FLOAT),
+    RECORD_FIELD(struct message, weight_unit, RECORD_FLOAT),
     BYTES(schema),
     BYTES(settings),
     BYTES(marks),

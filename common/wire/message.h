@@ -106,6 +106,8 @@ struct message {
     uint64_t worker, sequence;
     uint64_t steps; /* How far a send moves the job's step, outside sync mode. */
     double weight;  /* The values are divided by it. */
+    /* Both `weight` and the values have been divided by it. 0 means 1. */
+    double weight_unit;
 
     /* The job's state. */
     uint64_t phase, step;

@@ -126,6 +126,7 @@ def test_a_wrong_request_is_refused_and_changes_nothing(cluster, server, member)
         (member.call(Type.SEND, gradient, **send, worker=1), "out of range"),
         (member.call(Type.SEND, gradient, sequence=1, weight=math.nan), "weight must be"),
         (member.call(Type.SEND, gradient, sequence=1, weight=1e-300), "weight must be"),
+        (member.call(Type.SEND, gradient, **send, weight_unit=math.nan), "weight_unit is out of"),
         (member.call(Type.SEND, gradient, **send, generation=0), "loaded again"),
         (member.call(Type.JOIN), "joins one job, once"),
         (member.call(200), "unknown request type 200"),
