@@ -127,6 +127,22 @@ def test_fifty_sync_steps_match_the_cpu(cluster, gpus, trainers, servers, settin
         assert f"{gpus * trainers} GPUs passed NCCL's self-test" in ranks[-1].stderr
 
 
+@pytest.mark.parametrize("settings", [{}, NCCL], ids=["servers", "nccl"])
+def test_row_weights_of_any_size_match_the_cpu(cluster, settings):
+    """The size changes at each step, and within a step the GPUs' weights differ."""
+    factors = [2.0**-140, 1, 2.0**120, 2.0**-34, 0]
+    lines = [
+        f"{line},{4 ** (n // 8 % 4) * factors[n // (8 * GPUS) % 5]!r}\n"
+        for n, line in enumerate(clicks.lines(500))
+    ]
+    (cluster.dir / "weighted.csv").write_text(f"{clicks.HEADER},w\n{''.join(lines)}")
+    data = {"data.train": "weighted.csv", "data.weight": "w", "data.shuffle": False}
+    cpu = cluster.job(SYNC | REGULARIZED | data | {"train.threads": GPUS})
+    gpu = on_gpus(cpu, GPUS, settings)
+    finish([cpu.start(), gpu.start()])
+    assert_same_predictions(gpu, cpu)
+
+
 def test_bf16_is_declined_with_a_warning(cluster):
     cpu = uneven_job(cluster, 1)
     gpu = on_gpus(cpu, 1, {"train.precision": "bf16"})

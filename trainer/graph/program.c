@@ -3,6 +3,7 @@
 #include "common/base/cpu.h"
 #include "common/base/hash.h"
 #include "common/base/log.h"
+#include "common/table/weight_unit.h"
 
 #include <stdlib.h>
 
@@ -46,7 +47,8 @@ static enum status compile(struct program *program, struct error *err)
 
     program->table_widths = memory_aligned(graph->features->table_count, sizeof(size_t));
     program->devices = memory_aligned(places, sizeof(struct device *));
-    if (program->table_widths == NULL || program->devices == NULL) {
+    program->batches = memory_aligned(places, sizeof *program->batches);
+    if (program->table_widths == NULL || program->devices == NULL || program->batches == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     for (size_t table = 0; table < graph->features->table_count; table++) {
@@ -112,6 +114,10 @@ void program_destroy(struct program *program)
             program->devices[place]->ops->destroy(program->devices[place]);
         }
     }
+    for (size_t place = 0; program->batches != NULL && place < program->options.places; place++) {
+        scaled_batch_fini(&program->batches[place]);
+    }
+    free(program->batches);
     free(program->devices);
     free(program->seconds);
     free(program->table_widths);
@@ -126,7 +132,7 @@ static uint64_t random_key(const struct program *program, size_t place, const st
 }
 
 enum status program_start(struct program *program, size_t place, enum pass pass,
-                          const struct program_input *input, struct error *err)
+                          const struct program_input *input, double unit, struct error *err)
 {
     bool training = pass != PASS_PREDICT;
     ASSERT(place < program->options.places);
@@ -136,7 +142,8 @@ enum status program_start(struct program *program, size_t place, enum pass pass,
     const struct buffer *list = training ? &program->plan.train : &program->plan.predict;
     const struct call *calls = (const struct call *)list->data;
 
-    struct device_input step = {.batch = input->batch,
+    TRY(scaled_batch_set(&program->batches[place], input->batch, unit, err));
+    struct device_input step = {.batch = &program->batches[place].batch,
                                 .rows = input->rows,
                                 .dense = input->dense,
                                 .random_key = random_key(program, place, input->batch),
@@ -155,7 +162,8 @@ enum status program_start(struct program *program, size_t place, enum pass pass,
 enum status program_start_training(struct program *program, size_t place,
                                    const struct program_input *input, struct error *err)
 {
-    return program_start(program, place, PASS_TRAIN, input, err);
+    double unit = weight_unit_of(batch_weight(input->batch));
+    return program_start(program, place, PASS_TRAIN, input, unit, err);
 }
 
 enum status program_finish(struct program *program, size_t place, struct program_output *output,
@@ -164,10 +172,12 @@ enum status program_finish(struct program *program, size_t place, struct program
     struct device *device = program->devices[place];
     struct device_output result;
     TRY(device->ops->finish(device, &result, err));
+    double unit = program->batches[place].unit;
     *output = (struct program_output){.scores = result.scores,
                                       .logits = result.logits,
-                                      .loss_sum = result.loss_sum,
-                                      .weight = result.weight,
+                                      .loss_sum = result.loss_sum * unit,
+                                      .weight = result.weight * unit,
+                                      .unit = unit,
                                       .row_gradients = result.row_gradients,
                                       .dense_gradient = result.dense_gradient};
     return STATUS_OK;
@@ -177,6 +187,6 @@ enum status program_predict(struct program *program, size_t place,
                             const struct program_input *input, struct program_output *output,
                             struct error *err)
 {
-    TRY(program_start(program, place, PASS_PREDICT, input, err));
+    TRY(program_start(program, place, PASS_PREDICT, input, 1, err));
     return program_finish(program, place, output, err);
 }

@@ -33,13 +33,14 @@ struct program_input {
 };
 
 /* Owned by the place, and valid until it runs again. Gradients are of the sum of the rows'
- * losses; whoever applies them divides by `weight`. They include L2 and clipping, and
- * `loss_sum` does not. */
+ * losses, over `unit`; whoever applies them divides by `weight / unit`. They include L2 and
+ * clipping, and `loss_sum` does not. */
 struct program_output {
     const float *scores; /* [rows]: the probability of label 1, or in regression the logit. */
     const float *logits; /* [rows] */
     double loss_sum;     /* Training only, as is the rest. Not finite if the model diverged. */
     double weight;       /* The sum of the rows' weights. */
+    double unit;         /* As in weight_unit.h. */
     const float *const *row_gradients; /* Shaped like program_input.rows. */
     const float *dense_gradient;       /* [dense_floats] */
 };

@@ -5,6 +5,7 @@
 #include "trainer/device/device.h"
 #include "trainer/graph/plan.h"
 #include "trainer/graph/program.h"
+#include "trainer/graph/scaled_batch.h"
 
 struct program {
     const struct job *job;
@@ -12,8 +13,9 @@ struct program {
     struct program_options options;
     struct plan plan; /* Holds no addresses, so all places share it. */
     size_t *table_widths;
-    struct device **devices; /* [places]; each holds its place's local scope. */
-    double *seconds;         /* [places][calls of plan.train]; NULL unless the program is timed. */
+    struct device **devices;      /* [places]; each holds its place's local scope. */
+    struct scaled_batch *batches; /* [places]: of the step that each has started. */
+    double *seconds; /* [places][calls of plan.train]; NULL unless the program is timed. */
 };
 
 enum pass {
@@ -22,7 +24,9 @@ enum pass {
     PASS_TRAIN_REPLICA /* The dense gradient stays on the device. */
 };
 
+/* The rows' weights are counted in `unit`. */
 MUST_USE enum status program_start(struct program *program, size_t place, enum pass pass,
-                                   const struct program_input *input, struct error *err);
+                                   const struct program_input *input, double unit,
+                                   struct error *err);
 
 #endif

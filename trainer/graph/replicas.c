@@ -1,6 +1,7 @@
 #include "trainer/graph/replicas.h"
 
 #include "common/base/clock.h"
+#include "common/table/weight_unit.h"
 #include "trainer/graph/communicator.h"
 #include "trainer/graph/program_private.h"
 #include "trainer/graph/schedule.h"
@@ -14,7 +15,8 @@ enum {
 
 /* What travels behind the gradient. */
 enum {
-    TAIL_WEIGHT,
+    TAIL_WEIGHT,      /* In the step's unit. */
+    TAIL_WEIGHT_ROOT, /* Its square root, with no unit, which a float always holds. */
     TAIL_ACTIVE,
     TAIL_VOTES
 };
@@ -25,7 +27,10 @@ struct replica {
     uint64_t step;    /* Of the job's last update, counted from 1. */
     float adam_steps; /* The host needs the count for the bias corrections. */
     unsigned votes;
-    struct program_output *output; /* Of the step that has started; NULL if it has no rows. */
+    double unit; /* Of the weights. The same on every rank, or their gradients would not add up. */
+    /* Of the step that has started. */
+    struct program_input input;
+    struct program_output *output;
 };
 
 struct replicas {
@@ -93,6 +98,9 @@ static enum status set_up(struct replicas *replicas, const struct replicas_optio
     replicas->places = memory_aligned(places, sizeof *replicas->places);
     if (replicas->places == NULL) {
         return FAIL_NO_MEMORY(err);
+    }
+    for (size_t place = 0; place < places; place++) {
+        replicas->places[place].unit = 1;
     }
     for (size_t place = 0; replicas->resident && place < places; place++) {
         struct device *device = program->devices[place];
@@ -232,34 +240,30 @@ void replicas_vote(struct replicas *replicas, size_t place, unsigned votes)
     replicas->places[place].votes = votes;
 }
 
-static double weight_of(const struct batch *batch)
+static bool has_rows(const struct replica *replica)
 {
-    double weight = 0;
-    for (size_t row = 0; row < batch->rows; row++) {
-        weight += batch->weights == NULL ? 1 : batch->weights[row];
-    }
-    return weight;
+    return replica->input.batch != NULL && replica->input.batch->rows > 0;
 }
 
 /* The tail holds only what the host knows, so the collectives can be queued behind the step. */
-static enum status train(struct replicas *replicas, size_t place, const struct program_input *input,
-                         struct program_output *output, struct error *err)
+static enum status train(struct replicas *replicas, size_t place, struct error *err)
 {
     struct device *device = replicas->program->devices[place];
+    const struct replica *replica = &replicas->places[place];
     float tail[DEVICE_TAIL_FLOATS] = {0};
-    *output = (struct program_output){0};
-    replicas->places[place].output = NULL;
-    if (input->batch == NULL || input->batch->rows == 0) {
+    if (!has_rows(replica)) {
         TRY(device->ops->write(device, (struct span){ARRAY_GRADIENT, 0, replicas->dense_floats},
                                NULL, err));
     } else {
-        TRY(program_start(replicas->program, place, PASS_TRAIN_REPLICA, input, err));
-        replicas->places[place].output = output;
-        tail[TAIL_WEIGHT] = (float)weight_of(input->batch);
+        TRY(program_start(replicas->program, place, PASS_TRAIN_REPLICA, &replica->input,
+                          replica->unit, err));
+        double weight = batch_weight(replica->input.batch);
+        tail[TAIL_WEIGHT] = (float)(weight / replica->unit);
+        tail[TAIL_WEIGHT_ROOT] = (float)sqrt(weight);
         tail[TAIL_ACTIVE] = 1;
     }
     for (unsigned bit = 0; bit < REPLICAS_VOTE_BITS; bit++) {
-        tail[TAIL_VOTES + bit] = (float)(replicas->places[place].votes >> bit & 1);
+        tail[TAIL_VOTES + bit] = (float)(replica->votes >> bit & 1);
     }
     return device->ops->write(device, tail_of(replicas), tail, err);
 }
@@ -268,13 +272,16 @@ enum status replicas_train(struct replicas *replicas, size_t place,
                            const struct program_input *input, struct program_output *output,
                            struct error *err)
 {
-    return share_fate(replicas, train(replicas, place, input, output, err), err);
+    *output = (struct program_output){0};
+    replicas->places[place].input = *input;
+    replicas->places[place].output = output;
+    return share_fate(replicas, train(replicas, place, err), err);
 }
 
 static enum status finish(struct replicas *replicas, size_t place, struct error *err)
 {
     struct program_output *output = replicas->places[place].output;
-    if (output == NULL) {
+    if (!has_rows(&replicas->places[place])) {
         return STATUS_OK;
     }
     TRY(program_finish(replicas->program, place, output, err));
@@ -283,17 +290,37 @@ static enum status finish(struct replicas *replicas, size_t place, struct error 
                                       : FAIL(err, STATUS_DIVERGED, "the loss is not finite");
 }
 
-/* Gradients are of sums over rows, so adding them already weights each rank by its rows. */
+static enum status add_up(struct replicas *replicas, size_t place, const float **tail,
+                          struct error *err)
+{
+    struct device *device = replicas->program->devices[place];
+    TRY(run_list(replicas, place, &replicas->schedule.sum, err));
+    return device->ops->read(device, tail_of(replicas), tail, err);
+}
+
+/* Gradients are of sums over rows, so adding them already weights each rank by its rows. A step
+ * starts in the unit of the one before. If the ranks' weights turn out to need another, all of them
+ * see that in the tail, and compute the step again. */
 static enum status sum(struct replicas *replicas, size_t place, struct replicas_totals *totals,
                        struct error *err)
 {
-    struct device *device = replicas->program->devices[place];
+    struct replica *replica = &replicas->places[place];
     const float *tail;
-    TRY(run_list(replicas, place, &replicas->schedule.sum, err));
-    TRY(device->ops->read(device, tail_of(replicas), &tail, err));
+    size_t collectives = length_of(&replicas->schedule.sum);
+    TRY(add_up(replicas, place, &tail, err));
+    /* The square of the roots' sum is from 1 to `ranks` times the sum of the weights. */
+    double root = tail[TAIL_WEIGHT_ROOT];
+    double unit = weight_unit_of(root * root / (double)replicas->communicator.ranks);
+    if (root > 0 && unit != replica->unit) {
+        replica->unit = unit;
+        TRY(train(replicas, place, err));
+        TRY(add_up(replicas, place, &tail, err));
+        collectives *= 2;
+    }
     *totals = (struct replicas_totals){.weight = tail[TAIL_WEIGHT],
+                                       .unit = replica->unit,
                                        .active = (size_t)tail[TAIL_ACTIVE],
-                                       .collectives = length_of(&replicas->schedule.sum)};
+                                       .collectives = collectives};
     for (unsigned bit = 0; bit < REPLICAS_VOTE_BITS; bit++) {
         totals->votes |= (unsigned)(tail[TAIL_VOTES + bit] > 0) << bit;
     }

@@ -31,7 +31,8 @@ struct replicas_options {
 
 /* The same on every rank. */
 struct replicas_totals {
-    double weight; /* Summed as floats. */
+    double weight; /* Summed as floats, in `unit`. */
+    double unit;   /* That of every rank's gradients, as in weight_unit.h. */
     size_t active; /* Ranks that had rows. At 0, all have run out of data. */
     float scale;   /* Multiplies the step's summed gradients, those of rows too. 0 if no weight. */
     size_t collectives; /* How many the step took. */
@@ -67,7 +68,8 @@ void replicas_vote(struct replicas *replicas, size_t place, unsigned votes);
 
 /* Starts a step, and waits for neither the device nor a peer. The call that ends the step fills in
  * `output`, less the dense gradient, which stays on the device. If the batch is NULL or has no
- * rows, the place takes part with zero weight, and `output` is zeroed. */
+ * rows, the place takes part with zero weight, and `output` is zeroed. What `input` points at must
+ * stay unchanged until the step ends. */
 MUST_USE enum status replicas_train(struct replicas *replicas, size_t place,
                                     const struct program_input *input,
                                     struct program_output *output, struct error *err);

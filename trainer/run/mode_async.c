@@ -60,7 +60,7 @@ static enum status send_gradient(struct shift *shift, size_t index, size_t slot,
                                                    .worker = index,
                                                    .sequence = batch->position,
                                                    .steps = 1,
-                                                   .weight = output->weight});
+                                                   .weight = output->weight / output->unit});
     if (state->puller != NULL) {
         pull_dense_count_send(state->puller);
     }

@@ -145,7 +145,7 @@ static enum status train(struct shift *shift, size_t index, size_t turn, struct 
     TRY(rows_check_sound(schema, WRITE_GRADIENT, worker->push.rows, err));
     for (size_t t = 0; t < schema->count && output->weight > 0; t++) {
         struct table_update update = {.kind = WRITE_GRADIENT,
-                                      .scale = (float)(1 / output->weight),
+                                      .scale = (float)(output->unit / output->weight),
                                       .step = state->step + turn * shift->threads + index + 1};
         TRY(table_write(state->copy[t], &update, &worker->push.rows[t], err));
     }

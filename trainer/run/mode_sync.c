@@ -4,6 +4,7 @@
  *
  * No fetch barrier is sent. The next step cannot be applied before this trainer's next batch
  * barrier, which comes after its reads, so the batch barrier already says as much. */
+#include "common/table/weight_unit.h"
 #include "trainer/run/places.h"
 #include "trainer/run/step_sum.h"
 
@@ -15,6 +16,7 @@ struct sync_state {
     struct step_sum sum;
     float *dense_sum;
     const float *reduced; /* Takes the place of `dense_sum` where there are replicas. */
+    double reduced_unit;
     struct transfer push;
 
     /* One copy of the dense parameters serves all workers; the first to need it reads it in. */
@@ -49,14 +51,22 @@ static void add_dense(float *restrict sum, const float *restrict gradient, size_
     }
 }
 
-static const float *sum_dense_on_host(struct shift *shift)
+/* In the step's unit. The workers are done with their gradients, which are converted in place. */
+static const float *sum_dense(struct shift *shift)
 {
     struct sync_state *state = shift->shared;
     size_t floats = shift->setup->parameters.dense_floats;
+    double unit = step_sum_unit(shift, state->slot);
+    if (shift->replicas != NULL) {
+        weight_unit_convert((float *)state->reduced, floats, state->reduced_unit, unit);
+        return state->reduced;
+    }
     memset(state->dense_sum, 0, floats * sizeof(float));
     for (size_t i = 0; i < shift->threads; i++) {
+        const struct program_output *output = &shift->workers[i].output;
         if (shift->workers[i].batches[state->slot]->rows > 0) {
-            add_dense(state->dense_sum, shift->workers[i].output.dense_gradient, floats);
+            weight_unit_convert((float *)output->dense_gradient, floats, output->unit, unit);
+            add_dense(state->dense_sum, output->dense_gradient, floats);
         }
     }
     return state->dense_sum;
@@ -67,8 +77,7 @@ static enum status finish_step(void *context, struct error *err)
 {
     struct shift *shift = context;
     struct sync_state *state = shift->shared;
-    const float *dense = shift->replicas != NULL ? state->reduced : sum_dense_on_host(shift);
-    TRY(step_sum_send(&state->sum, shift, state->slot, dense, &state->push, err));
+    TRY(step_sum_send(&state->sum, shift, state->slot, sum_dense(shift), &state->push, err));
     /* The barrier goes out only when every server has the gradients. So a successor that finds it
      * on any server can simply repeat it. */
     TRY(transfer_wait(&state->push, err));
@@ -88,6 +97,7 @@ static enum status reduce(struct shift *shift, size_t index, struct error *err)
     TRY(replicas_reduce(shift->replicas, index, &gradient, &totals, err));
     if (index == 0) {
         state->reduced = gradient;
+        state->reduced_unit = totals.unit;
     }
     stopwatch->collectives = totals.collectives;
     stopwatch_lap(stopwatch, STAGE_REDUCE);

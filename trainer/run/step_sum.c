@@ -1,7 +1,20 @@
 #include "trainer/run/step_sum.h"
 
+#include "common/table/weight_unit.h"
+
+double step_sum_unit(const struct shift *shift, size_t slot)
+{
+    double weight = 0;
+    for (size_t i = 0; i < shift->threads; i++) {
+        if (shift->workers[i].batches[slot]->rows > 0) {
+            weight += shift->workers[i].output.weight;
+        }
+    }
+    return weight_unit_of(weight);
+}
+
 static enum status sum_rows(struct step_sum *sum, const struct shift *shift, size_t slot,
-                            double *weight, struct error *err)
+                            double unit, double *weight, struct error *err)
 {
     const struct parameters *parameters = &shift->setup->parameters;
     for (size_t t = 0; t < parameters->sparse_tables; t++) {
@@ -16,9 +29,11 @@ static enum status sum_rows(struct step_sum *sum, const struct shift *shift, siz
         for (size_t t = 0; t < parameters->sparse_tables; t++) {
             struct rows gradient = {batch->tables[t].ids, (float *)output->row_gradients[t],
                                     batch->tables[t].count};
+            weight_unit_convert(gradient.values, gradient.count * sum->tables[t].width,
+                                output->unit, unit);
             TRY(merge_add(&sum->tables[t], &gradient, err));
         }
-        *weight += output->weight;
+        *weight += output->weight / unit;
     }
     return STATUS_OK;
 }
@@ -41,8 +56,9 @@ enum status step_sum_send(struct step_sum *sum, const struct shift *shift, size_
                           const float *dense, struct transfer *push, struct error *err)
 {
     struct message send = {.kind = WRITE_GRADIENT,
-                           .sequence = shift->workers[0].batches[slot]->position};
-    TRY(sum_rows(sum, shift, slot, &send.weight, err));
+                           .sequence = shift->workers[0].batches[slot]->position,
+                           .weight_unit = step_sum_unit(shift, slot)};
+    TRY(sum_rows(sum, shift, slot, send.weight_unit, &send.weight, err));
     struct batch_table ids[TABLES_MAX];
     const float *values[TABLES_MAX];
     for (size_t t = 0; t < shift->setup->parameters.sparse_tables; t++) {

@@ -11,8 +11,11 @@ struct step_sum {
     struct merge tables[TABLES_MAX];
 };
 
+/* The unit of the send's weight and gradients, as in weight_unit.h. */
+double step_sum_unit(const struct shift *shift, size_t slot);
+
 /* Sums the row gradients of the workers' batches[slot] in thread order, and starts sending them
- * through `push`, with the summed dense gradient unless that is NULL. */
+ * through `push`, with the summed dense gradient, in the send's unit, unless that is NULL. */
 MUST_USE enum status step_sum_send(struct step_sum *sum, const struct shift *shift, size_t slot,
                                    const float *dense, struct transfer *push, struct error *err);
 void step_sum_fini(struct step_sum *sum);
