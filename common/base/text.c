@@ -1,5 +1,7 @@
 #include "common/base/text.h"
 
+#include "common/base/name_index.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -118,14 +120,43 @@ static void append_value(struct buffer *out, struct bytes value)
                   value.size > VALUE_SHOWN_MAX ? "..." : "");
 }
 
+/* The place of a key is the offset of its line. */
+static enum status index_settings(struct bytes settings, struct name_index *keys, struct error *err)
+{
+    struct setting line;
+    size_t count = 0;
+    for (struct bytes rest = settings; settings_next(&rest, &line);) {
+        count++;
+    }
+    TRY(name_index_init(keys, &exact_names, count, err));
+    for (struct bytes rest = settings, at = rest; settings_next(&rest, &line); at = rest) {
+        name_index_add(keys, (struct bytes){at.data, strlen(line.key)}, settings.size - at.size);
+    }
+    return STATUS_OK;
+}
+
+static bool find_indexed(struct bytes settings, const struct name_index *keys, const char *key,
+                         struct bytes *value)
+{
+    struct name_entry found = name_index_find(keys, (struct bytes){key, strlen(key)});
+    return found.count > 0 &&
+           settings_find((struct bytes){found.name.data, settings.size - found.first}, key, value);
+}
+
 size_t settings_compare(struct bytes old, struct bytes now, bool (*matters)(const char *key),
                         struct buffer *out)
 {
+    struct name_index keys;
+    struct error cause;
+    if (index_settings(old, &keys, &cause) != STATUS_OK) {
+        buffer_printf(out, "unknown (%s)", cause.message);
+        return 1;
+    }
     size_t changed = 0;
     struct setting line;
     struct bytes before;
     while (settings_next(&now, &line)) {
-        if ((matters == NULL || matters(line.key)) && settings_find(old, line.key, &before) &&
+        if ((matters == NULL || matters(line.key)) && find_indexed(old, &keys, line.key, &before) &&
             !bytes_equal(before, line.value)) {
             buffer_printf(out, "%s%s (", changed++ > 0 ? ", " : "", line.key);
             append_value(out, before);
@@ -134,5 +165,6 @@ size_t settings_compare(struct bytes old, struct bytes now, bool (*matters)(cons
             buffer_printf(out, ")");
         }
     }
+    name_index_fini(&keys);
     return changed;
 }

@@ -11,6 +11,7 @@
 #include "trainer/run/setup.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
     ROWS_SHOWN = 3,
@@ -24,18 +25,26 @@ struct check {
     struct dataset *train, *eval;
 };
 
-static void print_field(const struct preview_row *row, size_t field, const char *name)
+/* By field, and then in the order read. */
+static int compare_values(const void *left, const void *right)
 {
-    size_t count = 0;
-    for (const struct preview_value *at = row->values; at < row->values + row->value_count; at++) {
-        if (at->field != field || ++count > VALUES_SHOWN) {
-            continue;
-        }
+    const struct preview_value *a = *(const struct preview_value *const *)left;
+    const struct preview_value *b = *(const struct preview_value *const *)right;
+    if (a->field != b->field) {
+        return a->field < b->field ? -1 : 1;
+    }
+    return (a > b) - (a < b);
+}
+
+static void print_field(const struct preview_value *const *values, size_t count, const char *name)
+{
+    printf(" %s=", name);
+    for (size_t i = 0; i < MIN_OF(count, VALUES_SHOWN); i++) {
+        const struct preview_value *at = values[i];
         char text[64];
         TEXT_COPY(text, at->text);
         text_make_printable(text);
-        printf("%s%s%s'%s'", count == 1 ? " " : "", count == 1 ? name : "", count == 1 ? "=" : ",",
-               text);
+        printf("%s'%s'", i == 0 ? "" : ",", text);
         if (at->value != 1) {
             printf(":%g", (double)at->value);
         }
@@ -45,9 +54,31 @@ static void print_field(const struct preview_row *row, size_t field, const char 
     }
 }
 
+static enum status print_fields(const struct preview_row *row, const struct features *features,
+                                struct error *err)
+{
+    size_t count = row->value_count;
+    const struct preview_value **values = calloc(count + 1, sizeof(struct preview_value *));
+    if (values == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        values[i] = &row->values[i];
+    }
+    qsort((void *)values, count, sizeof(struct preview_value *), compare_values);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        size_t field = values[first]->field;
+        while (end < count && values[end]->field == field) {
+            end++;
+        }
+        print_field(values + first, end - first, features->fields[field].name);
+    }
+    free((void *)values);
+    return STATUS_OK;
+}
+
 static enum status print_row(void *context, const struct preview_row *row, struct error *err)
 {
-    (void)err;
     const struct features *features = ((const struct check *)context)->setup.features;
     printf("%s:%" PRIu64 ": label %g", row->path, row->line, (double)row->label);
     if (row->weight != 1) {
@@ -58,9 +89,7 @@ static enum status print_row(void *context, const struct preview_row *row, struc
         printf(" %s=%g", features->dense_names[i], (double)row->dense[i]);
     }
     printf("%s", features->field_count > 0 ? "\n  sparse:" : "");
-    for (size_t i = 0; i < features->field_count; i++) {
-        print_field(row, i, features->fields[i].name);
-    }
+    TRY(print_fields(row, features, err));
     printf("\n");
     return STATUS_OK;
 }
