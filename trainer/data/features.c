@@ -17,12 +17,8 @@ enum {
 
 size_t recipe_find_field(const struct recipe *recipe, const char *name)
 {
-    size_t field = 0;
-    while (field < recipe->features.field_count &&
-           strcmp(recipe->features.fields[field].name, name) != 0) {
-        field++;
-    }
-    return field;
+    struct name_entry found = name_index_find(&recipe->names, text_bytes(name));
+    return found.count > 0 ? found.first : recipe->features.field_count;
 }
 
 /* Those of data.sparse, and then any others that data.fields names. */
@@ -32,6 +28,7 @@ static enum status list_fields(struct recipe *recipe, struct feature_field *fiel
     const struct job_data *data = &recipe->job->data;
     size_t *count = &recipe->features.field_count;
     for (size_t i = 0; i < data->sparse.count; i++) {
+        name_index_add(&recipe->names, text_bytes(data->sparse.items[i]), i);
         fields[(*count)++].name = data->sparse.items[i];
     }
     for (size_t i = 0; i < data->fields.count; i++) {
@@ -40,7 +37,7 @@ static enum status list_fields(struct recipe *recipe, struct feature_field *fiel
             return FAIL(err, STATUS_INVALID, "'%.200s' is the label, so it cannot be an input too",
                         name);
         }
-        if (recipe_find_field(recipe, name) == *count) {
+        if (name_index_add(&recipe->names, text_bytes(name), *count) == *count) {
             fields[(*count)++].name = name;
         }
     }
@@ -61,9 +58,7 @@ static enum status join_space(struct recipe *recipe, size_t field, struct error 
     rule->is_numeric = recipe->format != NULL && recipe->format->has_numeric_ids &&
                        !rule->has_buckets && rule->crossed_count == 0;
     recipe->seeds[field] = hash_name(rule->space);
-    while (recipe->seeds[rule->leader] != recipe->seeds[field]) {
-        rule->leader++;
-    }
+    rule->leader = name_index_add(&recipe->spaces, text_bytes(rule->space), field);
     struct field_rule *leader = &recipe->rules[rule->leader];
     leader->dim = leader->dim == 0 ? rule->dim : leader->dim;
     if ((rule->dim != 0 && rule->dim != leader->dim) || rule->is_numeric != leader->is_numeric) {
@@ -148,6 +143,8 @@ static enum status build(struct recipe *recipe, struct error *err)
                                          .dense_count = data->dense.count,
                                          .fields = fields,
                                          .tables = tables};
+    TRY(name_index_init(&recipe->names, &exact_names, most, err));
+    TRY(name_index_init(&recipe->spaces, &exact_names, most, err));
     TRY(list_fields(recipe, fields, err));
     TRY(recipe_read_options(recipe, err));
     size_t count = recipe->features.field_count;
@@ -208,6 +205,8 @@ void features_destroy(struct features *features)
 {
     struct recipe *recipe = (struct recipe *)features;
     if (recipe != NULL) {
+        name_index_fini(&recipe->names);
+        name_index_fini(&recipe->spaces);
         arena_fini(&recipe->arena);
         free(recipe);
     }

@@ -3,6 +3,7 @@
 #ifndef SHERD_DATA_RECIPE_H
 #define SHERD_DATA_RECIPE_H
 
+#include "common/base/name_index.h"
 #include "common/conf/arena.h"
 #include "trainer/data/line.h"
 #include "trainer/job/features.h"
@@ -31,6 +32,8 @@ struct recipe {
     size_t *order;         /* The fields by table, and then by space. */
     bool is_plain;         /* Each field is one hashed cell, in a space of its own, in one table. */
     struct routes *routes; /* Only with a `format`. */
+    /* The first field of each name, and of each space. */
+    struct name_index names, spaces;
     struct arena arena;
 };
 

@@ -1,5 +1,6 @@
 #include "trainer/data/value.h"
 
+#include "common/base/hash.h"
 #include "trainer/data/number.h"
 
 #include <math.h>
@@ -81,7 +82,8 @@ enum status value_number(struct bytes text, enum decimal_mark mark, float *out, 
 enum status value_weight(struct bytes text, enum decimal_mark mark, float *out, struct error *err)
 {
     if (!parse_marked(text, mark, out) || *out < 0) {
-        return FAIL(err, STATUS_INVALID, "the weight is '%.*s', not a number of 0 or more",
+        return FAIL(err, STATUS_INVALID,
+                    "the weight is '%.*s', not a number of 0 or more that fits a float",
                     QUOTED(text));
     }
     return STATUS_OK;
@@ -200,3 +202,15 @@ bool value_names_match(struct bytes a, struct bytes b)
         }
     }
 }
+
+static uint64_t hash_loosely(struct bytes name)
+{
+    uint64_t hash = 0;
+    size_t at = 0;
+    for (int letter; (letter = next_letter(name, &at)) >= 0;) {
+        hash = hash_draw(hash, (uint64_t)letter);
+    }
+    return hash;
+}
+
+const struct name_rule value_loose_names = {hash_loosely, value_names_match};

@@ -3,6 +3,7 @@
 #ifndef SHERD_DATA_VALUE_H
 #define SHERD_DATA_VALUE_H
 
+#include "common/base/name_index.h"
 #include "trainer/job/job.h"
 
 #include <string.h>
@@ -58,5 +59,7 @@ MUST_USE enum status value_label(const struct job *job, struct bytes text, enum 
 
 /* Equal but for letter case, spaces, '_' and '-'. */
 bool value_names_match(struct bytes a, struct bytes b);
+/* The same, for an index. */
+extern const struct name_rule value_loose_names;
 
 #endif

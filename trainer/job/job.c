@@ -2,6 +2,7 @@
  * several keys. */
 #include "trainer/job/job.h"
 
+#include "common/base/name_index.h"
 #include "common/conf/scalar.h"
 #include "trainer/job/job_keys.h"
 
@@ -74,14 +75,16 @@ static enum status settle_optimizer(const struct job *job, const char *key,
 static enum status check_distinct(const struct job *job, const char *key,
                                   const struct conf_strings *list, struct error *err)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        for (size_t j = 0; j < i; j++) {
-            if (strcmp(list->items[i], list->items[j]) == 0) {
-                return FAIL_KEY(job, key, err, "'%.200s' is listed twice", list->items[i]);
-            }
+    struct name_index names;
+    enum status status = name_index_init(&names, &exact_names, list->count, err);
+    for (size_t i = 0; status == STATUS_OK && i < list->count; i++) {
+        const char *name = list->items[i];
+        if (name_index_add(&names, (struct bytes){name, strlen(name)}, i) != i) {
+            status = FAIL_KEY(job, key, err, "'%.200s' is listed twice", name);
         }
     }
-    return STATUS_OK;
+    name_index_fini(&names);
+    return status;
 }
 
 static enum status check_inputs(const struct job *job, const char *key,
