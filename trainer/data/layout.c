@@ -18,8 +18,9 @@ struct placing {
     const struct layout_request *request;
     struct layout *layout;
     struct bytes row;
-    const struct cells *cells; /* Of `row`. */
-    struct buffer names;       /* Of struct bytes: the file's columns. */
+    const struct cells *cells;      /* Of `row`. */
+    struct buffer names;            /* Of struct bytes: the file's columns. */
+    struct name_index exact, loose; /* Of `names`. */
 };
 
 struct layout *layout_create(const struct layout_request *request)
@@ -207,28 +208,36 @@ static enum status fail_missing(const struct placing *placing, const char *name,
                 layout->has_header ? "the header" : "data.columns", name, role, QUOTED(nearest));
 }
 
+static enum status index_names(struct placing *placing, struct error *err)
+{
+    const struct bytes *names = (const void *)placing->names.data;
+    size_t count = placing->layout->column_count;
+    TRY(name_index_init(&placing->exact, &exact_names, count, err));
+    TRY(name_index_init(&placing->loose, &value_loose_names, count, err));
+    for (size_t i = 0; i < count; i++) {
+        name_index_add(&placing->exact, names[i], i);
+        name_index_add(&placing->loose, names[i], i);
+    }
+    return STATUS_OK;
+}
+
 /* The exact spelling wins, so that a file may have both `id` and `ID`. */
 static enum status place(const struct placing *placing, const char *name, const char *role,
                          uint32_t *out, struct error *err)
 {
-    static bool (*const tests[])(struct bytes, struct bytes) = {bytes_equal, value_names_match};
-    const struct bytes *names = (const void *)placing->names.data;
-    *out = LAYOUT_ABSENT;
-    for (size_t test = 0; test < COUNT_OF(tests) && *out == LAYOUT_ABSENT; test++) {
-        for (uint32_t i = 0; i < placing->layout->column_count; i++) {
-            if (!tests[test](names[i], text_bytes(name))) {
-                continue;
-            }
-            if (*out != LAYOUT_ABSENT) {
-                return FAIL(err, STATUS_INVALID,
-                            "columns %" PRIu32 " and %" PRIu32
-                            " are both named '%.200s'; rename one",
-                            *out + 1, i + 1, name);
-            }
-            *out = i;
-        }
+    struct name_entry found = name_index_find(&placing->exact, text_bytes(name));
+    if (found.count == 0) {
+        found = name_index_find(&placing->loose, text_bytes(name));
     }
-    return *out != LAYOUT_ABSENT ? STATUS_OK : fail_missing(placing, name, role, err);
+    if (found.count == 0) {
+        return fail_missing(placing, name, role, err);
+    }
+    if (found.count > 1) {
+        return FAIL(err, STATUS_INVALID, "columns %zu and %zu are both named '%.200s'; rename one",
+                    found.first + 1, found.second + 1, name);
+    }
+    *out = (uint32_t)found.first;
+    return STATUS_OK;
 }
 
 static enum status place_columns(struct placing *placing, struct error *err)
@@ -238,6 +247,7 @@ static enum status place_columns(struct placing *placing, struct error *err)
     const struct features *features = request->features;
     struct layout *layout = placing->layout;
     TRY(layout->has_header ? names_from_header(placing, err) : names_from_job(placing, err));
+    TRY(index_names(placing, err));
     if (request->with_labels) {
         TRY(place(placing, data->label, "data.label", &layout->label, err));
     }
@@ -275,6 +285,8 @@ enum status layout_place(const struct layout_request *request, struct bytes row,
     struct placing placing = {.request = request, .layout = layout, .row = row, .cells = cells};
     enum status status = place_columns(&placing, err);
     buffer_fini(&placing.names);
+    name_index_fini(&placing.exact);
+    name_index_fini(&placing.loose);
     return status;
 }
 

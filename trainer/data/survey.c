@@ -206,6 +206,20 @@ static enum status survey_file(void *context, const char *path, struct error *er
     return surveyor->probe.layout->has_rows ? note_rows(surveyor, path, err) : STATUS_OK;
 }
 
+static enum status find_namesakes(struct survey *survey, struct error *err)
+{
+    struct name_index names;
+    TRY(name_index_init(&names, &value_loose_names, survey->count, err));
+    for (size_t i = 0; i < survey->count; i++) {
+        size_t first = name_index_add(&names, text_bytes(survey->columns[i].name), i);
+        if (first != i) {
+            survey->columns[first].has_namesake = survey->columns[i].has_namesake = true;
+        }
+    }
+    name_index_fini(&names);
+    return STATUS_OK;
+}
+
 enum status survey_read(struct survey *survey, const struct job *job, struct error *err)
 {
     struct surveyor surveyor = {.survey = survey, .job = job};
@@ -223,7 +237,7 @@ enum status survey_read(struct survey *survey, const struct job *job, struct err
                                   : FAIL(err, STATUS_INVALID, "there are no rows in %s",
                                          job->data.train.items[0]);
     }
-    return status == STATUS_OK ? status : FAIL_WRAP(err, status, "data.train");
+    return status == STATUS_OK ? find_namesakes(survey, err) : FAIL_WRAP(err, status, "data.train");
 }
 
 void survey_fini(struct survey *survey)
