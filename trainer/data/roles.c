@@ -19,6 +19,7 @@ enum {
 struct roles {
     struct job *job;
     struct survey survey;
+    struct name_index listed;
     struct buffer dense, sparse; /* Of const char *. */
 };
 
@@ -43,32 +44,30 @@ static void add_parts(struct roles *roles, struct buffer *list, const char *name
     }
 }
 
-/* The spelling that data.fields has for the column, as a field or in a cross; or NULL. */
-static const char *find_in_fields(const struct conf_options *fields, const char *column)
+/* The spellings that data.fields has for columns, as fields or in crosses. */
+static enum status index_fields(const struct conf_options *fields, struct name_index *names,
+                                struct error *err)
 {
+    size_t most = 0;
+    for (size_t i = 0; i < fields->count; i++) {
+        most += 1 + fields->items[i].values.count;
+    }
+    TRY(name_index_init(names, &value_loose_names, most, err));
     for (size_t i = 0; i < fields->count; i++) {
         const struct conf_option *option = &fields->items[i];
-        if (value_names_match(text_bytes(option->owner), text_bytes(column))) {
-            return option->owner;
-        }
+        name_index_add(names, text_bytes(option->owner), i);
         for (size_t j = 0; strcmp(option->name, "cross") == 0 && j < option->values.count; j++) {
-            if (value_names_match(text_bytes(option->values.items[j]), text_bytes(column))) {
-                return option->values.items[j];
-            }
+            name_index_add(names, text_bytes(option->values.items[j]), i);
         }
     }
-    return NULL;
+    return STATUS_OK;
 }
 
 /* A name seeds its field's ids, so it is spelled one way whatever the header's letter case. */
 static const char *plain_name(struct survey *survey, const struct survey_column *column)
 {
-    for (const struct survey_column *other = survey->columns;
-         other < survey->columns + survey->count; other++) {
-        if (other != column &&
-            value_names_match(text_bytes(other->name), text_bytes(column->name))) {
-            return column->name;
-        }
+    if (column->has_namesake) {
+        return column->name;
     }
     char *name = arena_printf(&survey->arena, "%s", column->name);
     for (char *at = name; at != NULL && *at != '\0'; at++) {
@@ -128,7 +127,7 @@ static void infer(struct roles *roles)
         if (column->is_target || column->name[0] == '\0') {
             continue;
         }
-        const char *listed = find_in_fields(&roles->job->data.fields, column->name);
+        const char *listed = name_index_find(&roles->listed, text_bytes(column->name)).name.data;
         if (listed != NULL) {
             add_name(&roles->sparse, listed);
         } else if (line_format_of(roles->job->data.format) == NULL) {
@@ -182,6 +181,7 @@ static enum status settle_lists(struct roles *roles, bool is_open, struct error 
 {
     TRY(survey_read(&roles->survey, roles->job, err));
     if (is_open) {
+        TRY(index_fields(&roles->job->data.fields, &roles->listed, err));
         infer(roles);
     } else {
         widen_dense(roles);
@@ -231,6 +231,7 @@ enum status roles_settle(struct job *job, struct error *err)
     struct roles roles = {.job = job};
     enum status status = settle_lists(&roles, roles_are_open(job), err);
     survey_fini(&roles.survey);
+    name_index_fini(&roles.listed);
     buffer_fini(&roles.dense);
     buffer_fini(&roles.sparse);
     return status;
