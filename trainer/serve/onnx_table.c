@@ -7,16 +7,18 @@
 enum {
     /* Ids that are numbers often have a small stride, which must not be the prime. */
     BUCKETS_MIN = 1000,
-    /* The index is built so many buckets at a time, each time from one pass over the ids. */
-    WINDOW_BUCKETS = 1 << 20,
-    SCAN_IDS = 1 << 13,
+    /* The index is sorted in its file: first into windows of buckets, a chunk of rows at a time,
+     * and then each window by bucket. */
+    WINDOW_BITS = 18,
+    WINDOW_BUCKETS = 1 << WINDOW_BITS,
+    CHUNK_ROWS = 1 << 19,
     /* A runtime can map an array that starts on a page. */
     PAGE_BYTES = 4096
 };
 
 struct array {
     struct onnx_tensor tensor;
-    uint64_t offset, cursor;
+    uint64_t offset;
 };
 
 struct indexing {
@@ -25,13 +27,16 @@ struct indexing {
     const _Atomic bool *stop;
     uint64_t row_count, prime;
     struct array weights, starts, ids, rows;
-    uint64_t placed, longest;
-    struct buffer found, places, sorted_ids, sorted_rows; /* Of one window. */
-};
+    uint64_t longest;
+    size_t windows;
+    uint64_t *window_ends; /* [windows]: how far each is filled in `ids` and `rows`. */
 
-struct found_id {
-    int64_t id;
-    uint64_t row;
+    /* One chunk or window, as read and as sorted. */
+    size_t count;
+    struct buffer memory;
+    int64_t *read_ids, *sorted_ids;
+    uint64_t *read_rows, *sorted_rows, *keys;
+    uint64_t *places; /* [keys + 1]: where each key starts once sorted. */
 };
 
 static uint64_t prime_from(uint64_t number)
@@ -52,57 +57,129 @@ static uint64_t bucket_of(int64_t id, uint64_t prime)
     return (uint64_t)(remainder < 0 ? remainder + (int64_t)prime : remainder);
 }
 
-static enum status find_ids(struct indexing *indexing, uint64_t first_bucket, size_t buckets,
-                            struct error *err)
+/* Makes room for `count` entries with `key_count` keys, and reads their ids. */
+static enum status read_ids(struct indexing *indexing, const struct draft *file, uint64_t offset,
+                            size_t count, size_t key_count, struct error *err)
 {
-    buffer_clear(&indexing->found);
-    int64_t ids[SCAN_IDS];
-    for (uint64_t row = 0, offset = 0; row < indexing->row_count;) {
-        if (*indexing->stop) {
-            return FAIL(err, STATUS_CANCELLED, "interrupted");
-        }
-        size_t count = MIN_OF(indexing->row_count - row, SCAN_IDS);
-        TRY(draft_read(&indexing->row_ids, &offset, ids, count * sizeof *ids, err));
-        for (size_t i = 0; i < count; i++, row++) {
-            if (bucket_of(ids[i], indexing->prime) - first_bucket < buckets) {
-                buffer_append(&indexing->found, &(struct found_id){ids[i], row},
-                              sizeof(struct found_id));
-            }
-        }
+    if (*indexing->stop) {
+        return FAIL(err, STATUS_CANCELLED, "interrupted");
     }
-    return indexing->found.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
-}
-
-/* A counting sort. Each bucket is filled from its end, which leaves `places` at its start. */
-static enum status index_window(struct indexing *indexing, uint64_t first_bucket, size_t buckets,
-                                struct error *err)
-{
-    TRY(find_ids(indexing, first_bucket, buckets, err));
-    const struct found_id *found = (const void *)indexing->found.data;
-    size_t count = indexing->found.size / sizeof *found;
-    uint64_t *places = buffer_extend(&indexing->places, buckets * sizeof *places);
-    int64_t *ids = buffer_extend(&indexing->sorted_ids, count * sizeof *ids);
-    uint64_t *rows = buffer_extend(&indexing->sorted_rows, count * sizeof *rows);
-    if (places == NULL || ids == NULL || rows == NULL) {
+    buffer_clear(&indexing->memory);
+    uint64_t *room = buffer_extend(&indexing->memory, (5 * count + key_count + 1) * sizeof *room);
+    if (room == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    memset(places, 0, buckets * sizeof *places);
+    indexing->count = count;
+    indexing->read_ids = (int64_t *)room;
+    indexing->sorted_ids = (int64_t *)room + count;
+    indexing->read_rows = room + 2 * count;
+    indexing->sorted_rows = room + 3 * count;
+    indexing->keys = room + 4 * count;
+    indexing->places = room + 5 * count;
+    return draft_read(file, &offset, indexing->read_ids, count * sizeof *room, err);
+}
+
+/* A counting sort. Each key's run is filled from its end, which leaves `places` at its start. */
+static void sort_by_key(const struct indexing *indexing, size_t key_count)
+{
+    uint64_t *places = indexing->places;
+    size_t count = indexing->count;
+    memset(places, 0, (key_count + 1) * sizeof *places);
     for (size_t i = 0; i < count; i++) {
-        places[bucket_of(found[i].id, indexing->prime) - first_bucket]++;
+        places[indexing->keys[i]]++;
     }
-    for (uint64_t bucket = 0, end = indexing->placed; bucket < buckets; bucket++) {
-        indexing->longest = MAX_OF(indexing->longest, places[bucket]);
-        places[bucket] = end += places[bucket];
+    for (size_t key = 0; key < key_count; key++) {
+        places[key + 1] += places[key];
     }
     for (size_t i = 0; i < count; i++) {
-        uint64_t place = --places[bucket_of(found[i].id, indexing->prime) - first_bucket];
-        ids[place - indexing->placed] = found[i].id;
-        rows[place - indexing->placed] = found[i].row;
+        uint64_t place = --places[indexing->keys[i]];
+        indexing->sorted_ids[place] = indexing->read_ids[i];
+        indexing->sorted_rows[place] = indexing->read_rows[i];
     }
-    indexing->placed += count;
-    TRY(draft_flush(indexing->data, &indexing->starts.cursor, &indexing->places, err));
-    TRY(draft_flush(indexing->data, &indexing->ids.cursor, &indexing->sorted_ids, err));
-    return draft_flush(indexing->data, &indexing->rows.cursor, &indexing->sorted_rows, err);
+}
+
+static uint64_t offset_in(const struct array *array, uint64_t place)
+{
+    return array->offset + place * sizeof(uint64_t);
+}
+
+/* Writes `count` of the sorted entries, from `first` on, at `place` in the index. */
+static enum status write_sorted(const struct indexing *indexing, size_t first, size_t count,
+                                uint64_t place, struct error *err)
+{
+    struct bytes ids = {indexing->sorted_ids + first, count * sizeof(int64_t)};
+    struct bytes rows = {indexing->sorted_rows + first, count * sizeof(uint64_t)};
+    TRY(draft_write(indexing->data, &(uint64_t){offset_in(&indexing->ids, place)}, ids, err));
+    return draft_write(indexing->data, &(uint64_t){offset_in(&indexing->rows, place)}, rows, err);
+}
+
+/* Reads the chunk that starts at row `first`, with each id's window as its key. */
+static enum status read_chunk(struct indexing *indexing, uint64_t first, struct error *err)
+{
+    size_t count = MIN_OF(indexing->row_count - first, CHUNK_ROWS);
+    TRY(read_ids(indexing, &indexing->row_ids, first * sizeof(int64_t), count, indexing->windows,
+                 err));
+    for (size_t i = 0; i < count; i++) {
+        indexing->keys[i] = bucket_of(indexing->read_ids[i], indexing->prime) >> WINDOW_BITS;
+        indexing->read_rows[i] = first + i;
+    }
+    return STATUS_OK;
+}
+
+/* Starts each window, empty, where those before it will end. */
+static enum status place_windows(struct indexing *indexing, struct error *err)
+{
+    uint64_t *ends = indexing->window_ends;
+    for (uint64_t first = 0; first < indexing->row_count; first += CHUNK_ROWS) {
+        TRY(read_chunk(indexing, first, err));
+        for (size_t i = 0; i < indexing->count; i++) {
+            ends[indexing->keys[i]]++;
+        }
+    }
+    for (uint64_t window = 0, start = 0; window < indexing->windows; window++) {
+        uint64_t count = ends[window];
+        ends[window] = start;
+        start += count;
+    }
+    return STATUS_OK;
+}
+
+static enum status distribute_chunk(struct indexing *indexing, uint64_t first, struct error *err)
+{
+    TRY(read_chunk(indexing, first, err));
+    sort_by_key(indexing, indexing->windows);
+    for (size_t window = 0; window < indexing->windows; window++) {
+        size_t count = indexing->places[window + 1] - indexing->places[window];
+        if (count > 0) {
+            TRY(write_sorted(indexing, indexing->places[window], count,
+                             indexing->window_ends[window], err));
+            indexing->window_ends[window] += count;
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status sort_window(struct indexing *indexing, size_t window, struct error *err)
+{
+    uint64_t start = window == 0 ? 0 : indexing->window_ends[window - 1];
+    size_t count = indexing->window_ends[window] - start;
+    uint64_t first_bucket = (uint64_t)window << WINDOW_BITS;
+    size_t buckets = MIN_OF(indexing->prime - first_bucket, WINDOW_BUCKETS);
+    TRY(read_ids(indexing, indexing->data, offset_in(&indexing->ids, start), count, buckets, err));
+    TRY(draft_read(indexing->data, &(uint64_t){offset_in(&indexing->rows, start)},
+                   indexing->read_rows, count * sizeof(uint64_t), err));
+    for (size_t i = 0; i < count; i++) {
+        indexing->keys[i] = bucket_of(indexing->read_ids[i], indexing->prime) - first_bucket;
+    }
+    sort_by_key(indexing, buckets);
+    uint64_t *places = indexing->places;
+    for (size_t bucket = 0; bucket < buckets; bucket++) {
+        indexing->longest = MAX_OF(indexing->longest, places[bucket + 1] - places[bucket]);
+        places[bucket] += start;
+    }
+    TRY(draft_write(indexing->data, &(uint64_t){offset_in(&indexing->starts, first_bucket)},
+                    (struct bytes){places, buckets * sizeof *places}, err));
+    return write_sorted(indexing, 0, count, start, err);
 }
 
 static enum status write_arrays(struct indexing *indexing, struct archive *archive, size_t table,
@@ -112,20 +189,30 @@ static enum status write_arrays(struct indexing *indexing, struct archive *archi
     struct plane planes[] = {plane_of_weights(0, width, indexing->data, indexing->weights.offset),
                              plane_of_ids(&indexing->row_ids, 0)};
     TRY(planes_write(archive, table, planes, COUNT_OF(planes), err));
-    for (uint64_t first = 0; first < indexing->prime; first += WINDOW_BUCKETS) {
-        TRY(index_window(indexing, first, MIN_OF(indexing->prime - first, WINDOW_BUCKETS), err));
+    indexing->windows = (indexing->prime + WINDOW_BUCKETS - 1) / WINDOW_BUCKETS;
+    indexing->window_ends = calloc(indexing->windows, sizeof *indexing->window_ends);
+    if (indexing->window_ends == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    TRY(place_windows(indexing, err));
+    for (uint64_t first = 0; first < indexing->row_count; first += CHUNK_ROWS) {
+        TRY(distribute_chunk(indexing, first, err));
+    }
+    for (size_t window = 0; window < indexing->windows; window++) {
+        TRY(sort_window(indexing, window, err));
     }
     /* The last place leads to the last row. That row and the last id are gaps in the file, which
      * read as zeros; `rows` is the last array, so the file reaches past them. */
     struct bytes last_row = {&indexing->row_count, sizeof indexing->row_count};
-    return draft_write(indexing->data, &indexing->rows.cursor, last_row, err);
+    uint64_t offset = offset_in(&indexing->rows, indexing->row_count);
+    return draft_write(indexing->data, &offset, last_row, err);
 }
 
 static struct array reserve(struct onnx_data *data, struct onnx_tensor tensor)
 {
     uint64_t offset = round_up(data->size, PAGE_BYTES);
     data->size = offset + onnx_tensor_bytes(&tensor);
-    return (struct array){tensor, offset, offset};
+    return (struct array){tensor, offset};
 }
 
 static enum status publish(struct onnx *onnx, const struct onnx_data *data,
@@ -192,10 +279,8 @@ enum status onnx_table_write(struct onnx *onnx, struct onnx_data *data, struct a
     TRY(draft_open_file(&indexing.row_ids, data->draft.path, err));
     enum status status = write_arrays(&indexing, archive, table, err);
     draft_discard(&indexing.row_ids);
-    buffer_fini(&indexing.found);
-    buffer_fini(&indexing.places);
-    buffer_fini(&indexing.sorted_ids);
-    buffer_fini(&indexing.sorted_rows);
+    buffer_fini(&indexing.memory);
+    free(indexing.window_ends);
     return status == STATUS_OK ? publish_all(onnx, data, &indexing, out, err) : status;
 }
 
