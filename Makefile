@@ -19,7 +19,7 @@ SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=
     -fno-omit-frame-pointer)
 LIBRARY_LIBS := $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -ldl
 PSERVER_LIBS := $(LIBRARY_LIBS)
-TRAINER_LIBS := $(PSERVER_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES))
+TRAINER_LIBS := $(PSERVER_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES)) -lstdc++
 LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
 
 # A file named *_avx2.c or *_avx512.c is compiled for that instruction set, on x86-64 only.
@@ -48,7 +48,13 @@ $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(SHERD_CFLAGS) $(SANITIZE_FLAGS) $(ISA_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES)))
+# C++, for std::to_chars.
+$(BUILD)/obj/trainer/serve/decimal.o: trainer/serve/decimal.cc trainer/serve/decimal.h Makefile
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -I. -fPIC -fvisibility=hidden -fno-exceptions -Wall -Wextra \
+	    $(SANITIZE_FLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+
+$(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/trainer/serve/decimal.o
 	@rm -f $@
 	$(AR) qcsT $@ $^
 
