@@ -2,9 +2,8 @@
 #include "common/base/draft.h"
 #include "common/base/text.h"
 #include "trainer/data/export_format.h"
+#include "trainer/serve/decimal.h"
 #include "trainer/serve/export.h"
-
-#include <stdio.h>
 
 enum {
     FLUSH_BYTES = 1 << 20
@@ -17,16 +16,23 @@ struct text_export {
     size_t width; /* Of the table being written. */
 };
 
-static enum status end_line(struct text_export *export, const float *values, size_t count,
-                            struct error *err)
+/* `id` is NULL for a row of a dense variable. */
+static enum status write_line(struct text_export *export, const uint64_t *id, const float *values,
+                              size_t count, struct error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        /* Nine digits bring any float back exactly. */
-        char number[32];
-        int size = snprintf(number, sizeof number, "%.9g%c", (double)values[i],
-                            i + 1 < count ? ' ' : '\n');
-        buffer_append(&export->text, number, (size_t)size);
+    char *at = buffer_extend(&export->text, (count + 1) * (DECIMAL_BYTES_MAX + 1));
+    if (at == NULL) {
+        return FAIL_NO_MEMORY(err);
     }
+    if (id != NULL) {
+        at = decimal_of_integer(at, *id);
+        *at++ = ' ';
+    }
+    for (size_t i = 0; i < count; i++) {
+        at = decimal_of_float(at, values[i]);
+        *at++ = i + 1 < count ? ' ' : '\n';
+    }
+    export->text.size = (size_t)(at - (char *)export->text.data);
     return export->text.size < FLUSH_BYTES
                ? STATUS_OK
                : draft_flush(&export->draft, &export->offset, &export->text, err);
@@ -37,8 +43,7 @@ static enum status write_block(void *context, const struct row_block *block, str
     struct text_export *export = context;
     for (size_t i = 0; i < block->count; i++) {
         const struct row *row = row_block_at(block, i);
-        buffer_printf(&export->text, "%" PRIu64 " ", row->id);
-        TRY(end_line(export, row->values, export->width, err));
+        TRY(write_line(export, &(uint64_t){row->id}, row->values, export->width, err));
     }
     return STATUS_OK;
 }
@@ -56,8 +61,8 @@ static enum status write_variable(struct text_export *export, const struct model
     text_make_printable((char *)export->text.data + name_start);
     buffer_printf(&export->text, "\n");
     for (size_t row = 0; row < variable->rows; row++) {
-        TRY(end_line(export, dense + variable->offset + row * variable->columns, variable->columns,
-                     err));
+        TRY(write_line(export, NULL, dense + variable->offset + row * variable->columns,
+                       variable->columns, err));
     }
     return STATUS_OK;
 }
