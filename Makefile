@@ -19,7 +19,8 @@ SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=
     -fno-omit-frame-pointer)
 LIBRARY_LIBS := $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -ldl
 PSERVER_LIBS := $(LIBRARY_LIBS)
-TRAINER_LIBS := $(PSERVER_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES)) -lstdc++
+# Of libstdc++, only std::to_chars is linked in. The shared library would cost a MiB of memory.
+TRAINER_LIBS := $(PSERVER_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES)) -l:libstdc++.a
 LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
 
 # A file named *_avx2.c or *_avx512.c is compiled for that instruction set, on x86-64 only.
