@@ -42,6 +42,8 @@ def test_every_way_into_a_checkpoint_is_refused(cluster, command):
         other / "step-900/manifest",
         other / "step-901",
         other / ".lock-0",
+        other / ".replacing",
+        other / "previous",
     ]:
         failure = job.run(*COMMANDS[command], "--output", path, status=2)
         assert "a checkpoint; name another --output" in failure.stderr

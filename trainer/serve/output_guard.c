@@ -72,13 +72,18 @@ static bool is_directory_of_checkpoints(const char *path)
     return found;
 }
 
+static bool is_reserved(const char *name)
+{
+    return is_step_name(name, &(uint64_t){0}) || is_lock_name(name) ||
+           strcmp(name, PREVIOUS_NAME) == 0 || strcmp(name, REPLACING_NAME) == 0;
+}
+
 /* A step has no manifest while it is being saved, and no folder before that. */
 static bool belongs_to_checkpoints(const char *path)
 {
     struct parts parts = split(path);
-    bool is_reserved = is_step_name(parts.name, &(uint64_t){0}) || is_lock_name(parts.name);
     return has_manifest(parts.folder, parts.name) ||
-           (is_reserved && is_directory_of_checkpoints(parts.folder));
+           (is_reserved(parts.name) && is_directory_of_checkpoints(parts.folder));
 }
 
 enum status output_guard(const char *path, struct error *err)
