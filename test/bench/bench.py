@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import commands
 import growth
 import harness
 import limits
@@ -32,7 +33,12 @@ PARTS = {
     "servers": growth.more_servers,
 }
 # These run only when named, and print their own figures.
-EXTRA_PARTS = {"save": save.run, "scale": scale.run}
+EXTRA_PARTS = {
+    "save": save.run,
+    "scale": scale.run,
+    "export": commands.exports,
+    "start-up": commands.start_up,
+}
 
 
 def parse_options():
@@ -42,7 +48,12 @@ def parse_options():
     add("parts", nargs="*", metavar="PART", help=choices)
     add("--repeats", type=positive, default=3, help="runs of each side, and saves (default: 3)")
     add("--rows", type=positive, help="rows to train on, or to store (default: by part)")
-    add("--table-rows", type=positive, default=10_000_000, help="the least size of the saved table")
+    add(
+        "--table-rows",
+        type=positive,
+        default=10_000_000,
+        help="the size of the table to save or export",
+    )
     add("--no-peers", action="store_true", help="measure sherd alone")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, *EXTRA_PARTS}:
