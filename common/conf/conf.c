@@ -2,8 +2,8 @@
  * bounded, so aliases cannot blow the walk up. */
 #include "common/conf/conf.h"
 
+#include "common/conf/options.h"
 #include "common/conf/spelling.h"
-#include "common/conf/value.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -147,6 +147,38 @@ static enum status restore_section(struct conf *conf, const char *section, struc
     return STATUS_OK;
 }
 
+/* An override merges into options by name. `below` is the rest of its path, after the key's. */
+static enum status change_options(struct conf *conf, const struct source *source,
+                                  const struct conf_key *key, const char *below,
+                                  const struct node *node, struct error *err)
+{
+    const char **origin = &conf->states[key - conf->keys].origin;
+    if (*origin == NULL || strstr(*origin, source->name) == NULL) {
+        *origin = arena_printf(&conf->arena, "%s%s%s", *origin == NULL ? "" : *origin,
+                               *origin == NULL ? "" : " and ", source->name);
+    }
+    struct value_target target = target_of(conf, key, source->folder);
+    size_t line = 0;
+    enum status status =
+        *origin == NULL ? FAIL_NO_MEMORY(err) : options_change(&target, below, node, &line, err);
+    if (status != STATUS_OK) {
+        return fail_at(source, line, FAIL_WRAP(err, status, "%s", key->path), err);
+    }
+    return STATUS_OK;
+}
+
+/* The key of options by name that `path` leads into, or NULL. */
+static const struct conf_key *find_options_above(const struct conf *conf, const char *path)
+{
+    for (const struct conf_key *key = conf->keys; key < conf->keys + conf->key_count; key++) {
+        size_t size = strlen(key->path);
+        if (key->type == CONF_OPTIONS && strncmp(path, key->path, size) == 0 && path[size] == '.') {
+            return key;
+        }
+    }
+    return NULL;
+}
+
 static enum status apply_key(struct conf *conf, const struct source *source,
                              const struct conf_key *key, size_t line, const struct node *node,
                              struct error *err)
@@ -161,13 +193,17 @@ static enum status apply_key(struct conf *conf, const struct source *source,
     if (node->kind == NODE_NULL && node->text[0] != '\0') {
         return restore_default(conf, key, err);
     }
+    if (key->type == CONF_OPTIONS && !source->is_file) {
+        return change_options(conf, source, key, "", node, err);
+    }
     state->origin = source->is_file ? arena_printf(&conf->arena, "%s:%zu", source->name, line)
                                     : arena_printf(&conf->arena, "%s", source->name);
     if (state->origin == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     struct value_target target = target_of(conf, key, source->folder);
-    enum status status = value_store(&target, node, &line, err);
+    enum status status = key->type == CONF_OPTIONS ? options_store(&target, node, &line, err)
+                                                   : value_store(&target, node, &line, err);
     if (status != STATUS_OK) {
         return fail_at(source, line, FAIL_WRAP(err, status, "%s", key->path), err);
     }
@@ -203,6 +239,9 @@ static enum status apply(struct conf *conf, const struct source *source, const c
     const struct conf_key *key = conf_find_key(conf->keys, conf->key_count, path);
     if (key != NULL) {
         return apply_key(conf, source, key, line, node, err);
+    }
+    if (!source->is_file && (key = find_options_above(conf, path)) != NULL) {
+        return change_options(conf, source, key, path + strlen(key->path) + 1, node, err);
     }
     const struct conf_key *example = first_in_section(conf, path);
     if (example == NULL) {
@@ -311,12 +350,24 @@ enum status conf_set(struct conf *conf, const char *assignment, struct error *er
     if (equals == NULL || equals == assignment || equals[1] == '\0') {
         return FAIL(err, STATUS_INVALID, "--set: '%.200s' is not key.path=value", assignment);
     }
-    char path[KEY_PATH_BYTES];
-    snprintf(path, sizeof path, "%.*s", (int)(equals - assignment), assignment);
+    char *path = conf_copy(conf, assignment, (size_t)(equals - assignment));
+    if (path == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    if (find_options_above(conf, path) == NULL) {
+        path[MIN_OF(strlen(path), KEY_PATH_BYTES - 1)] = '\0';
+    }
     struct source source = {"--set", false, "", ++conf->source_count};
     /* To YAML a lone dash begins a list; on a command line it means standard input. */
     const char *value = strcmp(equals + 1, "-") == 0 ? "'-'" : equals + 1;
     return apply_yaml(conf, &source, path, (struct bytes){value, strlen(value)}, err);
+}
+
+enum status conf_set_stored(struct conf *conf, const char *key, struct bytes value,
+                            const char *origin, struct error *err)
+{
+    struct source source = {origin, false, "", ++conf->source_count};
+    return apply_yaml(conf, &source, key, value, err);
 }
 
 enum status conf_set_flag(struct conf *conf, const char *key, const char *flag, const char *text,

@@ -37,11 +37,13 @@ struct conf_option {
     const char *owner, *name;
     struct conf_strings values;
     bool is_list;
+    const char *folder; /* What goes before a value that is a relative path. */
 };
 
 struct conf_options {
     struct conf_option *items;
     size_t count;
+    struct conf_strings removed; /* The owners that were set to null. */
 };
 
 /* One mapping of a list. */
@@ -123,8 +125,12 @@ void conf_destroy(struct conf *conf);
 /* Reads a YAML file, whose paths are relative to the file. */
 MUST_USE enum status conf_load_file(struct conf *conf, const char *path, struct error *err);
 /* Applies "key.path=value", as --set gives it. The value is YAML: a mapping changes the keys that
- * it names, and `null` restores a key's or a whole section's defaults. */
+ * it names, and `null` restores a key's or a whole section's defaults. The path may lead into
+ * options by name, where `null` removes an owner or an option. */
 MUST_USE enum status conf_set(struct conf *conf, const char *assignment, struct error *err);
+/* As conf_set, for a value that conf_format_value wrote. Errors and conf_origin name `origin`. */
+MUST_USE enum status conf_set_stored(struct conf *conf, const char *key, struct bytes value,
+                                     const char *origin, struct error *err);
 /* Sets `key` from the literal text of a flag, such as "--listen", which errors name. */
 MUST_USE enum status conf_set_flag(struct conf *conf, const char *key, const char *flag,
                                    const char *text, struct error *err);

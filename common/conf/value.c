@@ -9,7 +9,6 @@
 #include <string.h>
 
 enum {
-    OPTION_VALUES_MAX = 1 << 16,
     RANGE_DIGITS_MAX = 18,
     RANGE_STEM_BYTES_MAX = 256
 };
@@ -227,73 +226,11 @@ static enum status store_list(const struct value_target *target, const struct no
     return status;
 }
 
-/* Adds `name: value` once for each of the owners. `*budget` bounds what aliases can multiply. */
-static enum status collect_option(struct arena *arena, const struct conf_strings *owners,
-                                  const struct node *name, struct buffer *options, size_t *budget,
-                                  size_t *line, struct error *err)
-{
-    static const struct conf_key list_key = {.type = CONF_STRINGS};
-    struct conf_option option = {.name = name->text, .is_list = name->next->kind == NODE_LIST};
-    TRY(store_list(&(struct value_target){&list_key, &option.values, arena, ""}, name->next, line,
-                   err));
-    size_t cost = owners->count * (1 + option.values.count);
-    if (cost > *budget) {
-        return FAIL(err, STATUS_INVALID, "more than %d options and values", OPTION_VALUES_MAX);
-    }
-    *budget -= cost;
-    for (size_t i = 0; i < owners->count; i++) {
-        option.owner = owners->items[i];
-        buffer_append(options, &option, sizeof option);
-    }
-    return options->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
-}
-
-static enum status collect_options(struct arena *arena, const struct node *node,
-                                   struct buffer *options, size_t *line, struct error *err)
-{
-    static const struct conf_key names_key = {.type = CONF_NAMES};
-    if (node->kind != NODE_MAPPING) {
-        return FAIL(err, STATUS_INVALID, "needs pairs of 'name: {option: value}'");
-    }
-    size_t budget = OPTION_VALUES_MAX;
-    for (const struct node *owner = node->first_child; owner != NULL; owner = owner->next->next) {
-        struct conf_strings owners = {0};
-        TRY(store_list(&(struct value_target){&names_key, &owners, arena, ""}, owner, line, err));
-        if (owner->next->kind != NODE_MAPPING || owner->next->first_child == NULL) {
-            return FAIL(err, STATUS_INVALID, "'%.64s' needs {option: value}", owner->text);
-        }
-        for (const struct node *name = owner->next->first_child; name != NULL;
-             name = name->next->next) {
-            TRY(collect_option(arena, &owners, name, options, &budget, line, err));
-        }
-    }
-    return STATUS_OK;
-}
-
-static enum status store_options(const struct value_target *target, const struct node *node,
-                                 size_t *line, struct error *err)
-{
-    struct buffer options = {0};
-    enum status status = collect_options(target->arena, node, &options, line, err);
-    struct conf_options stored = {arena_alloc(target->arena, options.size),
-                                  options.size / sizeof(struct conf_option)};
-    if (status == STATUS_OK && stored.items == NULL) {
-        status = FAIL_NO_MEMORY(err);
-    }
-    if (status == STATUS_OK) {
-        if (options.size > 0) {
-            memcpy(stored.items, options.data, options.size);
-        }
-        *(struct conf_options *)target->field = stored;
-    }
-    buffer_fini(&options);
-    return status;
-}
-
 enum status value_store(const struct value_target *target, const struct node *node, size_t *line,
                         struct error *err)
 {
     const struct conf_key *key = target->key;
+    ASSERT(key->type != CONF_OPTIONS);
     *line = node->line;
     switch (key->type) {
     case CONF_UNSUPPORTED:
@@ -306,8 +243,6 @@ enum status value_store(const struct value_target *target, const struct node *no
     case CONF_PATHS:
     case CONF_INTEGERS:
         return store_list(target, node, line, err);
-    case CONF_OPTIONS:
-        return store_options(target, node, line, err);
     case CONF_RECORDS:
         return value_store_records(target, node, line, err);
     default:

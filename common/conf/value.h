@@ -12,7 +12,8 @@ struct value_target {
     const char *folder;  /* What goes before a relative path: "", or a path that ends with '/'. */
 };
 
-/* The message names neither the key nor its origin. `*line` is the line of what was wrong. */
+/* The message names neither the key nor its origin. `*line` is the line of what was wrong.
+ * CONF_OPTIONS is left to options.h. */
 MUST_USE enum status value_store(const struct value_target *target, const struct node *node,
                                  size_t *line, struct error *err);
 /* value_store for CONF_RECORDS. */

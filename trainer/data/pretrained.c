@@ -9,13 +9,11 @@
 #define KEY "table.init_from"
 
 /* A path in the job file is relative to that file, and one from --set to the working directory. */
-static enum status read_path(struct pretrained *pretrained, const struct job *job, const char *text,
+static enum status read_path(struct pretrained *pretrained, const struct conf_option *option,
                              const char **path, struct error *err)
 {
-    const char *slash = strrchr(job->path, '/');
-    bool stays = slash == NULL || text[0] == '/' || strcmp(job_origin(job, KEY), "--set") == 0;
-    *path = arena_printf(&pretrained->arena, "%.*s%s", stays ? 0 : (int)(slash + 1 - job->path),
-                         job->path, text);
+    const char *text = option->values.items[0];
+    *path = arena_printf(&pretrained->arena, "%s%s", text[0] == '/' ? "" : option->folder, text);
     return *path == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
@@ -33,10 +31,10 @@ static enum status read_option(struct pretrained *pretrained, const struct recip
     struct pretrained_field *field = &pretrained->fields[index];
     const char *text = option->values.items[0];
     if (strcmp(option->name, "file") == 0) {
-        return read_path(pretrained, recipe->job, text, &field->file, err);
+        return read_path(pretrained, option, &field->file, err);
     }
     if (strcmp(option->name, "values") == 0) {
-        return read_path(pretrained, recipe->job, text, &field->values, err);
+        return read_path(pretrained, option, &field->values, err);
     }
     if (strcmp(option->name, "tensor") == 0) {
         field->tensor = text;
