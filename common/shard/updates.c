@@ -54,8 +54,7 @@ static enum status check_send(const struct shard *shard, const struct request *r
         send->steps > UINT32_MAX) {
         return FAIL(err, STATUS_INVALID, "a send's worker or sequence number is out of range");
     }
-    if (shard->job.read_only || (send->kind == WRITE_WHOLE && !shard->job.sync) ||
-        (send->kind == WRITE_TRADE && shard->job.sync)) {
+    if (shard->job.read_only || (send->kind == WRITE_TRADE && shard->job.sync)) {
         return FAIL(err, STATUS_INVALID, "this job does not take this kind of send");
     }
     if (send->weight != 0 && !(send->weight >= WEIGHT_MIN && send->weight <= WEIGHT_MAX)) {
@@ -133,7 +132,12 @@ static enum status claim(struct shard *shard, const struct request *request, boo
 {
     struct ledger *ledger = &shard->ledger;
     TRY(shard_admit(shard, request, err));
-    bool is_first_value = request->message->kind == WRITE_FIRST;
+    bool is_whole = request->message->kind == WRITE_WHOLE;
+    bool is_first_value =
+        request->message->kind == WRITE_FIRST || (is_whole && ledger->phase == PHASE_LOADED);
+    if (is_whole && !is_first_value && !ledger->sync) {
+        return FAIL(err, STATUS_INVALID, "this job does not take this kind of send");
+    }
     if (ledger->phase != (is_first_value ? PHASE_LOADED : PHASE_RUNNING)) {
         return FAIL(err, STATUS_INVALID, "this kind of send is not taken while the job is %s",
                     phase_name(ledger->phase));
