@@ -1,5 +1,5 @@
-/* Where a job leaves the columns' roles open, a checkpoint's come before any inferred anew: its
- * weights fit no others. Declared in command.h. */
+/* What a job leaves open comes from a checkpoint before it is inferred anew or given a default:
+ * the weights fit nothing else. Declared in command.h. */
 #include "trainer/data/roles.h"
 
 #include "common/base/clock.h"
@@ -7,23 +7,49 @@
 #include "common/base/systemd.h"
 #include "trainer/cli/command.h"
 #include "trainer/data/watcher.h"
+#include "trainer/job/stored.h"
+#include "trainer/run/warm_start.h"
 #include "trainer/store/store.h"
 
 enum {
     POLL_MS = 100
 };
 
-/* What bad input left of a first run binds nobody who has mended that input. */
+struct restoring {
+    struct invocation *invocation;
+    bool is_source; /* The checkpoint is that of init_from. */
+    bool takes_roles;
+    bool checks_fit; /* Training checks that for itself. */
+};
+
 static enum status restore(void *context, const struct manifest *manifest, struct error *err)
 {
-    struct invocation *invocation = context;
-    bool gives_way =
-        manifest->cause == SAVE_PROVISIONAL && invocation->trains && !invocation->resume;
-    return gives_way ? STATUS_END : roles_restore(&invocation->job, manifest->settings, err);
+    const struct restoring *restoring = context;
+    struct invocation *invocation = restoring->invocation;
+    struct job *job = &invocation->job;
+    /* What bad input left of a first run binds nobody who has mended that input. */
+    if (manifest->cause == SAVE_PROVISIONAL && invocation->trains && !invocation->resume &&
+        !restoring->is_source) {
+        return STATUS_END;
+    }
+    if (restoring->takes_roles) {
+        TRY(roles_restore(job, manifest->settings, err));
+    }
+    if (job->checkpoint.init_from.local == NULL) {
+        return STATUS_OK;
+    }
+    TRY(job_inherit(job, manifest->settings, err));
+    if (!restoring->checks_fit) {
+        return STATUS_OK;
+    }
+    if (!restoring->takes_roles) {
+        TRY(roles_settle(job, err));
+    }
+    return warm_start_check(job, manifest, err);
 }
 
 /* STATUS_END if there is no checkpoint at `path`. `place` says where to look for it. */
-static enum status restore_from(struct invocation *invocation, const struct job *place,
+static enum status restore_from(struct restoring *restoring, const struct job *place,
                                 const struct conf_path *path, struct error *err)
 {
     static const struct parameters no_parameters;
@@ -33,9 +59,9 @@ static enum status restore_from(struct invocation *invocation, const struct job 
     struct store store;
     enum status status = store_open(&store, place, &no_parameters, err);
     if (status == STATUS_OK) {
-        store.session.stop = invocation->stop;
+        store.session.stop = restoring->invocation->stop;
         status = session_try_checkpoints(&store.session, store_path(&store, path), NULL, false,
-                                         restore, invocation, err);
+                                         restore, restoring, err);
     }
     store_close(&store);
     return status;
@@ -73,18 +99,26 @@ enum status settle_roles(struct invocation *invocation,
     struct job *job = &invocation->job;
     bool only_scores = invocation->input != NULL || invocation->format != NULL;
     enum status status = STATUS_END;
-    if (roles_are_open(job) || ((only_scores || job->data.watch) && roles_need_data(job))) {
+    struct restoring restoring = {.invocation = invocation,
+                                  .takes_roles =
+                                      roles_are_open(job) ||
+                                      ((only_scores || job->data.watch) && roles_need_data(job))};
+    if (restoring.takes_roles || job->checkpoint.init_from.local != NULL) {
         struct job place = *job;
         place.cluster.pservers.count = is_launch ? 0 : job->cluster.pservers.count;
         if (!invocation->fresh) {
-            status = restore_from(invocation, &place, &job->checkpoint.dir, err);
+            status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
         }
         if (status == STATUS_END) {
-            status = restore_from(invocation, &place, &job->checkpoint.init_from, err);
+            restoring.is_source = true;
+            restoring.checks_fit = command == command_check;
+            status = restore_from(&restoring, &place, &job->checkpoint.init_from, err);
         }
     }
     if (status == STATUS_END && job->data.watch && roles_need_data(job) && invocation->trains) {
         TRY(await_first_file(invocation, err));
     }
-    return status == STATUS_END ? roles_settle(job, err) : status;
+    bool is_settled = restoring.takes_roles || restoring.checks_fit;
+    return status == STATUS_END || (status == STATUS_OK && !is_settled) ? roles_settle(job, err)
+                                                                        : status;
 }

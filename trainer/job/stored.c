@@ -1,0 +1,190 @@
+#include "trainer/job/stored.h"
+
+#include "common/base/log.h"
+#include "common/base/name_index.h"
+#include "common/base/text.h"
+#include "common/conf/arena.h"
+#include "trainer/job/job_keys.h"
+
+#include <string.h>
+
+#define ORIGIN "the checkpoint"
+#define TRANSFORM_KEY "data.dense_transform"
+
+/* The format decides whether ids are read or hashed. */
+static bool shapes_model(const struct conf_key *key)
+{
+    return key->tag == EFFECT_MODEL || strcmp(key->path, "data.format") == 0;
+}
+
+enum status job_from_settings(struct job *job, struct bytes settings, struct error *err)
+{
+    *job = (struct job){.path = ORIGIN};
+    struct bytes value;
+    if (!settings_find(settings, "data.sparse", &value)) {
+        return STATUS_END;
+    }
+    TRY(conf_create(job_keys, job_key_count, job, &job->conf, err));
+    job->train.batch_size = 1;
+    for (const struct conf_key *key = job_keys; key < job_keys + job_key_count; key++) {
+        if (shapes_model(key) && settings_find(settings, key->path, &value)) {
+            TRY(conf_set_stored(job->conf, key->path, value, ORIGIN, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+bool job_has_stored_model(const struct job *job, struct bytes settings)
+{
+    struct buffer own = {0};
+    bool is_same = true;
+    for (const struct conf_key *key = job_keys; is_same && key < job_keys + job_key_count; key++) {
+        struct bytes stored;
+        if (shapes_model(key) && settings_find(settings, key->path, &stored)) {
+            buffer_clear(&own);
+            conf_format_value(key, job, &own);
+            is_same = !own.failed && bytes_equal(buffer_bytes(&own), stored);
+        }
+    }
+    buffer_fini(&own);
+    return is_same;
+}
+
+struct inheritance {
+    struct job *job;
+    struct job source;
+    struct name_index fields;  /* That the job has, or gains. */
+    struct name_index options; /* That the job sets, as "OWNER\nNAME". */
+    struct name_index barred;  /* Fields that do not come along. */
+    struct arena scratch;
+    struct buffer taken; /* Of struct conf_option. */
+};
+
+static struct bytes bytes_of(const char *text)
+{
+    return (struct bytes){text, strlen(text)};
+}
+
+static bool has(const struct name_index *index, const char *name)
+{
+    return name_index_find(index, bytes_of(name)).count > 0;
+}
+
+static void add_all(struct name_index *index, const struct conf_strings *names)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        name_index_add(index, bytes_of(names->items[i]), i);
+    }
+}
+
+static const char *full_name(struct inheritance *heir, const struct conf_option *option)
+{
+    return arena_printf(&heir->scratch, "%s\n%s", option->owner, option->name);
+}
+
+static enum status index_job(struct inheritance *heir, struct error *err)
+{
+    const struct job_data *own = &heir->job->data;
+    const struct job_data *old = &heir->source.data;
+    size_t fields = own->sparse.count + own->fields.count + old->fields.count;
+    size_t barred = old->sparse.count + own->fields.removed.count + 1 + old->fields.count;
+    TRY(name_index_init(&heir->fields, &exact_names, fields, err));
+    TRY(name_index_init(&heir->options, &exact_names, own->fields.count, err));
+    TRY(name_index_init(&heir->barred, &exact_names, barred, err));
+    add_all(&heir->fields, &own->sparse);
+    add_all(&heir->barred, &old->sparse);
+    add_all(&heir->barred, &own->fields.removed);
+    name_index_add(&heir->barred, bytes_of(own->label), 0);
+    for (size_t i = 0; i < own->fields.count; i++) {
+        const char *name = full_name(heir, &own->fields.items[i]);
+        if (name == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+        name_index_add(&heir->options, bytes_of(name), i);
+        name_index_add(&heir->fields, bytes_of(own->fields.items[i].owner), i);
+    }
+    return STATUS_OK;
+}
+
+/* No cross holds another, so one pass finds those that have lost a field. */
+static void gain_fields(struct inheritance *heir)
+{
+    const struct conf_options *old = &heir->source.data.fields;
+    for (const struct conf_option *option = old->items; option < old->items + old->count;
+         option++) {
+        for (size_t i = 0; strcmp(option->name, "cross") == 0 && i < option->values.count; i++) {
+            const char *part = option->values.items[i];
+            if (!has(&heir->fields, part) && has(&heir->barred, part)) {
+                name_index_add(&heir->barred, bytes_of(option->owner), 0);
+            }
+        }
+    }
+    for (size_t i = 0; i < old->count; i++) {
+        if (!has(&heir->barred, old->items[i].owner)) {
+            name_index_add(&heir->fields, bytes_of(old->items[i].owner), i);
+        }
+    }
+}
+
+/* The options go through text, so that the job comes to own their strings. */
+static enum status take_options(struct inheritance *heir, struct error *err)
+{
+    static const struct conf_key key = {.type = CONF_OPTIONS};
+    const struct conf_options *old = &heir->source.data.fields;
+    for (size_t i = 0; i < old->count; i++) {
+        const char *name = full_name(heir, &old->items[i]);
+        if (name == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+        if (has(&heir->fields, old->items[i].owner) && !has(&heir->options, name)) {
+            buffer_append(&heir->taken, &old->items[i], sizeof old->items[i]);
+        }
+    }
+    if (heir->taken.size == 0 && !heir->taken.failed) {
+        return STATUS_OK;
+    }
+    struct conf_options taken = {.items = (void *)heir->taken.data,
+                                 .count = heir->taken.size / sizeof *taken.items};
+    struct buffer text = {0};
+    conf_format_value(&key, &taken, &text);
+    enum status status = FAIL_NO_MEMORY(err);
+    if (!text.failed && !heir->taken.failed) {
+        log_info("data.fields, from the checkpoint: %s", buffer_text(&text));
+        status = conf_set_stored(heir->job->conf, "data.fields", buffer_bytes(&text), ORIGIN, err);
+    }
+    buffer_fini(&text);
+    return status;
+}
+
+static enum status inherit(struct inheritance *heir, struct bytes settings, struct error *err)
+{
+    struct job *job = heir->job;
+    TRY(job_from_settings(&heir->source, settings, err));
+    struct bytes value;
+    if (conf_origin(job->conf, TRANSFORM_KEY) == NULL &&
+        job->data.dense_transform != heir->source.data.dense_transform &&
+        settings_find(settings, TRANSFORM_KEY, &value)) {
+        log_info(TRANSFORM_KEY ", from the checkpoint: %.*s", (int)value.size,
+                 (const char *)value.data);
+        TRY(conf_set_stored(job->conf, TRANSFORM_KEY, value, ORIGIN, err));
+    }
+    if (heir->source.data.fields.count == 0) {
+        return STATUS_OK;
+    }
+    TRY(index_job(heir, err));
+    gain_fields(heir);
+    return take_options(heir, err);
+}
+
+enum status job_inherit(struct job *job, struct bytes settings, struct error *err)
+{
+    struct inheritance heir = {.job = job};
+    enum status status = inherit(&heir, settings, err);
+    job_fini(&heir.source);
+    name_index_fini(&heir.fields);
+    name_index_fini(&heir.options);
+    name_index_fini(&heir.barred);
+    arena_fini(&heir.scratch);
+    buffer_fini(&heir.taken);
+    return status == STATUS_END ? STATUS_OK : status;
+}
