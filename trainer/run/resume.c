@@ -189,7 +189,7 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
         }
         TRY(trainer->job->data.watch ? rounds_restore(trainer, manifest, err) : STATUS_OK);
     }
-    return history_check_shapes(manifest, join->settings, err);
+    return warm_start_plan(&trainer->warm_start, &trainer->setup, manifest, err);
 }
 
 static enum status check_own_finished(void *context, const struct manifest *manifest,
@@ -232,6 +232,9 @@ static enum status seed(void *context, struct error *err)
     model_first_values(trainer->setup.model, trainer->job->seed, dense);
     struct transfer push;
     enum status status = transfer_init(&push, &trainer->store, err);
+    if (status == STATUS_OK) {
+        status = warm_start_seed(&trainer->warm_start, &push, dense, err);
+    }
     if (status == STATUS_OK) {
         status = transfer_point_at(&push, NULL, NULL, dense, err);
     }

@@ -38,6 +38,10 @@ static enum status init_trainer_env(struct trainer *trainer, struct error *err)
     trainer->store.session.stop = trainer->options->stop;
     trainer->dir = store_path(&trainer->store, &job->checkpoint.dir);
     TRY(resume_look_back(trainer, err));
+    if (!trainer->was_finished) {
+        const char *own_dir = trainer->store.session.starts_anew ? NULL : trainer->dir;
+        TRY(warm_start_prepare(&trainer->setup, &trainer->store, own_dir, &trainer->settings, err));
+    }
     struct program_options options = {.places = trainer->threads,
                                       .batch_size = job->train.batch_size,
                                       .seed = job->seed,
@@ -239,6 +243,7 @@ static void finalize(struct trainer *trainer, enum status status, const struct e
     rounds_fini(&trainer->rounds);
     buffer_fini(&trainer->settings);
     progress_fini(&trainer->progress);
+    warm_start_fini(&trainer->warm_start);
     setup_fini(&trainer->setup);
 }
 

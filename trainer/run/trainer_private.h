@@ -8,6 +8,7 @@
 #include "trainer/run/rounds.h"
 #include "trainer/run/shift.h"
 #include "trainer/run/trainer.h"
+#include "trainer/run/warm_start.h"
 
 enum {
     /* How long a trainer that is leaving waits for a server's state. */
@@ -19,6 +20,7 @@ struct trainer {
     const struct trainer_options *options;
     struct summary *summary;
     struct setup setup;
+    struct warm_start warm_start;
     struct dataset *train, *eval;
     struct rounds rounds; /* Under data.watch. */
     struct store store;
