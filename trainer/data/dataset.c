@@ -7,6 +7,7 @@
 #include "trainer/data/line.h"
 #include "trainer/data/paths.h"
 #include "trainer/data/probe.h"
+#include "trainer/data/stall.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -44,13 +45,10 @@ static enum status digest_file(const char *path, uint64_t *size, uint64_t *diges
     uint64_t last_offset = *size - MIN_OF(*size, SAMPLE_BYTES);
     for (uint64_t i = 0; i < SAMPLE_COUNT && status == STATUS_OK; i++) {
         char sample[SAMPLE_BYTES];
-        ssize_t got =
-            pread(fd, sample, sizeof sample, (off_t)(last_offset * i / (SAMPLE_COUNT - 1)));
-        if (got < 0) {
-            status = FAIL_ERRNO(err, STATUS_IO, "cannot read %s", path);
-        } else {
-            *digest = hash_bytes(sample, (size_t)got, *digest);
-        }
+        size_t got;
+        status = source_read_at(path, fd, last_offset * i / (SAMPLE_COUNT - 1), sample,
+                                sizeof sample, &got, err);
+        *digest = hash_bytes(sample, got, *digest);
     }
     close(fd);
     return status;
@@ -117,8 +115,9 @@ static enum status add_file(void *context, const char *path, struct error *err)
     return STATUS_OK;
 }
 
-static enum status list_files(struct listing *listing, struct error *err)
+static enum status list_files(void *context, struct error *err)
 {
+    struct listing *listing = context;
     const struct conf_strings *paths = listing->options->paths;
     const struct job_data *data = &listing->request.job->data;
     if (data->watch && paths == &data->train) {
@@ -150,7 +149,7 @@ enum status dataset_open(const struct job *job, const struct dataset_options *op
     struct listing listing = {.request = {job, features, options->with_labels, options->keep_column,
                                           options->needs_weights},
                               .options = options};
-    enum status status = list_files(&listing, err);
+    enum status status = stall_run(list_files, &listing, err);
     features_destroy(features);
     *dataset = (struct dataset){.job = job,
                                 .with_labels = options->with_labels,

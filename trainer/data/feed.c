@@ -10,6 +10,7 @@
 #include "common/base/thread.h"
 #include "trainer/data/parser.h"
 #include "trainer/data/round.h"
+#include "trainer/data/stall.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -192,7 +193,7 @@ static void *read_epochs(void *argument)
     return NULL;
 }
 
-/* ---- The workers. Each of these functions but the last two needs the lock. ---- */
+/* ---- The workers. Each of these functions but the last three needs the lock. ---- */
 
 /* The window with the worker's next batch, or NULL if it has not been read. */
 static const struct queued_window *find_window(struct feed *feed, size_t worker)
@@ -240,7 +241,8 @@ static void check_error_rate(struct feed *feed, size_t worker)
     }
 }
 
-static enum status wait_for_window(struct feed *feed, size_t worker,
+/* With `stop`, it is STATUS_AGAIN if that turns true first. */
+static enum status wait_for_window(struct feed *feed, size_t worker, const atomic_bool *stop,
                                    const struct queued_window **out, struct error *err)
 {
     for (;;) {
@@ -263,12 +265,16 @@ static enum status wait_for_window(struct feed *feed, size_t worker,
             *err = feed->reader_error;
             return feed->reader_status;
         }
+        if (stop != NULL && atomic_load(stop)) {
+            return STATUS_AGAIN;
+        }
         if (!feed->workers[worker].starved) {
             feed->workers[worker].starved = true;
             feed->any_starved = true;
             monitor_notify(&feed->monitor);
         }
-        monitor_wait(&feed->monitor);
+        stall_warn();
+        monitor_wait_ms(&feed->monitor, STALL_LOOK_MS);
     }
 }
 
@@ -292,7 +298,7 @@ static enum status next_batch(struct feed *feed, size_t worker, struct batch *ba
     struct feed_worker *self = &feed->workers[worker];
     const struct queued_window *queued = NULL;
     monitor_lock(&feed->monitor);
-    enum status status = wait_for_window(feed, worker, &queued, err);
+    enum status status = wait_for_window(feed, worker, NULL, &queued, err);
     if (status != STATUS_OK) {
         if (status == STATUS_END && feed->reader_status == STATUS_END) {
             atomic_store(&feed->progress, 1);
@@ -327,6 +333,16 @@ enum status feed_next(struct feed *feed, size_t worker, struct batch *batch, str
 {
     enum status status = next_batch(feed, worker, batch, err);
     return feed->shared.dataset->is_round ? round_advise(status, err) : status;
+}
+
+bool feed_await(struct feed *feed, size_t worker, const atomic_bool *stop)
+{
+    const struct queued_window *queued;
+    struct error unused;
+    monitor_lock(&feed->monitor);
+    enum status status = wait_for_window(feed, worker, stop, &queued, &unused);
+    monitor_unlock(&feed->monitor);
+    return status != STATUS_AGAIN;
 }
 
 /* ---- Start and end. ---- */
@@ -396,7 +412,9 @@ void feed_destroy(struct feed *feed)
         return;
     }
     feed_cancel(feed);
-    thread_join(&feed->thread);
+    if (!stall_join(&feed->thread)) {
+        return; /* The abandoned thread keeps the feed. */
+    }
     free_windows(feed->oldest);
     free_windows(feed->spare);
     for (size_t i = 0; feed->workers != NULL && i < feed->options.workers; i++) {

@@ -9,6 +9,8 @@
 #include "trainer/data/dataset.h"
 #include "trainer/job/batch.h"
 
+#include <stdatomic.h>
+
 struct feed;
 
 struct feed_options {
@@ -48,6 +50,9 @@ bool batch_row_is_skipped(const struct batch *batch, size_t row);
  * counts of calls are that close. */
 MUST_USE enum status feed_next(struct feed *feed, size_t worker, struct batch *batch,
                                struct error *err);
+
+/* Waits until feed_next would not. False if `*stop` turns true first. */
+bool feed_await(struct feed *feed, size_t worker, const atomic_bool *stop);
 
 /* Ends every present and future feed_next. Any thread. */
 void feed_cancel(struct feed *feed);

@@ -1,6 +1,6 @@
 #include "trainer/data/landing.h"
 
-#include "common/base/file.h"
+#include "trainer/data/stall.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -26,7 +26,7 @@ enum status landing_root(const char *pattern, struct buffer *root, struct error 
         if (end == size || pattern[end] == '/') {
             buffer_clear(root);
             buffer_printf(root, "%.*s/", (int)end, pattern);
-            rest = path_is_folder(buffer_text(root)) ? pattern + end + 1 : rest;
+            rest = stall_is_folder(buffer_text(root)) ? pattern + end + 1 : rest;
         }
     }
     size_t literal = (size_t)(rest - pattern);
@@ -69,16 +69,19 @@ static enum status walk_entry(struct walk *walk, size_t size, const struct diren
         return STATUS_OK;
     }
     struct stat info;
-    bool is_real_folder = entry->d_type == DT_UNKNOWN
-                              ? lstat(walk->path, &info) == 0 && S_ISDIR(info.st_mode)
-                              : entry->d_type == DT_DIR;
+    bool is_real_folder = entry->d_type == DT_DIR;
+    if (entry->d_type == DT_UNKNOWN) {
+        stall_begin(walk->path, STALL_FILE_SYSTEM);
+        is_real_folder = lstat(walk->path, &info) == 0 && S_ISDIR(info.st_mode);
+        stall_end();
+    }
     /* A link such as `latest` would show a folder's files under a second name. */
     if (is_real_folder) {
         memcpy(walk->path + size, "/", 2);
         return walk_folder(walk, size + 1, glob, err);
     }
     bool is_file =
-        entry->d_type == DT_REG || (stat(walk->path, &info) == 0 && S_ISREG(info.st_mode));
+        entry->d_type == DT_REG || (stall_stat(walk->path, &info) == 0 && S_ISREG(info.st_mode));
     return is_file && glob[0] == '\0' ? walk->visit(walk->context, walk->path, err) : STATUS_OK;
 }
 
@@ -92,7 +95,9 @@ static enum status walk_folder(struct walk *walk, size_t size, const char *glob,
 
     const char *folder = size == 0 ? "." : walk->path;
     struct dirent **entries;
+    stall_begin(folder, STALL_FILE_SYSTEM);
     int count = scandir(folder, &entries, is_final_name, paths_compare_entries);
+    stall_end();
     if (count < 0) {
         if (errno != ENOENT) {
             error_set_errno(&walk->unlisted, "cannot list %s", folder);

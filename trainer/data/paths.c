@@ -1,7 +1,7 @@
 #include "trainer/data/paths.h"
 
-#include "common/base/file.h"
 #include "trainer/data/source.h"
+#include "trainer/data/stall.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -31,7 +31,7 @@ static enum status visit_entry(const char *folder, const char *name, path_visito
     enum status status;
     if (path.failed) {
         status = FAIL_NO_MEMORY(err);
-    } else if (path_is_folder(buffer_text(&path))) {
+    } else if (stall_is_folder(buffer_text(&path))) {
         status = FAIL(err, STATUS_INVALID,
                       "%s is a folder inside a folder; name the files with a glob such as "
                       "'data/*/*.csv'",
@@ -46,11 +46,13 @@ static enum status visit_entry(const char *folder, const char *name, path_visito
 static enum status visit_path(const char *path, path_visitor visit, void *context,
                               struct error *err)
 {
-    if (!path_is_folder(path)) {
+    if (!stall_is_folder(path)) {
         return visit(context, path, err);
     }
     struct dirent **entries;
+    stall_begin(path, STALL_FILE_SYSTEM);
     int count = scandir(path, &entries, paths_is_data_entry, paths_compare_entries);
+    stall_end();
     if (count < 0) {
         return FAIL_ERRNO(err, STATUS_INVALID, "cannot list %s", path);
     }
@@ -73,7 +75,7 @@ static void escape_folders(const char *pattern, struct buffer *out)
     for (const char *slash = strchr(pattern, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
         buffer_clear(out);
         buffer_printf(out, "%.*s/", (int)(slash - pattern), pattern);
-        if (path_is_folder(buffer_text(out))) {
+        if (stall_is_folder(buffer_text(out))) {
             literal_bytes = (size_t)(slash - pattern);
         }
     }
@@ -90,14 +92,17 @@ enum status paths_visit(const char *pattern, path_visitor visit, void *context, 
         return visit(context, SOURCE_STDIN, err);
     }
     struct stat info;
-    if (strpbrk(pattern, "*?[") == NULL || !source_is_file(pattern) || stat(pattern, &info) == 0) {
+    if (strpbrk(pattern, "*?[") == NULL || !source_is_file(pattern) ||
+        stall_stat(pattern, &info) == 0) {
         return visit_path(pattern, visit, context, err);
     }
     struct buffer escaped = {0};
     escape_folders(pattern, &escaped);
     glob_t matches = {0};
+    stall_begin(pattern, STALL_FILE_SYSTEM);
     int result =
         escaped.failed ? GLOB_NOSPACE : glob(buffer_text(&escaped), GLOB_NOSORT, NULL, &matches);
+    stall_end();
     buffer_fini(&escaped);
     enum status status = STATUS_OK;
     if (result == GLOB_NOSPACE) {

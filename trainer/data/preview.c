@@ -3,6 +3,7 @@
 #include "trainer/data/builder.h"
 #include "trainer/data/dataset_files.h"
 #include "trainer/data/probe.h"
+#include "trainer/data/stall.h"
 
 enum {
     PREVIEW_BYTES_MAX = 16 << 20
@@ -55,10 +56,18 @@ static enum status read_row(struct preview *preview, const struct data_file *fil
     return preview->values.failed || preview->dense_cells.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
-static enum status visit_rows(struct preview *preview, const struct data_file *file,
-                              size_t rows_max, preview_visitor visit, void *context,
+struct preview_request {
+    const struct data_file *file;
+    const struct features *features;
+    size_t rows_max;
+    preview_visitor visit;
+    void *context;
+};
+
+static enum status visit_rows(struct preview *preview, const struct preview_request *wanted,
                               struct error *err)
 {
+    const struct data_file *file = wanted->file;
     const struct job *job = preview->recipe.job;
     struct probe *probe = &preview->probe;
     struct layout_request request = {job, &preview->recipe.features, true, NULL, false};
@@ -68,7 +77,7 @@ static enum status visit_rows(struct preview *preview, const struct data_file *f
     TRY(probe_open(probe, &request, file->path, file->size, err));
     TRY(probe_rewind(probe, err));
     TRY(file->layout->has_header ? probe_next(probe, err) : STATUS_OK);
-    for (size_t rows = 0, bytes = 0; rows < rows_max && bytes < PREVIEW_BYTES_MAX;) {
+    for (size_t rows = 0, bytes = 0; rows < wanted->rows_max && bytes < PREVIEW_BYTES_MAX;) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;
         struct record record = {(const char *)probe->row.data, probe->row.size, probe->line};
@@ -78,24 +87,21 @@ static enum status visit_rows(struct preview *preview, const struct data_file *f
                                  : read_row(preview, file, &row, err);
         if (status != STATUS_INVALID) {
             TRY(status);
-            TRY(visit(context, &row, err));
+            TRY(wanted->visit(wanted->context, &row, err));
             rows++;
         }
     }
     return STATUS_OK;
 }
 
-enum status preview_visit(const struct dataset *dataset, const struct features *features,
-                          size_t rows_max, preview_visitor visit, void *context, struct error *err)
+static enum status visit_file(void *context, struct error *err)
 {
-    if (dataset->file_count == 0) {
-        return STATUS_OK;
-    }
+    const struct preview_request *wanted = context;
+    const struct features *features = wanted->features;
     struct preview preview = {.recipe = *recipe_of(features), .batch = batch_create(features, 1)};
     preview.recipe.is_plain = false;
-    enum status status = preview.batch == NULL
-                             ? FAIL_NO_MEMORY(err)
-                             : visit_rows(&preview, dataset->files, rows_max, visit, context, err);
+    enum status status =
+        preview.batch == NULL ? FAIL_NO_MEMORY(err) : visit_rows(&preview, wanted, err);
     probe_fini(&preview.probe);
     builder_fini(&preview.builder);
     batch_destroy(preview.batch);
@@ -103,4 +109,11 @@ enum status preview_visit(const struct dataset *dataset, const struct features *
     buffer_fini(&preview.dense_cells);
     arena_fini(&preview.texts);
     return status == STATUS_END ? STATUS_OK : status;
+}
+
+enum status preview_visit(const struct dataset *dataset, const struct features *features,
+                          size_t rows_max, preview_visitor visit, void *context, struct error *err)
+{
+    struct preview_request wanted = {dataset->files, features, rows_max, visit, context};
+    return dataset->file_count == 0 ? STATUS_OK : stall_run(visit_file, &wanted, err);
 }

@@ -4,6 +4,7 @@
 #include "trainer/data/line.h"
 #include "trainer/data/probe.h"
 #include "trainer/data/share.h"
+#include "trainer/data/stall.h"
 #include "trainer/job/batch.h"
 
 #include <limits.h>
@@ -131,30 +132,38 @@ static enum status read_layout(const struct layout_request *request, struct data
     return round_advise(status, err);
 }
 
+struct opening {
+    const struct round *round;
+    struct dataset *dataset;
+    struct share share;
+    uint64_t position;
+};
+
 /* With no `request`, it only looks whether they are there. */
-static enum status visit_share(const struct round *round, struct dataset *dataset,
-                               const struct share *share, uint64_t position,
-                               const struct layout_request *request, struct error *err)
+static enum status visit_share(const struct opening *opening, const struct layout_request *request,
+                               struct error *err)
 {
-    for (size_t i = 0; i < share->file_count; i++) {
-        uint32_t index = share->files[i];
+    struct dataset *dataset = opening->dataset;
+    for (size_t i = 0; i < opening->share.file_count; i++) {
+        uint32_t index = opening->share.files[i];
         struct data_file *file = &dataset->files[index];
-        if (!round->files[index].left_out &&
-            dataset->first_epoch + index >= position_epoch(position)) {
+        if (!opening->round->files[index].left_out &&
+            dataset->first_epoch + index >= position_epoch(opening->position)) {
             TRY(request == NULL ? check_presence(file, err) : read_layout(request, file, err));
         }
     }
     return STATUS_OK;
 }
 
-static enum status read_layouts(const struct round *round, struct dataset *dataset,
-                                const struct share *share, uint64_t position, struct error *err)
+static enum status read_layouts(void *context, struct error *err)
 {
-    TRY(visit_share(round, dataset, share, position, NULL, err));
+    const struct opening *opening = context;
+    const struct job *job = opening->dataset->job;
+    TRY(visit_share(opening, NULL, err));
     struct features *features;
-    TRY(features_create(dataset->job, &features, err));
-    struct layout_request request = {dataset->job, features, true, NULL, true};
-    enum status status = visit_share(round, dataset, share, position, &request, err);
+    TRY(features_create(job, &features, err));
+    struct layout_request request = {job, features, true, NULL, true};
+    enum status status = visit_share(opening, &request, err);
     features_destroy(features);
     return status;
 }
@@ -172,15 +181,15 @@ enum status round_open(const struct round *round, const struct job *job, const c
                                 .is_round = true,
                                 .is_inherited = place.is_inherited,
                                 .first_epoch = round_first_epoch(round)};
-    struct share share = {0};
+    struct opening opening = {.round = round, .dataset = dataset, .position = place.position};
     enum status status = list_files(round, root, dataset, err);
     if (status == STATUS_OK) {
-        status = share_init(&share, dataset, place.rank, job->cluster.trainers, err);
+        status = share_init(&opening.share, dataset, place.rank, job->cluster.trainers, err);
     }
     if (status == STATUS_OK) {
-        status = read_layouts(round, dataset, &share, place.position, err);
+        status = stall_run(read_layouts, &opening, err);
     }
-    share_fini(&share);
+    share_fini(&opening.share);
     if (status != STATUS_OK) {
         dataset_close(dataset);
         return status;

@@ -1,6 +1,7 @@
 #include "trainer/data/source.h"
 
 #include "trainer/data/command.h"
+#include "trainer/data/stall.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,14 +28,14 @@ bool source_is_file(const char *path)
 bool source_is_as_listed(const char *path, uint64_t size)
 {
     struct stat info;
-    return stat(path, &info) == 0 ? (uint64_t)info.st_size == size
-                                  : errno != ENOENT && errno != ENOTDIR && errno != ESTALE;
+    return stall_stat(path, &info) == 0 ? (uint64_t)info.st_size == size
+                                        : errno != ENOENT && errno != ENOTDIR && errno != ESTALE;
 }
 
 enum status source_open_regular(const char *path, int *fd, uint64_t *size, struct error *err)
 {
     struct stat info;
-    if (stat(path, &info) != 0) {
+    if (stall_stat(path, &info) != 0) {
         return FAIL_ERRNO(err, STATUS_INVALID, "cannot open %s", path);
     }
     if (!S_ISREG(info.st_mode)) {
@@ -44,13 +45,25 @@ enum status source_open_regular(const char *path, int *fd, uint64_t *size, struc
                     path);
     }
     /* Without O_NONBLOCK, a FIFO put there since the check would wait for a writer. */
+    stall_begin(path, STALL_FILE_SYSTEM);
     *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    stall_end();
     if (*fd < 0) {
         bool exhausted = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
         return FAIL_ERRNO(err, exhausted ? STATUS_IO : STATUS_INVALID, "cannot open %s", path);
     }
     *size = (uint64_t)info.st_size;
     return STATUS_OK;
+}
+
+enum status source_read_at(const char *path, int fd, uint64_t offset, void *data, size_t capacity,
+                           size_t *size, struct error *err)
+{
+    stall_begin(path, STALL_FILE_SYSTEM);
+    ssize_t got = pread(fd, data, capacity, (off_t)offset);
+    stall_end();
+    *size = (size_t)MAX_OF(got, 0);
+    return got < 0 ? FAIL_ERRNO(err, STATUS_IO, "cannot read %s", path) : STATUS_OK;
 }
 
 static enum status fail_changed(const struct source *source, struct error *err)
@@ -120,17 +133,23 @@ void source_close(struct source *source)
     *source = (struct source){.fd = -1};
 }
 
+static enum status check_stop(const struct source *source, struct error *err)
+{
+    const atomic_bool *stop = source->name.stop;
+    if (stop == NULL ? stall_is_signalled() : atomic_load(stop)) {
+        return FAIL(err, STATUS_CANCELLED, "interrupted while reading %s", source->name.path);
+    }
+    return STATUS_OK;
+}
+
 /* STATUS_OK if `fd` can be read, STATUS_AGAIN if not yet. With an `fd` of -1 it only pauses. */
 static enum status pause_for(const struct source *source, int fd, int timeout_ms, struct error *err)
 {
-    const atomic_bool *stop = source->name.stop;
     int ready = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms);
     if (ready < 0 && errno != EINTR) {
         return FAIL_ERRNO(err, STATUS_IO, "cannot read %s", source->name.path);
     }
-    if (stop == NULL ? ready < 0 : atomic_load(stop)) {
-        return FAIL(err, STATUS_CANCELLED, "interrupted while reading %s", source->name.path);
-    }
+    TRY(check_stop(source, err));
     return ready > 0 ? STATUS_OK : STATUS_AGAIN;
 }
 
@@ -141,10 +160,23 @@ static enum status check_end(const struct source *source, struct error *err)
         return fail_changed(source, err);
     }
     enum status status = source->command > 0 ? STATUS_AGAIN : STATUS_OK;
+    stall_begin(source->name.path, STALL_COMMAND);
     while (status == STATUS_AGAIN) {
         status = command_result(source->command, source->name.path, err);
         status = status == STATUS_AGAIN ? pause_for(source, -1, EXIT_CHECK_MS, err) : status;
     }
+    stall_end();
+    return status;
+}
+
+static enum status await_bytes(const struct source *source, struct error *err)
+{
+    enum status status = STATUS_AGAIN;
+    stall_begin(source->name.path, source->is_stdin ? STALL_STREAM : STALL_COMMAND);
+    while (status == STATUS_AGAIN) {
+        status = pause_for(source, source->fd, STOP_CHECK_MS, err);
+    }
+    stall_end();
     return status;
 }
 
@@ -158,9 +190,12 @@ static enum status read_some(struct source *source, char *data, size_t capacity,
         return STATUS_OK;
     }
     if (!source->is_file) {
-        TRY(pause_for(source, source->fd, STOP_CHECK_MS, err));
+        TRY(await_bytes(source, err));
     }
+    /* Standard input may be a file too. */
+    stall_begin(source->name.path, STALL_FILE_SYSTEM);
     ssize_t got = read(source->fd, data, capacity);
+    stall_end();
     if (got < 0) {
         return errno == EINTR || errno == EAGAIN
                    ? STATUS_AGAIN

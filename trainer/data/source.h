@@ -36,6 +36,9 @@ bool source_is_as_listed(const char *path, uint64_t size);
 /* Opens a regular file for reading, without blocking on anything else. The caller closes `*fd`. */
 MUST_USE enum status source_open_regular(const char *path, int *fd, uint64_t *size,
                                          struct error *err);
+/* One pread of such a file. */
+MUST_USE enum status source_read_at(const char *path, int fd, uint64_t offset, void *data,
+                                    size_t capacity, size_t *size, struct error *err);
 
 /* source_close is safe after a failure too. */
 MUST_USE enum status source_open(struct source *source, const struct source_name *name,

@@ -4,6 +4,7 @@
 #include "common/base/hash.h"
 #include "trainer/data/export_format.h"
 #include "trainer/data/recipe.h"
+#include "trainer/data/stall.h"
 #include "trainer/data/value.h"
 
 #include <inttypes.h>
@@ -20,8 +21,9 @@ static bool is_safetensors(int fd)
            memcmp(start + 4, "\0\0\0\0{", 5) == 0;
 }
 
-enum status vectors_read(struct vectors *vectors, struct error *err)
+static enum status read_file(void *context, struct error *err)
 {
+    struct vectors *vectors = context;
     const struct pretrained_field *source = vectors->source;
     int fd;
     uint64_t size;
@@ -40,6 +42,11 @@ enum status vectors_read(struct vectors *vectors, struct error *err)
     free(vectors->row);
     close(fd);
     return status;
+}
+
+enum status vectors_read(struct vectors *vectors, struct error *err)
+{
+    return stall_run(read_file, vectors, err);
 }
 
 enum status vectors_open_lines(const struct vectors *vectors, const char *path,

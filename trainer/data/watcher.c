@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "trainer/data/landing.h"
+#include "trainer/data/stall.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,7 @@ struct settling_file {
 
 struct scan {
     struct watcher *watcher;
-    uint64_t now_ms;
+    uint64_t now_ms, wall_s;
     struct buffer *taken, *round;
     bool *is_seen;                 /* For each of `taken`. */
     struct buffer added, settling; /* Of struct taken_file, and of struct settling_file. */
@@ -71,7 +72,7 @@ static void note_old_file(struct scan *scan, const char *path, struct taken_file
     scan->is_seen[index] = true;
     file->gone_s = 0;
     struct stat info;
-    if (is_looked_at && stat(path, &info) == 0 && stamp_of(&info) != file->stamp) {
+    if (is_looked_at && stall_stat(path, &info) == 0 && stamp_of(&info) != file->stamp) {
         file->stamp = stamp_of(&info);
         if (++scan->changes <= CHANGES_LOGGED) {
             log_warning("%s has changed since it was taken for training, and is not read again; "
@@ -87,7 +88,7 @@ static void note_new_file(struct scan *scan, const char *path, struct bytes name
 {
     const struct job *job = scan->watcher->job;
     struct stat info;
-    if (stat(path, &info) != 0 || info.st_size == 0) {
+    if (stall_stat(path, &info) != 0 || info.st_size == 0) {
         return;
     }
     struct settling_file file = {name_hash, stamp_of(&info), scan->now_ms};
@@ -145,12 +146,13 @@ static size_t round_room(const struct watcher *watcher, const struct buffer *tak
     return MIN_OF(room, ROUND_FILES_MAX);
 }
 
-static enum status look(struct scan *scan, uint64_t wall_s, struct error *err)
+static enum status look(void *context, struct error *err)
 {
+    struct scan *scan = context;
     struct watcher *watcher = scan->watcher;
     if (landing_visit(watcher->job->data.train.items[0], note_file, scan, err) == STATUS_OK) {
         watcher->trouble.message[0] = '\0';
-        note_gone_files(scan, wall_s);
+        note_gone_files(scan, scan->wall_s);
     } else if (strcmp(watcher->trouble.message, err->message) != 0) {
         watcher->trouble = *err;
         log_warning("%s; still watching", err->message);
@@ -176,12 +178,13 @@ enum status watcher_scan(struct watcher *watcher, uint64_t now_ms, uint64_t wall
     }
     struct scan scan = {.watcher = watcher,
                         .now_ms = now_ms,
+                        .wall_s = wall_s,
                         .taken = taken,
                         .round = round,
                         .room = round_room(watcher, taken),
                         .is_seen =
                             memory_aligned(taken->size / sizeof(struct taken_file), sizeof(bool))};
-    enum status status = scan.is_seen == NULL ? FAIL_NO_MEMORY(err) : look(&scan, wall_s, err);
+    enum status status = scan.is_seen == NULL ? FAIL_NO_MEMORY(err) : stall_run(look, &scan, err);
     sort(&scan.settling, sizeof(struct settling_file));
     buffer_fini(&watcher->settling);
     watcher->settling = scan.settling;
@@ -212,10 +215,16 @@ void watcher_forget(struct buffer *taken, struct bytes name)
     }
 }
 
+static enum status find_root(void *context, struct error *err)
+{
+    struct watcher *watcher = context;
+    return landing_root(watcher->job->data.train.items[0], &watcher->root, err);
+}
+
 enum status watcher_init(struct watcher *watcher, const struct job *job, struct error *err)
 {
     *watcher = (struct watcher){.job = job};
-    return landing_root(job->data.train.items[0], &watcher->root, err);
+    return stall_run(find_root, watcher, err);
 }
 
 void watcher_fini(struct watcher *watcher)

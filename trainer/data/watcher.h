@@ -33,7 +33,8 @@ MUST_USE enum status watcher_init(struct watcher *watcher, const struct job *job
 void watcher_fini(struct watcher *watcher);
 
 /* Looks once. Appends to `round`, which has its head, up to a round's worth of the files that have
- * settled, and adds them to `taken`. STATUS_AGAIN if there are none. `now_ms` is monotonic. */
+ * settled, and adds them to `taken`. STATUS_AGAIN if there are none. `now_ms` is monotonic.
+ * After STATUS_CANCELLED, `round` may list files that `taken` lacks. */
 MUST_USE enum status watcher_scan(struct watcher *watcher, uint64_t now_ms, uint64_t wall_s,
                                   struct buffer *taken, struct buffer *round, struct error *err);
 /* How many milliseconds to rest after a scan that took `took_ms` and found nothing. */

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "trainer/data/stall.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -12,8 +13,9 @@
 enum {
     BAR_INTERVAL_MS = 100,
     LINE_INTERVAL_MS = 10000,
+    LOOK_INTERVAL_MS = 1000,
     BAR_CELLS = 16,
-    LINE_BYTES = 160
+    LINE_BYTES = 512
 };
 
 void progress_init(struct progress *progress, const struct job *job, bool may_show_bar)
@@ -22,6 +24,8 @@ void progress_init(struct progress *progress, const struct job *job, bool may_sh
                                   .is_binary = job->model.task != TASK_REGRESSION,
                                   .has_rounds = job->data.watch,
                                   .shows_bar = may_show_bar && log_is_terminal()};
+    progress->interval_ms = MIN_OF(progress->shows_bar ? BAR_INTERVAL_MS : LOOK_INTERVAL_MS,
+                                   job->cluster.rpc_deadline_ms / 4);
     monitor_init(&progress->monitor);
 }
 
@@ -81,16 +85,28 @@ static void draw_bar(double share, const char *figures)
 static void *show(void *argument)
 {
     struct progress *progress = argument;
+    uint64_t line_due_ms = clock_ms() + LINE_INTERVAL_MS;
+    bool had_stalled = false;
     monitor_lock(&progress->monitor);
     while (progress->feed != NULL) {
-        monitor_wait_ms(&progress->monitor,
-                        progress->shows_bar ? BAR_INTERVAL_MS : LINE_INTERVAL_MS);
-        double share = progress->feed == NULL ? 1 : share_done(progress);
-        if (share >= 1 || progress->weight == 0) {
+        monitor_wait_ms(&progress->monitor, progress->interval_ms);
+        if (progress->feed == NULL) {
+            break;
+        }
+        double share = share_done(progress);
+        char line[LINE_BYTES];
+        size_t used = (size_t)snprintf(line, sizeof line, "%3.0f%%  ", 100 * share);
+        bool has_stalled = stall_describe(line + used, sizeof line - used);
+        bool is_due =
+            progress->shows_bar || clock_ms() >= line_due_ms || (has_stalled && !had_stalled);
+        had_stalled = has_stalled;
+        if (!is_due || (!has_stalled && (share >= 1 || progress->weight == 0))) {
             continue;
         }
-        char line[LINE_BYTES];
-        describe(progress, share, line);
+        line_due_ms = clock_ms() + LINE_INTERVAL_MS;
+        if (!has_stalled) {
+            describe(progress, share, line);
+        }
         monitor_unlock(&progress->monitor);
         if (progress->shows_bar) {
             draw_bar(share, line);

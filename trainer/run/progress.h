@@ -1,5 +1,5 @@
 /* progress.h: counts what has been trained, and shows it on stderr: a bar on a terminal, and a
- * plain line now and then elsewhere. */
+ * plain line now and then elsewhere. Input that has stalled takes the place of the figures. */
 #ifndef SHERD_RUN_PROGRESS_H
 #define SHERD_RUN_PROGRESS_H
 
@@ -13,6 +13,7 @@ struct progress {
     bool is_binary;
     bool has_rounds; /* Then a feed counts as one epoch, though each of its files is one. */
     bool shows_bar;
+    uint64_t interval_ms; /* Between looks at what there is to show. */
 
     struct monitor monitor;
     struct thread thread;

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "trainer/data/stall.h"
 #include "trainer/run/trainer_private.h"
 
 enum {
@@ -32,9 +33,16 @@ static uint64_t first_untouched_epoch(struct bytes marks)
     return highest == 0 ? 0 : position_epoch(highest) + 1;
 }
 
-enum status rounds_restore(struct trainer *trainer, const struct manifest *manifest,
-                           struct error *err)
+struct restoration {
+    struct trainer *trainer;
+    const struct manifest *manifest;
+};
+
+static enum status restore(void *context, struct error *err)
 {
+    const struct restoration *restoration = context;
+    struct trainer *trainer = restoration->trainer;
+    const struct manifest *manifest = restoration->manifest;
     struct session *session = &trainer->store.session;
     struct round *round = &trainer->rounds.current;
     TRY(round_decode(round, manifest->round, err));
@@ -65,6 +73,12 @@ enum status rounds_restore(struct trainer *trainer, const struct manifest *manif
         log_warning("so have %zu more files", losses - LOSSES_LOGGED);
     }
     return session->round.failed || session->taken.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+enum status rounds_restore(struct trainer *trainer, const struct manifest *manifest,
+                           struct error *err)
+{
+    return stall_run(restore, &(struct restoration){trainer, manifest}, err);
 }
 
 static enum status try_to_open(struct trainer *trainer, struct error *err)
@@ -191,6 +205,12 @@ enum status rounds_advance(struct trainer *trainer, uint64_t saved_step, struct 
     round_encode_head(rounds->current.first + rounds->current.count, &session->round);
     enum status status = watcher_scan(&rounds->watcher, start_ms, clock_wall_us() / 1000000,
                                       &session->taken, &session->round, err);
+    if (status == STATUS_CANCELLED) {
+        /* A save follows, and the marks are still those of this round. */
+        struct bytes current = buffer_bytes(&rounds->current.encoded);
+        buffer_clear(&session->round);
+        buffer_append(&session->round, current.data, current.size);
+    }
     if (status == STATUS_AGAIN) {
         rounds->scan_due_ms =
             clock_ms() + watcher_plan_pause(&rounds->watcher, clock_ms() - start_ms);
