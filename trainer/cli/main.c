@@ -3,6 +3,7 @@
 #include "common/checkpoint/layout.h"
 #include "common/conf/flags.h"
 #include "trainer/cli/command.h"
+#include "trainer/data/stall.h"
 #include "trainer/run/report.h"
 
 #include <limits.h>
@@ -220,6 +221,7 @@ int main(int argc, char **argv)
                                                 : parse(&(struct arguments){argv + 1, argc - 1},
                                                         &line, &invocation, &err);
     if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints) {
+        stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
         status = settle_roles(&invocation, line.command->run, &err);
     }
     if (status == STATUS_OK) {

@@ -3,6 +3,7 @@
 #include "trainer/data/landing.h"
 #include "trainer/data/line.h"
 #include "trainer/data/probe.h"
+#include "trainer/data/stall.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -220,9 +221,11 @@ static enum status find_namesakes(struct survey *survey, struct error *err)
     return STATUS_OK;
 }
 
-enum status survey_read(struct survey *survey, const struct job *job, struct error *err)
+static enum status read_files(void *context, struct error *err)
 {
-    struct surveyor surveyor = {.survey = survey, .job = job};
+    struct surveyor surveyor = *(const struct surveyor *)context;
+    struct survey *survey = surveyor.survey;
+    const struct job *job = surveyor.job;
     enum status status = STATUS_OK;
     for (size_t i = 0; i < job->data.train.count && status == STATUS_OK; i++) {
         status = (job->data.watch ? landing_visit : paths_visit)(job->data.train.items[i],
@@ -238,6 +241,11 @@ enum status survey_read(struct survey *survey, const struct job *job, struct err
                                          job->data.train.items[0]);
     }
     return status == STATUS_OK ? find_namesakes(survey, err) : FAIL_WRAP(err, status, "data.train");
+}
+
+enum status survey_read(struct survey *survey, const struct job *job, struct error *err)
+{
+    return stall_run(read_files, &(struct surveyor){.survey = survey, .job = job}, err);
 }
 
 void survey_fini(struct survey *survey)

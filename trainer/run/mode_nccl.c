@@ -137,7 +137,10 @@ static enum status take_step(struct shift *shift, size_t index, bool *has_batch,
     *votes = *has_batch ? VOTE_STEP : 0;
     TRY(places_await_release(shift, state->step, err));
     TRY(transfer_fetch(fetch, batch->rows > 0 ? batch->tables : NULL, false, READ_TRAINING, err));
-    TRY(read_batch(shift, index, worker->batches[1 - state->slot], has_batch, err));
+    /* Input that has stalled must not keep a stop from its vote, after which no step comes. */
+    if (!*has_batch || feed_await(shift->feed, index, &shift->crew.should_stop)) {
+        TRY(read_batch(shift, index, worker->batches[1 - state->slot], has_batch, err));
+    }
     TRY(transfer_wait(fetch, err));
     *votes |= *has_batch ? VOTE_NEXT_STEP : 0;
     *votes |= shift->crew.should_stop ? VOTE_STOP : 0;
