@@ -24,14 +24,14 @@ struct listing {
     struct layout_request request;
     const struct dataset_options *options;
     struct buffer files; /* Of struct data_file. */
-    uint64_t bytes, digest;
+    uint64_t digest;
 };
 
 /* Hashes a small file whole, and a large one at evenly spread places that include both ends. Names
  * and times are left out, because copies of the same data on other machines differ in them. */
-static enum status digest_file(const char *path, uint64_t *size, uint64_t *digest,
-                               struct error *err)
+static enum status digest_file(const char *path, struct data_file *file, struct error *err)
 {
+    uint64_t *digest = &file->digest;
     if (!source_is_file(path)) {
         /* No two streams count as the same data, so a run never skips ahead in one. */
         bool is_stream = strcmp(path, SOURCE_STDIN) == 0;
@@ -39,10 +39,10 @@ static enum status digest_file(const char *path, uint64_t *size, uint64_t *diges
         return STATUS_OK;
     }
     int fd;
-    TRY(source_open_regular(path, &fd, size, err));
-    enum status status = STATUS_OK;
-    *digest = hash_draw(*digest, *size);
-    uint64_t last_offset = *size - MIN_OF(*size, SAMPLE_BYTES);
+    TRY(source_open_regular(path, &fd, &file->size, err));
+    enum status status = source_time(path, fd, &file->time_ns, err);
+    *digest = hash_draw(*digest, file->size);
+    uint64_t last_offset = file->size - MIN_OF(file->size, SAMPLE_BYTES);
     for (uint64_t i = 0; i < SAMPLE_COUNT && status == STATUS_OK; i++) {
         char sample[SAMPLE_BYTES];
         size_t got;
@@ -94,9 +94,8 @@ static enum status read_layout(const struct listing *listing, const char *path,
 static enum status add_file(void *context, const char *path, struct error *err)
 {
     struct listing *listing = context;
-    struct data_file file = {0};
-    uint64_t digest = listing->digest;
-    TRY(digest_file(path, &file.size, &digest, err));
+    struct data_file file = {.digest = listing->digest};
+    TRY(digest_file(path, &file, err));
     TRY(read_layout(listing, path, &file, err));
     if (!file.layout->has_rows) {
         free(file.layout);
@@ -110,8 +109,7 @@ static enum status add_file(void *context, const char *path, struct error *err)
         return FAIL_NO_MEMORY(err);
     }
     *slot = file;
-    listing->bytes += file.size;
-    listing->digest = digest;
+    listing->digest = file.digest;
     return STATUS_OK;
 }
 
@@ -133,6 +131,24 @@ static enum status list_files(void *context, struct error *err)
                     paths->count > 1 ? " or the other files" : "");
     }
     return STATUS_OK;
+}
+
+void dataset_set_edits(struct dataset *dataset, uint64_t edits)
+{
+    uint64_t bytes = 0;
+    uint64_t digest = 0;
+    for (size_t i = 0; i < dataset->file_count; i++) {
+        bytes += dataset->files[i].size;
+        digest = dataset->files[i].digest;
+    }
+    char edit[32] = "";
+    if (edits > 0) {
+        snprintf(edit, sizeof edit, ", edit %" PRIu64, edits);
+    }
+    dataset->edits = edits;
+    snprintf(dataset->identity, sizeof dataset->identity,
+             "%zu file%s, %" PRIu64 " bytes, %016" PRIx64 "%s", dataset->file_count,
+             dataset->file_count == 1 ? "" : "s", bytes, digest, edit);
 }
 
 enum status dataset_open(const struct job *job, const struct dataset_options *options,
@@ -161,9 +177,7 @@ enum status dataset_open(const struct job *job, const struct dataset_options *op
         dataset_close(dataset);
         return FAIL_WRAP(err, status, "%s", options->origin);
     }
-    snprintf(dataset->identity, sizeof dataset->identity,
-             "%zu file%s, %" PRIu64 " bytes, %016" PRIx64, dataset->file_count,
-             dataset->file_count == 1 ? "" : "s", listing.bytes, listing.digest);
+    dataset_set_edits(dataset, 0);
     *out = dataset;
     return STATUS_OK;
 }
@@ -225,6 +239,7 @@ void dataset_close(struct dataset *dataset)
         free(dataset->files[i].layout);
     }
     free(dataset->files);
+    free(dataset->checksums);
     free(dataset);
 }
 

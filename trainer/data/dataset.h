@@ -40,8 +40,8 @@ MUST_USE enum status dataset_open_eval(const struct job *job, struct dataset **o
                                        struct error *err);
 void dataset_close(struct dataset *dataset);
 
-/* One line, such as "3 files, 1203345 bytes, 9f2c...", that changes when the files do, and that
- * does not depend on the folder they are in. */
+/* One line, such as "3 files, 1203345 bytes, 9f2c...", that does not depend on the folder the
+ * files are in. It comes from their sizes and from samples, until checksums_compare finds more. */
 const char *dataset_identity(const struct dataset *dataset);
 
 /* The features that the job's settings describe. They borrow from `job`. */

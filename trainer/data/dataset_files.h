@@ -2,11 +2,14 @@
 #ifndef SHERD_DATA_DATASET_FILES_H
 #define SHERD_DATA_DATASET_FILES_H
 
+#include "common/wire/data_checksum.h"
 #include "trainer/data/layout.h"
 
 struct data_file {
     char *path;
     uint64_t size;
+    /* Neither is set in a round. The digest is of samples of this file and of all before it. */
+    uint64_t time_ns, digest;
     struct layout *layout; /* In a round, NULL if this rank has nothing to read in it. */
 };
 
@@ -17,11 +20,16 @@ struct dataset {
     enum dataset_part part;
     struct data_file *files; /* Those that have rows, in input order. */
     size_t file_count;
-    char identity[80];
+    char identity[112];
+    uint64_t edits; /* How often the files have changed in ways that their samples do not show. */
+    struct data_checksum *checksums; /* [file_count], or NULL. Only checksums.c may look inside. */
     /* A round's file i is all of epoch `first_epoch` + i. */
     bool is_round;
     bool is_inherited; /* As in struct round_place. */
     uint64_t first_epoch;
 };
+
+/* Sets `edits`, and the identity with it. */
+void dataset_set_edits(struct dataset *dataset, uint64_t edits);
 
 #endif

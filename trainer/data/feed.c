@@ -156,6 +156,18 @@ static void publish(struct feed *feed, struct queued_window *queued)
     monitor_unlock(&feed->monitor);
 }
 
+static enum status read_window(struct feed *feed, struct window *window, struct error *err)
+{
+    struct buffer *news = &feed->reader.new_checksums;
+    buffer_clear(news);
+    TRY(reader_fill(&feed->reader, window, &feed->cancelled, err));
+    if (news->size == 0 || feed->options.report == NULL) {
+        return STATUS_OK;
+    }
+    return feed->options.report(feed->options.report_context, buffer_bytes(news), &feed->cancelled,
+                                err);
+}
+
 static enum status read_epoch(struct feed *feed, uint64_t epoch, struct error *err)
 {
     reader_start_epoch(&feed->reader, epoch);
@@ -164,7 +176,7 @@ static enum status read_epoch(struct feed *feed, uint64_t epoch, struct error *e
         if (queued == NULL) {
             return FAIL_NO_MEMORY(err);
         }
-        enum status status = reader_fill(&feed->reader, &queued->window, &feed->cancelled, err);
+        enum status status = read_window(feed, &queued->window, err);
         if (status != STATUS_OK) {
             window_fini(&queued->window);
             free(queued);

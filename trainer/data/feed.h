@@ -22,6 +22,11 @@ struct feed_options {
     /* [workers], or NULL for the start. Each worker gets only the batches at or after its own
      * position, which may lie past the end of an epoch. */
     const uint64_t *first_positions;
+    /* May be NULL. Is given the dataset's checksums that have grown, on the reading thread, before
+     * any worker gets those rows. It must return once `*stop` is set. A failure ends the feed. */
+    enum status (*report)(void *context, struct bytes list, const atomic_bool *stop,
+                          struct error *err);
+    void *report_context;
 };
 
 /* Starts reading. `dataset` and `features` must outlive the feed. */

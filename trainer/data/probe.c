@@ -169,7 +169,8 @@ enum status probe_open(struct probe *probe, const struct layout_request *request
     if (probe->layout == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    TRY(records_open(&probe->records, &(struct source_name){request->job, path, size, NULL}, err));
+    struct source_name name = {.job = request->job, .path = path, .size = size};
+    TRY(records_open(&probe->records, &name, err));
     enum status status = examine(probe, request, err);
     probe->layout->has_rows = status == STATUS_OK;
     return status == STATUS_END ? STATUS_OK : status;

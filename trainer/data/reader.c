@@ -2,6 +2,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/log.h"
+#include "trainer/data/checksums.h"
 #include "trainer/data/probe.h"
 
 #include <stdlib.h>
@@ -40,6 +41,7 @@ void reader_fini(struct reader *reader)
 {
     records_fini(&reader->records);
     share_fini(&reader->share);
+    buffer_fini(&reader->new_checksums);
     free(reader->order);
 }
 
@@ -111,7 +113,11 @@ static void shuffle_window(const struct reader *reader, struct window *window)
 static enum status open_file(struct reader *reader, const struct data_file *file,
                              const atomic_bool *stop, struct error *err)
 {
-    struct source_name name = {reader->dataset->job, file->path, file->size, stop};
+    struct source_name name = {reader->dataset->job, file->path, file->size, stop, NULL};
+    if (checksums_are_taken(reader->dataset)) {
+        reader->checksum = checksums_get(reader->dataset, reader->order[reader->files_done]);
+        name.checksum = &reader->checksum;
+    }
     struct record header;
     reader->rows_in_file = 0;
     if (file->layout == NULL) {
@@ -131,6 +137,18 @@ static enum status open_file(struct reader *reader, const struct data_file *file
     return file->layout->has_header ? records_next(&reader->records, &header, err) : STATUS_OK;
 }
 
+static void note_checksum(struct reader *reader)
+{
+    const struct data_checksum *checksum = &reader->checksum;
+    if (checksum->bytes == 0) {
+        return;
+    }
+    if (checksum->bytes > checksums_get(reader->dataset, checksum->file).bytes) {
+        buffer_append(&reader->new_checksums, checksum, sizeof *checksum);
+    }
+    checksums_put(reader->dataset, checksum);
+}
+
 /* The next record of the epoch's files, whoever keeps it. */
 static enum status next_record(struct reader *reader, const atomic_bool *stop,
                                struct record *record, struct error *err)
@@ -147,6 +165,7 @@ static enum status next_record(struct reader *reader, const atomic_bool *stop,
             return status;
         }
         records_close(records);
+        note_checksum(reader);
         reader->bytes_done += file->size;
     }
     return STATUS_END;
@@ -246,5 +265,6 @@ enum status reader_fill(struct reader *reader, struct window *window, const atom
     if (reader->shuffle_rows > 0) {
         shuffle_window(reader, window);
     }
-    return STATUS_OK;
+    note_checksum(reader);
+    return reader->new_checksums.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }

@@ -38,6 +38,10 @@ struct reader {
     size_t window_rows;
     uint32_t *order; /* The share's files, as this epoch reads them. */
     struct records records;
+    /* If the dataset takes checksums: that of the open file, and a list of those that have grown,
+     * which the owner clears. */
+    struct data_checksum checksum;
+    struct buffer new_checksums;
 
     uint64_t epoch;
     size_t files_done, files_end; /* In `order`. */

@@ -5,12 +5,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <isa-l/crc64.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
+    CHECKSUM_BLOCK_BYTES = 128 << 10,
     STOP_CHECK_MS = 50,
     EXIT_CHECK_MS = 1
 };
@@ -56,6 +58,19 @@ enum status source_open_regular(const char *path, int *fd, uint64_t *size, struc
     return STATUS_OK;
 }
 
+enum status source_time(const char *path, int fd, uint64_t *time_ns, struct error *err)
+{
+    struct stat info;
+    stall_begin(path, STALL_FILE_SYSTEM);
+    int result = fstat(fd, &info);
+    stall_end();
+    if (result != 0) {
+        return FAIL_ERRNO(err, STATUS_IO, "cannot read %s", path);
+    }
+    *time_ns = (uint64_t)info.st_mtim.tv_sec * 1000000000 + (uint64_t)info.st_mtim.tv_nsec;
+    return STATUS_OK;
+}
+
 enum status source_read_at(const char *path, int fd, uint64_t offset, void *data, size_t capacity,
                            size_t *size, struct error *err)
 {
@@ -64,6 +79,67 @@ enum status source_read_at(const char *path, int fd, uint64_t offset, void *data
     stall_end();
     *size = (size_t)MAX_OF(got, 0);
     return got < 0 ? FAIL_ERRNO(err, STATUS_IO, "cannot read %s", path) : STATUS_OK;
+}
+
+static enum status check_stop(const struct source_name *name, struct error *err)
+{
+    const atomic_bool *stop = name->stop;
+    if (stop == NULL ? stall_is_signalled() : atomic_load(stop)) {
+        return FAIL(err, STATUS_CANCELLED, "interrupted while reading %s", name->path);
+    }
+    return STATUS_OK;
+}
+
+/* Takes in the bytes at `offset`, as far as they are new to it. */
+static void extend_checksum(struct data_checksum *checksum, uint64_t offset, const void *data,
+                            size_t size)
+{
+    if (offset + size > checksum->bytes) {
+        size_t known = checksum->bytes - offset;
+        checksum->crc = crc64_ecma_refl(checksum->crc, (const uint8_t *)data + known, size - known);
+        checksum->bytes = offset + size;
+    }
+}
+
+/* Extends a checksum to the file's first `bytes`, or to its end if that comes first. */
+static enum status read_checksum(const struct source_name *name, int fd, uint64_t bytes,
+                                 struct data_checksum *checksum, struct error *err)
+{
+    for (size_t got = 1; got > 0 && checksum->bytes < bytes;) {
+        char block[CHECKSUM_BLOCK_BYTES];
+        TRY(check_stop(name, err));
+        TRY(source_read_at(name->path, fd, checksum->bytes, block,
+                           MIN_OF(sizeof block, bytes - checksum->bytes), &got, err));
+        extend_checksum(checksum, checksum->bytes, block, got);
+    }
+    return STATUS_OK;
+}
+
+/* The time is taken first, so that an edit during any later read changes it. */
+static enum status verify(const struct source_name *name, int fd, bool *is_same, struct error *err)
+{
+    struct data_checksum *known = name->checksum;
+    struct data_checksum now = {.file = known->file};
+    TRY(source_time(name->path, fd, &now.time_ns, err));
+    *is_same = now.time_ns == known->time_ns;
+    if (!*is_same) {
+        TRY(read_checksum(name, fd, known->bytes, &now, err));
+        *is_same = now.bytes == known->bytes && now.crc == known->crc;
+    }
+    if (*is_same) {
+        known->time_ns = now.time_ns;
+    }
+    return STATUS_OK;
+}
+
+enum status source_verify(const struct source_name *name, bool *is_same, struct error *err)
+{
+    int fd;
+    uint64_t size;
+    TRY(source_open_regular(name->path, &fd, &size, err));
+    enum status status = verify(name, fd, is_same, err);
+    close(fd);
+    return status;
 }
 
 static enum status fail_changed(const struct source *source, struct error *err)
@@ -89,6 +165,25 @@ static enum status open_stdin(struct source *source, struct error *err)
     return STATUS_OK;
 }
 
+static enum status open_file(struct source *source, bool is_piped, struct error *err)
+{
+    const struct source_name *name = &source->name;
+    uint64_t size;
+    TRY(source_open_regular(name->path, &source->fd, &size, err));
+    bool is_same = size == name->size;
+    if (is_same && name->checksum != NULL) {
+        TRY(verify(name, source->fd, &is_same, err));
+    }
+    if (!is_same) {
+        return fail_changed(source, err);
+    }
+    /* What a command reads of the file cannot be seen from here, so all of it counts. */
+    if (is_piped && name->checksum != NULL) {
+        return read_checksum(name, source->fd, size, name->checksum, err);
+    }
+    return STATUS_OK;
+}
+
 enum status source_open(struct source *source, const struct source_name *name, struct error *err)
 {
     *source = (struct source){.name = *name, .fd = -1};
@@ -97,11 +192,7 @@ enum status source_open(struct source *source, const struct source_name *name, s
     }
     bool is_piped = name->job->data.pipe_command != NULL;
     if (source_is_file(name->path)) {
-        uint64_t size;
-        TRY(source_open_regular(name->path, &source->fd, &size, err));
-        if (size != name->size) {
-            return fail_changed(source, err);
-        }
+        TRY(open_file(source, is_piped, err));
     } else if (!is_piped) {
         return FAIL(err, STATUS_INVALID,
                     "%s is not a local file; set data.pipe_command to a command that prints "
@@ -133,15 +224,6 @@ void source_close(struct source *source)
     *source = (struct source){.fd = -1};
 }
 
-static enum status check_stop(const struct source *source, struct error *err)
-{
-    const atomic_bool *stop = source->name.stop;
-    if (stop == NULL ? stall_is_signalled() : atomic_load(stop)) {
-        return FAIL(err, STATUS_CANCELLED, "interrupted while reading %s", source->name.path);
-    }
-    return STATUS_OK;
-}
-
 /* STATUS_OK if `fd` can be read, STATUS_AGAIN if not yet. With an `fd` of -1 it only pauses. */
 static enum status pause_for(const struct source *source, int fd, int timeout_ms, struct error *err)
 {
@@ -149,7 +231,7 @@ static enum status pause_for(const struct source *source, int fd, int timeout_ms
     if (ready < 0 && errno != EINTR) {
         return FAIL_ERRNO(err, STATUS_IO, "cannot read %s", source->name.path);
     }
-    TRY(check_stop(source, err));
+    TRY(check_stop(&source->name, err));
     return ready > 0 ? STATUS_OK : STATUS_AGAIN;
 }
 
@@ -202,6 +284,9 @@ static enum status read_some(struct source *source, char *data, size_t capacity,
                    : FAIL_ERRNO(err, STATUS_IO, "cannot read %s", source->name.path);
     }
     *size = (size_t)got;
+    if (source->is_file && source->name.checksum != NULL) {
+        extend_checksum(source->name.checksum, source->bytes_read, data, *size);
+    }
     if (source->is_stdin && source->name.stop == NULL) {
         buffer_append(&stdin_start, data, *size);
         return stdin_start.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;

@@ -3,6 +3,7 @@
 #ifndef SHERD_DATA_SOURCE_H
 #define SHERD_DATA_SOURCE_H
 
+#include "common/wire/data_checksum.h"
 #include "trainer/job/job.h"
 
 #include <stdatomic.h>
@@ -16,6 +17,8 @@ struct source_name {
     /* Once set, a wait for bytes ends with STATUS_CANCELLED. NULL for a look at the start before
      * the real read: then a signal ends the wait, and standard input gives the same bytes again. */
     const atomic_bool *stop;
+    /* May be NULL. What is known of the file: other bytes are an error, and more extend it. */
+    struct data_checksum *checksum;
 };
 
 struct source {
@@ -36,9 +39,16 @@ bool source_is_as_listed(const char *path, uint64_t size);
 /* Opens a regular file for reading, without blocking on anything else. The caller closes `*fd`. */
 MUST_USE enum status source_open_regular(const char *path, int *fd, uint64_t *size,
                                          struct error *err);
+/* Its time of modification. */
+MUST_USE enum status source_time(const char *path, int fd, uint64_t *time_ns, struct error *err);
 /* One pread of such a file. */
 MUST_USE enum status source_read_at(const char *path, int fd, uint64_t offset, void *data,
                                     size_t capacity, size_t *size, struct error *err);
+
+/* Whether the file still fits the name's checksum, which then gets its present time. It is read
+ * only if that time is new. */
+MUST_USE enum status source_verify(const struct source_name *name, bool *is_same,
+                                   struct error *err);
 
 /* source_close is safe after a failure too. */
 MUST_USE enum status source_open(struct source *source, const struct source_name *name,

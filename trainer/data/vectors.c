@@ -53,7 +53,7 @@ enum status vectors_open_lines(const struct vectors *vectors, const char *path,
                                struct records *records, struct error *err)
 {
     static const struct job no_pipe_command;
-    struct source_name name = {&no_pipe_command, path, 0, vectors->stop};
+    struct source_name name = {.job = &no_pipe_command, .path = path, .stop = vectors->stop};
     int fd;
     TRY(source_open_regular(path, &fd, &name.size, err));
     close(fd);

@@ -75,8 +75,8 @@ static void note_old_file(struct scan *scan, const char *path, struct taken_file
     if (is_looked_at && stall_stat(path, &info) == 0 && stamp_of(&info) != file->stamp) {
         file->stamp = stamp_of(&info);
         if (++scan->changes <= CHANGES_LOGGED) {
-            log_warning("%s has changed since it was taken for training, and is not read again; "
-                        "give new rows a new file name",
+            log_warning("%s has changed since it was taken for training, in its size or its time, "
+                        "and is not read again; give new rows a new file name",
                         path);
         }
     }

@@ -3,6 +3,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/graph/report.h"
+#include "trainer/run/checksum_relay.h"
 #include "trainer/run/pretraining.h"
 
 #include <math.h>
@@ -126,6 +127,13 @@ static enum status open_feed(struct shift *shift, struct error *err)
                                    .epochs = MIN_OF(session->epochs, job->train.epochs),
                                    .training = true,
                                    .first_positions = positions};
+    if (checksums_are_taken(shift->dataset)) {
+        options.report = checksum_relay_report;
+        options.report_context = shift->report = call_create(shift->store->link, false);
+        if (shift->report == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+    }
     return feed_create(shift->dataset, shift->setup->features, &options, &shift->feed, err);
 }
 
@@ -133,6 +141,9 @@ enum status shift_start(struct shift *shift, struct error *err)
 {
     static const struct mode *const modes[] = {
         [TRAIN_ASYNC] = &async_mode, [TRAIN_SYNC] = &sync_mode, [TRAIN_GEO] = &geo_mode};
+    if (checksums_are_taken(shift->dataset)) {
+        TRY(checksum_relay_exchange(&shift->store->session, shift->dataset, err));
+    }
     shift->first_step = shift->store->session.step;
     shift->first_batches = progress_batches(shift->progress);
     shift->workers = calloc(shift->threads, sizeof *shift->workers);
@@ -181,6 +192,7 @@ void shift_end(struct shift *shift)
         }
         feed_destroy(shift->feed);
     }
+    call_destroy(shift->report);
     for (size_t i = 0; shift->workers != NULL && i < shift->threads; i++) {
         fini_worker(&shift->workers[i]);
     }

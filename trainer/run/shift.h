@@ -34,6 +34,7 @@ struct shift {
     void *shared;              /* The mode's own. */
     struct replicas *replicas; /* If the mode sums dense gradients on the devices. */
     struct feed *feed;
+    struct call *report; /* For the feed's checksums. */
     struct worker *workers;
     struct crew crew;
     bool has_crew;
