@@ -31,6 +31,7 @@ static const struct record_field fields[] = {
     RECORD_FIELD(struct manifest, bases, RECORD_BYTES),
     RECORD_FIELD(struct manifest, tables, RECORD_BYTES),
     RECORD_FIELD(struct manifest, settings, RECORD_BYTES),
+    RECORD_FIELD(struct manifest, checksums, RECORD_BYTES),
     RECORD_FIELD(struct manifest, round, RECORD_BYTES),
     RECORD_FIELD(struct manifest, taken, RECORD_BYTES),
     RECORD_FIELD(struct manifest, standing.evaluated_step, RECORD_INTEGER),

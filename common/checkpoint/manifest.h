@@ -60,11 +60,12 @@ struct manifest {
     struct bytes name; /* Empty unless the job sets one. */
     uint64_t shards, trainers, workers;
     struct standing standing;
-    struct bytes marks;    /* [trainers][workers] of uint64_t */
-    struct bytes files;    /* [shards][tables] of file_entry */
-    struct bytes bases;    /* base_entry, in the order of the shares, and oldest first in each */
-    struct bytes tables;   /* An encoded schema. */
-    struct bytes settings; /* Lines of key=value, which only the job's own program reads. */
+    struct bytes marks;     /* [trainers][workers] of uint64_t */
+    struct bytes files;     /* [shards][tables] of file_entry */
+    struct bytes bases;     /* base_entry, in the order of the shares, and oldest first in each */
+    struct bytes tables;    /* An encoded schema. */
+    struct bytes settings;  /* Lines of key=value, which only the job's own program reads. */
+    struct bytes checksums; /* Of the data files. Only trainers read them. */
     struct bytes round,
         taken; /* Under data.watch: the files that `marks` are in, and all so far. */
 

@@ -25,6 +25,8 @@ struct session_hooks {
     /* Rank 0, when a server wants to stop while the job, which it has rejoined, waits for another
      * rank. It is to save, and to wait for that server. May be NULL. */
     enum status (*park)(void *context, struct error *err);
+    /* Rank 0, once a save has its marks: appends the manifest's `checksums`. May be NULL. */
+    enum status (*checksums)(void *context, struct buffer *out, struct error *err);
 };
 
 struct session {

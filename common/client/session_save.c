@@ -11,7 +11,7 @@
 
 struct draft {
     struct manifest manifest; /* Points into the buffers below. */
-    struct buffer marks, files, bases, tables, encoded;
+    struct buffer marks, files, bases, tables, checksums, encoded;
     enum save_reason reason;
     bool is_uneven;        /* Each server saves what it has, since they cannot agree. */
     struct manifest found; /* The directory's newest, if this generation has not saved yet. */
@@ -167,6 +167,10 @@ static enum status follow_newest(struct session *session, struct draft *draft, s
 static enum status commit(struct session *session, struct draft *draft, struct error *err)
 {
     struct manifest *manifest = &draft->manifest;
+    if (session->hooks.checksums != NULL) {
+        TRY(session->hooks.checksums(session->hooks.context, &draft->checksums, err));
+    }
+    manifest->checksums = buffer_bytes(&draft->checksums);
     TRY(follow_newest(session, draft, err));
     schema_encode(session->link->schema, &draft->tables);
     manifest->tables = buffer_bytes(&draft->tables);
@@ -299,6 +303,7 @@ enum status session_save(struct session *session, enum save_reason reason, struc
     buffer_fini(&draft.files);
     buffer_fini(&draft.bases);
     buffer_fini(&draft.tables);
+    buffer_fini(&draft.checksums);
     buffer_fini(&draft.encoded);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/shard/shard_private.h"
+#include "common/wire/data_checksum.h"
 
 enum {
     STATE_WAIT_MS_MAX = 10000
@@ -102,9 +103,24 @@ static enum status reply_round(const struct shard *shard, size_t rank, struct re
     return STATUS_OK;
 }
 
+static enum status serve_checksums(struct shard *shard, const struct message *message,
+                                   struct reply *reply, struct error *err)
+{
+    TRY(data_checksum_merge(&shard->checksums, message->list, err));
+    buffer_clear(&reply->storage);
+    if (message->kind == STATE_EXCHANGE_CHECKSUMS) {
+        buffer_append(&reply->storage, shard->checksums.data, shard->checksums.size);
+    }
+    reply->message.list = buffer_bytes(&reply->storage);
+    return reply->storage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 static enum status serve_open(struct shard *shard, const struct message *open, struct error *err)
 {
     bool is_new = shard->ledger.phase == PHASE_LOADED;
+    if (is_new) {
+        buffer_fini(&shard->checksums);
+    }
     ledger_open(&shard->ledger, open->epochs);
     TEXT_COPY(shard->ledger.communicator, open->communicator);
     return is_new ? keep_round(shard, open, err) : STATUS_OK;
@@ -127,6 +143,9 @@ static enum status serve_state(struct shard *shard, const struct request *reques
 {
     const struct ledger *ledger = &shard->ledger;
     const struct message *message = request->message;
+    if (message->kind == STATE_REPORT_CHECKSUMS || message->kind == STATE_EXCHANGE_CHECKSUMS) {
+        return serve_checksums(shard, message, reply, err);
+    }
     if (message->events == ledger->events &&
         clock_ms() - request->arrived_ms < MIN_OF(message->wait_ms, STATE_WAIT_MS_MAX)) {
         return STATUS_AGAIN;

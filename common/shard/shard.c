@@ -66,6 +66,7 @@ void shard_destroy(struct shard *shard)
     }
     buffer_fini(&shard->round);
     buffer_fini(&shard->taken);
+    buffer_fini(&shard->checksums);
     free(shard->sums);
     free(shard->staged);
     buffer_fini(&shard->last_save.storage);

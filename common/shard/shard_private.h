@@ -32,6 +32,7 @@ struct shard {
     bool has_had_room;          /* Since the load. */
     uint64_t staged_bytes;      /* The most that applying what is staged may take. */
     struct buffer round, taken; /* Kept for the ranks, by the first shard. */
+    struct buffer checksums;    /* Likewise: of the data files, since the last load. */
     uint64_t final_rows;        /* Once the job has finished, and the tables are gone. */
     struct buffer *staged;      /* For each rank, its sends in this step. */
     struct merge *sums;         /* For each table; used by whoever applies the step. */

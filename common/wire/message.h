@@ -68,7 +68,9 @@ enum {
 
 /* The `kind` of a STATE. */
 enum {
-    STATE_WITH_ROUND = 1
+    STATE_WITH_ROUND = 1,
+    STATE_REPORT_CHECKSUMS,  /* The server keeps the checksums of data files in `list`. */
+    STATE_EXCHANGE_CHECKSUMS /* And it replies with all that it has. */
 };
 
 /* The `kind` of a BATCH_BARRIER, of a SAVE and of a SWEEP. */

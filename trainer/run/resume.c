@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "trainer/run/data_changes.h"
 #include "trainer/run/history.h"
 #include "trainer/run/pretraining.h"
 
@@ -28,9 +29,9 @@ static enum status check_consent(const struct trainer *trainer, const struct man
     *has_changed = history_changes(manifest, buffer_bytes(&trainer->settings), &changes) > 0;
     error_set(err,
               "the job has changed since %s/step-%" PRIu64
-              " was saved: %.600s. Pass --resume to go "
+              " was saved: %s%.450s. Pass --resume to go "
               "on from its weights, or --fresh to train a new model",
-              trainer->dir, manifest->step, buffer_text(&changes));
+              trainer->dir, manifest->step, trainer->changed_file, buffer_text(&changes));
     buffer_fini(&changes);
     return *has_changed && !trainer->options->resume ? STATUS_INVALID : STATUS_OK;
 }
@@ -96,6 +97,13 @@ static uint64_t fresh_key(const struct trainer *trainer)
     return key | 2;
 }
 
+/* Under --fresh, only from an unfinished run that the same command began. */
+static bool may_go_on_from(const struct trainer *trainer, const struct manifest *manifest)
+{
+    return !trainer->options->fresh ||
+           (manifest->run.fresh == trainer->store.session.fresh_key && !manifest->finished);
+}
+
 /* Whether the run goes on from the directory's newest checkpoint, or is to replace it. */
 static bool goes_on_from(struct trainer *trainer, const struct manifest *manifest)
 {
@@ -110,7 +118,7 @@ static bool goes_on_from(struct trainer *trainer, const struct manifest *manifes
         }
         return !gives_way;
     }
-    if (manifest->run.fresh != session->fresh_key || manifest->finished) {
+    if (!may_go_on_from(trainer, manifest)) {
         return false;
     }
     if (has_changed(trainer, manifest)) {
@@ -128,6 +136,10 @@ static bool goes_on_from(struct trainer *trainer, const struct manifest *manifes
 static enum status read_newest(void *context, const struct manifest *manifest, struct error *err)
 {
     struct trainer *trainer = context;
+    if (may_go_on_from(trainer, manifest)) {
+        TRY(data_changes_find(trainer, manifest, err));
+        TRY(describe(trainer, err));
+    }
     trainer->store.session.starts_anew = !goes_on_from(trainer, manifest);
     if (trainer->store.session.starts_anew) {
         return STATUS_OK;
@@ -162,6 +174,7 @@ static enum status look(struct trainer *trainer,
 
 enum status resume_look_back(struct trainer *trainer, struct error *err)
 {
+    TRY(data_changes_start(trainer, err));
     trainer->threads = setup_threads(&trainer->setup, trainer->options->cores);
     TRY(describe(trainer, err));
     struct session *session = &trainer->store.session;
@@ -249,8 +262,12 @@ static enum status seed(void *context, struct error *err)
 
 struct session_hooks resume_hooks(struct trainer *trainer)
 {
-    return (struct session_hooks){
-        .context = trainer, .plan = plan, .seed = seed, .idle = idle, .park = supervisor_park};
+    return (struct session_hooks){.context = trainer,
+                                  .plan = plan,
+                                  .seed = seed,
+                                  .idle = idle,
+                                  .park = supervisor_park,
+                                  .checksums = data_changes_encode};
 }
 
 static enum status seal(void *session, const struct manifest *manifest, struct error *err)

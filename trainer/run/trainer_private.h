@@ -27,6 +27,7 @@ struct trainer {
     const char *dir; /* Of the checkpoints, as the shards know it; NULL if there are none. */
     size_t threads;
     struct buffer settings;
+    char changed_file[256]; /* "FILE has changed; ", if a training file has since the checkpoint. */
     struct program *program;
     struct progress progress;
     struct event_log log;
