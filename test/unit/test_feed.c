@@ -250,7 +250,7 @@ START_TEST(shares_are_balanced_whatever_the_files)
     uint8_t seen[11017] = {0};
     for (size_t rank = 0; rank < 3; rank++) {
         struct trace trace;
-        run_threads(&(struct feed_options){rank, 3, 1, 512, 1, true, NULL}, &trace);
+        run_threads(&(struct feed_options){rank, 3, 1, 512, 1, true, NULL, NULL, NULL}, &trace);
         size_t rows = count_rows(&trace, 1, seen);
         ck_assert(rows >= 3600 && rows <= 3717);
         ck_assert(_i == 0 || rows == sizes[1][2 - rank]);
@@ -266,7 +266,7 @@ START_TEST(outside_training_rows_keep_their_order)
     }
     ASSERT_OK(rig_open(&rig, JOB "shuffle: true}", true, NULL, &err));
     struct trace traces[WORKERS_MAX];
-    run_threads(&(struct feed_options){0, 1, WORKERS_MAX, 100, 1, false, NULL}, traces);
+    run_threads(&(struct feed_options){0, 1, WORKERS_MAX, 100, 1, false, NULL, NULL, NULL}, traces);
     size_t in_place = 0;
     for (size_t i = 0; i < WORKERS_MAX; i++) {
         for (const uint64_t *at = trace_begin(&traces[i]); at; at = trace_next(&traces[i], at)) {
@@ -290,7 +290,8 @@ START_TEST(the_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch)
                            true, NULL, &err));
         struct trace trace;
         uint64_t position = position_make(run % 2, 0);
-        run_threads(&(struct feed_options){0, 1, 1, 50, run % 2 + 1, true, &position}, &trace);
+        run_threads(&(struct feed_options){0, 1, 1, 50, run % 2 + 1, true, &position, NULL, NULL},
+                    &trace);
         size_t moved = 0;
         for (const uint64_t *at = trace_begin(&trace); at != NULL; at = trace_next(&trace, at)) {
             for (size_t row = 0; row < at[1]; row++) {
@@ -315,7 +316,7 @@ START_TEST(resume_does_not_parse_what_it_skips)
     ASSERT_OK(rig_open(&rig, JOB "shuffle: false}", true, NULL, &err));
     struct trace trace;
     uint64_t position = position_make(1000000, 1);
-    run_threads(&(struct feed_options){0, 1, 1, 100, 1000001, true, &position}, &trace);
+    run_threads(&(struct feed_options){0, 1, 1, 100, 1000001, true, &position, NULL, NULL}, &trace);
     ck_assert_int_eq(trace.status, STATUS_END);
     ck_assert_uint_eq(trace.words.size, 102 * sizeof(uint64_t));
     free_traces(&trace, 1);
@@ -328,7 +329,8 @@ START_TEST(geo_workers_reach_their_barrier_from_different_positions)
     ASSERT_OK(rig_open(&rig, JOB "shuffle: false}\ntrain: {mode: geo, geo_steps: 500}", true, NULL,
                        &err));
     struct trace traces[2];
-    run_in_rounds(&(struct feed_options){0, 1, 2, 50, 1, true, (uint64_t[]){600, 0}}, 500, traces);
+    run_in_rounds(&(struct feed_options){0, 1, 2, 50, 1, true, (uint64_t[]){600, 0}, NULL, NULL},
+                  500, traces);
     ck_assert_uint_eq(traces[0].words.size, 900 * sizeof(uint64_t[52]));
     ck_assert_uint_eq(traces[1].words.size, 1500 * sizeof(uint64_t[52]));
     free_traces(traces, 2);
@@ -341,7 +343,8 @@ START_TEST(a_worker_held_back_by_an_idle_one_is_freed_by_a_cancel_or_a_bad_row)
     add_file(1, 150000, false, "");
     ASSERT_OK(rig_open(&rig, JOB "shuffle: false}", true, NULL, &err));
     struct trace traces[2];
-    struct feed *feed = start(&(struct feed_options){0, 1, 2, 512, 1, true, NULL}, traces);
+    struct feed *feed =
+        start(&(struct feed_options){0, 1, 2, 512, 1, true, NULL, NULL, NULL}, traces);
     struct thread thread = {0};
     ASSERT_OK(thread_start(&thread, "worker", trace_all, &traces[0], &err));
     while (feed_progress(feed) < 0.3) {
@@ -373,7 +376,8 @@ START_TEST(the_shared_jobs_give_all_their_rows)
     struct dataset_options files = {&rig.job.data.train, "data.train", true, NULL, PART_ALL, false};
     ASSERT_OK(dataset_open(&rig.job, &files, &rig.dataset, &err));
     struct trace trace;
-    struct feed *feed = start(&(struct feed_options){0, 1, 1, 512, 1, true, NULL}, &trace);
+    struct feed *feed =
+        start(&(struct feed_options){0, 1, 1, 512, 1, true, NULL, NULL, NULL}, &trace);
     struct batch *batch = batch_create(rig.features, 512);
     while (feed_next(feed, 0, batch, &err) == STATUS_OK) {
         total_rows += batch->rows;
