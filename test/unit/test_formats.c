@@ -142,6 +142,9 @@ static const char *const readable[][3] = {
      "1 [s.a*2 s.b] [t.a] [#0*2 #1]; 0 [s.b] [t.a] [#1]; 0 [s.a] [t.b] [#2]; 0 [] [t.a] []; "},
     {"fields: {s: {split: '|'}, t: {valued: true}}, on_error: skip, max_error_rate: 1",
      "label,s,t\n1,a|b,a:x\n0,c,b\n", "0 [s.c] [t.b]; "},
+    {"fields: {s: {split: '|', valued: true}, t: {valued: true}}, on_error: skip, max_error_rate: "
+     "1",
+     "label,s,t\n0,a,b\n1,a:2|b:3,a:x\n0,c|b:4|a,b\n", "0 [s.a] [t.b]; 0 [s.c s.b*4 s.a] [t.b]; "},
     {"positive: [Yes, 4]", "label,s\nyes.,a\n4.0,a\nno,a\n1,a\n",
      "1 [s.a]; 1 [s.a]; 0 [s.a]; 0 [s.a]; "},
     {"weight: w", "w,T,Price,label,,S\n2,b,1.5,1,0,a\n", "1*2 1.5 [s.a] [t.b]; "},

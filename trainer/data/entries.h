@@ -4,16 +4,23 @@
 #define SHERD_DATA_ENTRIES_H
 
 #include "trainer/data/batch_storage.h"
+#include "trainer/data/id_set.h"
 #include "trainer/data/recipe.h"
 #include "trainer/data/unique.h"
 
+/* A field's entries in the batch, row after row. */
+struct entry_list {
+    struct buffer ids;
+    struct buffer values; /* Of float. Entries past its end have the value 1. */
+    uint32_t in_row;      /* How many of them are the open row's. */
+};
+
 struct entries {
     const struct recipe *recipe;
-    struct buffer list; /* The batch's entries, row after row. */
-    size_t row_start;   /* Where the open row begins in it. */
-    uint32_t *counts;   /* [field_count]: the open row's entries. */
-    uint32_t *starts;   /* [field_count]: while a batch is finished, where each field goes on. */
-    struct buffer ids;  /* The list's ids, field after field. */
+    struct entry_list *lists; /* [field_count] */
+    size_t in_row, in_batch;  /* The entries of the open row, and of the rows before it. */
+    struct buffer space_ids;  /* While a batch is finished, the ids of a short space. */
+    struct id_set long_space;
     /* If set, it is shown the text of each value that is added. */
     void (*watch)(void *context, size_t field, struct bytes text, float value);
     void *watch_context;
