@@ -10,7 +10,7 @@ import struct
 import msgpack
 import pytest
 from checkpoint_reader import Checkpoint
-from harness import clicks
+from harness import REPOSITORY, clicks
 from harness.shims import Fault
 
 ROWS = 40_000
@@ -123,7 +123,7 @@ def test_the_stored_checksum_is_that_of_xz(cluster):
     assert struct.pack("<Q", crc) in lzma.compress(TEXT, check=lzma.CHECK_CRC64, preset=0)[-48:]
 
 
-def interrupt_part_of_the_way(cluster, job, name, victim=0):
+def interrupt_part_of_the_way(cluster, job, name, victim=0, flags=()):
     """Holds the victim's reading well before the end of that file, and stops all ranks."""
     reads = Fault(cluster, "watch", "read", path=name, times=0)
     trial = job.but({"checkpoint.dir": "trial"})
@@ -132,7 +132,7 @@ def interrupt_part_of_the_way(cluster, job, name, victim=0):
         rank.wait()
     hold = Fault(cluster, "hold", "read", path=name, nth=len(reads.hits) - 5)
     envs[victim] = hold.env
-    ranks = [job.start(rank=i, env=env) for i, env in enumerate(envs)]
+    ranks = [job.start(*flags, rank=i, env=env) for i, env in enumerate(envs)]
     hold.wait(ranks[victim])
     ranks[0].wait_for(lambda: ranks[0].events("checkpoint"), "a checkpoint")
     for rank in reversed(ranks):
@@ -207,3 +207,26 @@ def test_early_stopping_forgets_the_scores_of_an_edited_eval_file(cluster, is_ed
     assert (f"{path.name} has changed" in log) == is_edited
     settings = Checkpoint(job.checkpoints).manifest["settings"].decode()
     assert best > 0 and ("edit 1" in settings) == is_edited
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_fresh_takes_up_its_own_run_only_on_the_same_data(cluster, is_edited):
+    (path,) = lay_out(cluster)
+    job = cluster.job(JOB | {"checkpoint.every": 16})
+    interrupt_part_of_the_way(cluster, job, path.name, flags=["--fresh"])
+    write(path, flipped(EARLY) if is_edited else TEXT)
+    done = job.train("--fresh")[0].done
+    assert done["steps"] == ROWS // 500
+    assert (done["rows"] == ROWS) == is_edited
+    assert_finished(job)
+
+
+def test_a_checkpoint_without_checksums_goes_on_and_gains_them(cluster):
+    shutil.copytree(REPOSITORY / "test/checkpoints/v1", cluster.dir, dirs_exist_ok=True)
+    assert not Checkpoint(cluster.dir / "model").manifest.get("checksums")
+    log = cluster.run("trainer", "--conf", "job.yaml", "--set", "train.epochs=3").stderr
+    assert "resuming from" in log
+    record = msgpack.unpackb(Checkpoint(cluster.dir / "model").manifest["checksums"])
+    assert (
+        struct.unpack("<4Q", record["checksums"])[1] == (cluster.dir / "train.csv").stat().st_size
+    )
