@@ -188,11 +188,11 @@ static void check_rank(struct feed_options options, uint64_t seed, uint8_t *seen
 {
     struct trace whole[WORKERS_MAX];
     struct trace again[WORKERS_MAX];
+    uint64_t turns = total_rows / options.batch_size / options.workers / options.trainers;
     run_threads(&options, whole);
     count_rows(whole, options.workers, seen);
     for (int resume = 0; resume < 2; resume++) {
         uint64_t positions[WORKERS_MAX] = {0};
-        uint64_t turns = total_rows / options.batch_size / options.workers / options.trainers;
         for (size_t i = 0; resume && i < options.workers; i++) {
             uint64_t draw = hash_draw(seed, seed % 2 ? i : 0);
             positions[i] = position_make(draw % (options.epochs + 1), (draw >> 8) % (turns + 3));
