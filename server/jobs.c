@@ -9,7 +9,8 @@
 #include <sys/queue.h>
 
 enum {
-    JOBS_MAX = 1024
+    JOBS_MAX = 1024, /* That are not over. */
+    FINISHED_JOBS_MAX = 256
 };
 
 struct hosted_job {
@@ -24,8 +25,8 @@ struct hosted_job {
 
 struct jobs {
     struct shard_host host;
-    pthread_mutex_t lock; /* Taken before any shard's. */
-    LIST_HEAD(, hosted_job) listed;
+    pthread_mutex_t lock;           /* Taken before any shard's. */
+    LIST_HEAD(, hosted_job) listed; /* The last to begin or finish comes first. */
     size_t count;
     struct reply state; /* Of the job that was last looked at. */
     enum status outcome;
@@ -148,13 +149,25 @@ static enum status decide(struct jobs *jobs, struct hosted_job *job, const struc
     return STATUS_OK;
 }
 
+/* A job needs no new place if it takes that of `replaced`, and readers keep out only readers. */
+static bool has_place_for(struct jobs *jobs, const struct message *join,
+                          const struct hosted_job *replaced)
+{
+    if (jobs->count < JOBS_MAX) {
+        return true;
+    }
+    size_t taken = 0;
+    for (struct hosted_job *job = LIST_FIRST(&jobs->listed); job; job = LIST_NEXT(job, list)) {
+        const struct message *state = look_at(jobs, job);
+        taken += job != replaced && state->phase < PHASE_FINISHED &&
+                 (join->read_only || !state->read_only);
+    }
+    return taken < JOBS_MAX;
+}
+
 static enum status add_job(struct jobs *jobs, const struct message *join, struct hosted_job **out,
                            struct error *err)
 {
-    if (jobs->count >= JOBS_MAX) {
-        return FAIL(err, STATUS_UNAVAILABLE, "it holds %d jobs; free some with `pserver drop`",
-                    JOBS_MAX);
-    }
     struct hosted_job *job = calloc(1, sizeof *job);
     enum status status =
         job == NULL ? FAIL_NO_MEMORY(err) : shard_create(join, &jobs->host, &job->shard, err);
@@ -195,6 +208,11 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
     bool replace = false;
     TRY(old == NULL ? STATUS_OK : decide(jobs, old, request, &replace, err));
     if (old == NULL || replace) {
+        if (!has_place_for(jobs, join, old)) {
+            return FAIL(err, STATUS_UNAVAILABLE,
+                        "it holds %d jobs that are not over; free some with `pserver drop`",
+                        JOBS_MAX);
+        }
         TRY(add_job(jobs, join, &job, err));
         log_info("job '%s' begins, as shard %" PRIu64 " of %" PRIu64, job->name, join->shard,
                  join->shards);
@@ -322,11 +340,17 @@ static void report_end(struct jobs *jobs, struct hosted_job *job, enum status ou
     }
 }
 
-/* Returns whether the job may still need this server. */
-static bool review(struct jobs *jobs, struct hosted_job *job)
+/* Returns whether the job may still need this server. `remembered` counts the finished jobs that
+ * nobody is connected to. */
+static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered)
 {
     const struct message *state = look_at(jobs, job);
     bool is_abandoned = shard_is_abandoned(job->shard);
+    bool has_just_finished = state->phase == PHASE_FINISHED && !job->is_reported;
+    if (has_just_finished) {
+        LIST_REMOVE(job, list);
+        LIST_INSERT_HEAD(&jobs->listed, job, list);
+    }
     if (state->phase == PHASE_FINISHED) {
         report_end(jobs, job, STATUS_OK, "has finished");
     } else if (state->phase == PHASE_FAILED) {
@@ -344,8 +368,10 @@ static bool review(struct jobs *jobs, struct hosted_job *job)
     bool holds_nothing =
         state->phase == PHASE_FINISHED || state->phase <= PHASE_LOADING || state->read_only;
     bool is_needed = !job->is_reported;
-    if (state->phase == PHASE_FAILED || (state->read_only && state->phase == PHASE_FINISHED) ||
-        (is_abandoned && holds_nothing)) {
+    bool is_forgotten =
+        state->phase == PHASE_FINISHED &&
+        (state->read_only || (!has_just_finished && ++*remembered > FINISHED_JOBS_MAX));
+    if (state->phase == PHASE_FAILED || is_forgotten || (is_abandoned && holds_nothing)) {
         unlist(jobs, job, "the job is over");
     }
     return is_needed;
@@ -354,10 +380,11 @@ static bool review(struct jobs *jobs, struct hosted_job *job)
 enum status jobs_tick(struct jobs *jobs, struct error *err)
 {
     bool is_needed = false;
+    size_t remembered = 0;
     pthread_mutex_lock(&jobs->lock);
     for (struct hosted_job *job = LIST_FIRST(&jobs->listed), *next; job != NULL; job = next) {
         next = LIST_NEXT(job, list);
-        is_needed |= review(jobs, job);
+        is_needed |= review(jobs, job, &remembered);
     }
     enum status status = is_needed ? STATUS_AGAIN : jobs->outcome;
     *err = jobs->cause;
