@@ -12,6 +12,7 @@ enum {
     /* Until a caller names its own deadline. */
     FIRST_DEADLINE_MS = 10000,
     DEADLINE_MS_MIN = 100,
+    REFUSED_LIFE_MS = 1000,
     MESSAGE_BYTES_BEFORE_JOIN = 16 << 20,
     /* With this much of its replies unread, a caller's requests stay unread too. */
     UNSENT_BYTES_MAX = 32 << 20,
@@ -46,7 +47,7 @@ struct caller {
     size_t unsent_replies;
     size_t unsent_bytes; /* At the last tick. */
     uint64_t accepted_ms;
-    bool is_stranger;
+    bool is_stranger, is_refused;
     _Atomic bool is_closed; /* Its threads look too. */
     LIST_ENTRY(caller) list;
 };
@@ -90,10 +91,8 @@ static void close_caller(struct caller *caller)
     connection_close(&caller->connection);
 }
 
-/* Says why, as far as the socket takes it at once, and closes. */
-static void expel(struct caller *caller, enum status status, const char *cause)
+static void send_refusal(struct caller *caller, enum status status, const char *cause)
 {
-    door_complain("closing the connection from %s: %s", caller->address.text, cause);
     struct task *task = take_task(caller);
     if (task != NULL) {
         task->serving.request.id = 0;
@@ -101,6 +100,13 @@ static void expel(struct caller *caller, enum status status, const char *cause)
         caller->unsent_replies++;
         connection_send(&caller->connection, &task->serving.packet);
     }
+}
+
+/* Says why, as far as the socket takes it at once, and closes. */
+static void expel(struct caller *caller, enum status status, const char *cause)
+{
+    door_complain("closing the connection from %s: %s", caller->address.text, cause);
+    send_refusal(caller, status, cause);
     close_caller(caller);
 }
 
@@ -284,6 +290,23 @@ static void on_closed(struct connection *connection)
     free_if_done(caller);
 }
 
+/* A refused connection stays open for a while: a client whose write fails would miss the reason. */
+static void admit_or_refuse(struct caller *caller, int fd)
+{
+    const struct door *door = caller->callers->door;
+    struct error err;
+    enum status status = door_check_user(door, fd, &err);
+    if (status == STATUS_OK) {
+        connection_start(&caller->connection, door->tls);
+        return;
+    }
+    if (status != STATUS_END) {
+        door_complain("refusing the connection from %s: %s", caller->address.text, err.message);
+    }
+    caller->is_refused = true;
+    send_refusal(caller, STATUS_INVALID, err.message);
+}
+
 void callers_accept(struct callers *callers, int fd)
 {
     static const struct connection_events events = {NULL, on_message, on_written, on_broken,
@@ -313,7 +336,7 @@ void callers_accept(struct callers *callers, int fd)
     struct sockaddr_storage peer = {0};
     uv_tcp_getpeername(&caller->connection.tcp, (struct sockaddr *)&peer, &(int){sizeof peer});
     caller->address = address_format((struct sockaddr *)&peer);
-    connection_start(&caller->connection, callers->door->tls);
+    admit_or_refuse(caller, fd);
 }
 
 static void poke(struct caller *caller)
@@ -372,7 +395,10 @@ static void check_life(struct caller *caller, uint64_t now_ms)
 static void check_stranger(struct caller *caller, uint64_t now_ms)
 {
     uint64_t patience_ms = door_patience_ms(caller->callers->door);
-    if (now_ms - caller->accepted_ms > patience_ms) {
+    uint64_t age_ms = now_ms - caller->accepted_ms;
+    if (caller->is_refused && age_ms > MIN_OF(patience_ms, REFUSED_LIFE_MS)) {
+        close_caller(caller);
+    } else if (age_ms > patience_ms) {
         door_complain("closing the connection from %s: no message came within %s",
                       caller->address.text, text_duration(patience_ms).text);
         close_caller(caller);

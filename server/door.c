@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/wire/tls.h"
+#include "server/peer_user.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,6 +28,8 @@ enum {
     COMPLAINT_PERIOD_MS = 60000,
 };
 
+#define WAYS_IN "give the server and its clients a secret file, or start it with --insecure"
+
 enum status door_init(struct door *door, size_t connections_max, const char *secret_file,
                       struct error *err)
 {
@@ -41,6 +44,43 @@ enum status door_init(struct door *door, size_t connections_max, const char *sec
 void door_fini(struct door *door)
 {
     tls_context_destroy(door->tls);
+    peer_users_destroy(door->users);
+}
+
+static enum status fail_unknown_user(enum status status, struct error *err)
+{
+    struct error cause = *err;
+    return FAIL(err, status,
+                "with no secret, a server admits only its own user and root, and this one cannot "
+                "tell who connects (%s); " WAYS_IN,
+                cause.message);
+}
+
+enum status door_restrict_to_own_user(struct door *door, int listener, struct error *err)
+{
+    if (peer_users_create(listener, &door->users, err) != STATUS_OK) {
+        return fail_unknown_user(STATUS_INVALID, err);
+    }
+    return STATUS_OK;
+}
+
+enum status door_check_user(const struct door *door, int fd, struct error *err)
+{
+    if (door->users == NULL) {
+        return STATUS_OK;
+    }
+    uid_t user;
+    enum status status = peer_users_find(door->users, fd, &user, err);
+    if (status != STATUS_OK) {
+        return fail_unknown_user(status, err);
+    }
+    if (user != 0 && user != geteuid()) {
+        return FAIL(err, STATUS_INVALID,
+                    "with no secret, it admits only its own user (uid %u) and root, not uid %u. "
+                    "Run as that user, " WAYS_IN,
+                    geteuid(), user);
+    }
+    return STATUS_OK;
 }
 
 /* A new descriptor takes the lowest free number. So sockets can be kept out of the highest ones,

@@ -100,8 +100,11 @@ static enum status start(struct server *server, struct error *err)
     const struct server_settings *settings = server->service.settings;
     shutdown_catch_signals();
     TRY(door_init(&server->door, settings->max_connections, settings->secret_file.local, err));
-    TRY(open_listener(settings->listen, settings->insecure || server->door.tls != NULL,
-                      &server->listener, err));
+    bool may_be_public = settings->insecure || server->door.tls != NULL;
+    TRY(open_listener(settings->listen, may_be_public, &server->listener, err));
+    if (!may_be_public) {
+        TRY(door_restrict_to_own_user(&server->door, server->listener, err));
+    }
 
     server->budget.limit_bytes = settings->memory;
     server->service.budget = &server->budget;

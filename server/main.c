@@ -19,7 +19,8 @@ static const char usage[] =
     "  --memory SIZE        a limit, as in 64GiB; default 90% of the cgroup's, or of the RAM\n"
     "  --secret-file FILE   admit only those who have this secret, over TLS; status and drop\n"
     "                       take it too\n"
-    "  --insecure           allow an address other than loopback, with no authentication\n"
+    "  --insecure           with no secret, admit anybody on any address; the default is only\n"
+    "                       the server's own user and root, on loopback\n"
     "  --metrics HOST:PORT  serve /metrics and /healthz over HTTP\n"
     "  --exit-when-done     exit once the jobs are over: 0 if the last finished, else 1\n";
 

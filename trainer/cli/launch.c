@@ -173,6 +173,9 @@ static enum status start_server(struct launch *launch, size_t index, struct erro
                     strncmp(line, READY_PREFIX, strlen(READY_PREFIX)) == 0;
     close(ends[0]);
     launch->server_pids[index] = MAX_OF(pid, 0);
+    if (!is_ready && pid > 0 && access(launch->program, X_OK) == 0) {
+        return FAIL(err, STATUS_IO, "%s did not start; its own message says why", launch->program);
+    }
     if (!is_ready) {
         return FAIL(err, STATUS_IO, "cannot start %s, which must lie beside trainer",
                     launch->program);

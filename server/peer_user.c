@@ -1,0 +1,155 @@
+#include "server/peer_user.h"
+
+#include <errno.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct peer_users {
+    pthread_mutex_t lock;
+    int netlink; /* It stays open, so that it can be asked when descriptors have run out. */
+};
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+static void put_end(const union address *end, __be32 host[4], __be16 *port)
+{
+    if (end->any.sa_family == AF_INET) {
+        host[0] = end->v4.sin_addr.s_addr;
+        *port = end->v4.sin_port;
+    } else {
+        memcpy(host, &end->v6.sin6_addr, sizeof end->v6.sin6_addr);
+        *port = end->v6.sin6_port;
+    }
+}
+
+/* Looks up the socket at `source` that is connected to `destination`. A failure sets `errno`. */
+static bool look_up(struct peer_users *users, const union address *source,
+                    const union address *destination, struct inet_diag_msg *found)
+{
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 body;
+    } request = {{.nlmsg_len = sizeof request,
+                  .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                  .nlmsg_flags = NLM_F_REQUEST},
+                 {.sdiag_family = (__u8)source->any.sa_family,
+                  .sdiag_protocol = IPPROTO_TCP,
+                  .id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
+    struct inet_diag_sockid *id = &request.body.id;
+    put_end(source, id->idiag_src, &id->idiag_sport);
+    put_end(destination, id->idiag_dst, &id->idiag_dport);
+
+    /* The kernel has answered by the time that send returns. The attributes are cut off. */
+    struct {
+        struct nlmsghdr header;
+        union {
+            struct inet_diag_msg socket;
+            int minus_errno;
+        };
+    } reply = {0};
+    pthread_mutex_lock(&users->lock);
+    bool is_answered = send(users->netlink, &request, sizeof request, 0) > 0 &&
+                       recv(users->netlink, &reply, sizeof reply, MSG_DONTWAIT) > 0;
+    pthread_mutex_unlock(&users->lock);
+    if (!is_answered) {
+        return false;
+    }
+    if (reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
+        errno = -reply.minus_errno;
+        return false;
+    }
+    /* With no such connection, the kernel offers a listener on that port. A socket that has been
+     * closed has no inode, and shows as root's. */
+    *found = reply.socket;
+    errno = ENOENT;
+    return found->id.idiag_dport == id->idiag_dport && found->idiag_inode != 0;
+}
+
+/* The number in a column of the file's first line, or 0. */
+static unsigned long read_number(const char *path, size_t column)
+{
+    char line[128] = "";
+    FILE *file = fopen(path, "re");
+    char *at = file != NULL ? fgets(line, sizeof line, file) : NULL;
+    unsigned long number = 0;
+    for (size_t i = 0; at != NULL && i <= column; i++) {
+        number = strtoul(at, &at, 10);
+    }
+    if (file != NULL) {
+        fclose(file);
+    }
+    return number;
+}
+
+/* A user namespace shows all the users that it does not map as one, who may be this process's. */
+static bool looks_like_unmapped_users(void)
+{
+    return geteuid() != 0 && geteuid() == read_number("/proc/sys/kernel/overflowuid", 0) &&
+           read_number("/proc/self/uid_map", 2) != UINT32_MAX;
+}
+
+enum status peer_users_create(int listener, struct peer_users **out, struct error *err)
+{
+    if (looks_like_unmapped_users()) {
+        return FAIL(err, STATUS_IO, "in this user namespace, other users look like its own");
+    }
+    struct peer_users *users = calloc(1, sizeof *users);
+    if (users == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    pthread_mutex_init(&users->lock, NULL);
+    users->netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    union address own = {.v6 = {0}};
+    struct inet_diag_msg found;
+    if (users->netlink < 0 || getsockname(listener, &own.any, &(socklen_t){sizeof own}) != 0 ||
+        !look_up(users, &own, &(union address){.v6 = {0}}, &found)) {
+        enum status status = FAIL_ERRNO(err, STATUS_IO, "the kernel's sock_diag does not answer");
+        peer_users_destroy(users);
+        return status;
+    }
+    *out = users;
+    return STATUS_OK;
+}
+
+void peer_users_destroy(struct peer_users *users)
+{
+    if (users == NULL) {
+        return;
+    }
+    if (users->netlink >= 0) {
+        close(users->netlink);
+    }
+    pthread_mutex_destroy(&users->lock);
+    free(users);
+}
+
+enum status peer_users_find(struct peer_users *users, int fd, uid_t *user, struct error *err)
+{
+    union address own = {.v6 = {0}};
+    union address peer = own;
+    struct inet_diag_msg found;
+    /* After a reset, somebody else may have the same port; so the connection must still stand. */
+    if (getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
+        getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
+        look_up(users, &peer, &own, &found) &&
+        getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0) {
+        *user = found.idiag_uid;
+        return STATUS_OK;
+    }
+    return errno == ENOENT || errno == ENOTCONN
+               ? FAIL(err, STATUS_END, "no process of its machine has the other end")
+               : FAIL_ERRNO(err, STATUS_IO, "the kernel's sock_diag does not answer");
+}
