@@ -192,6 +192,7 @@ struct job_table {
     uint64_t admit_after, admit_ids;
     uint64_t ttl, max_rows; /* 0 if not given. */
     uint64_t precision;     /* An enum precision. */
+    uint64_t memory;        /* In bytes; 0 if not given. */
 };
 
 enum wire_precision {

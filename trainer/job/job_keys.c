@@ -1,6 +1,7 @@
 /* docs/job.md is generated from this table; test/unit/test_job.c says how. */
 #include "trainer/job/job_keys.h"
 
+#include "common/base/budget.h"
 #include "common/table/schema.h"
 #include "trainer/job/job.h"
 
@@ -238,6 +239,10 @@ const struct conf_key job_keys[] = {
     {KEY(table.precision, CONF_CHOICE, EFFECT_UPDATES), .fallback = "fp32",
      .choices = WORDS("fp32", "fp16", "bf16"),
      .help = "How the rows' [weights are held](tables.md#precision) in memory."},
+    {KEY(table.memory, CONF_SIZE, EFFECT_LOCAL), .min = BUDGET_BYTES_MIN,
+     .fallback_help = "90% of the cgroup's limit, or of the RAM",
+     .help = "The [limit](tables.md#an-embedded-trainers-memory) on the memory of a trainer that holds its "
+             "tables itself."},
 
     {KEY(cluster.pservers, CONF_STRINGS, EFFECT_LOCAL),
      .help = "HOST:PORT of each server, in the same order for all trainers. With none, the tables "
