@@ -27,6 +27,7 @@ struct task {
     struct serving serving; /* First, so that a packet leads to its task. */
     struct buffer body;     /* Of the request, once it outlives its delivery. */
     double arrived_s;
+    size_t borrowed_bytes; /* Its part of the budget's reader_buffer_bytes. */
     struct caller *caller;
     struct membership membership; /* A thread's own copy. */
     struct thread thread;
@@ -52,8 +53,29 @@ struct caller {
     LIST_ENTRY(caller) list;
 };
 
+static void set_borrowed(struct task *task, size_t bytes)
+{
+    struct budget *budget = task->caller->callers->service->budget;
+    if (budget != NULL && bytes != task->borrowed_bytes) {
+        budget->reader_buffer_bytes += bytes - task->borrowed_bytes;
+        task->borrowed_bytes = bytes;
+    }
+}
+
+/* An export reads files, and joins no job. */
+static void note_buffers(struct task *task)
+{
+    const struct caller *caller = task->caller;
+    const struct serving *serving = &task->serving;
+    bool trains = caller->membership.job != NULL && !caller->membership.is_reader;
+    set_borrowed(task, trains ? 0
+                              : packet_capacity(&serving->packet) +
+                                    serving->reply.storage.capacity + task->body.capacity);
+}
+
 static void free_task(struct task *task)
 {
+    set_borrowed(task, 0);
     packet_fini(&task->serving.packet);
     buffer_fini(&task->serving.reply.storage);
     buffer_fini(&task->serving.widened);
@@ -76,7 +98,11 @@ static struct task *take_task(struct caller *caller)
 {
     struct task *task = TAILQ_FIRST(&caller->spare);
     if (task == NULL) {
-        return calloc(1, sizeof *task);
+        task = calloc(1, sizeof *task);
+        if (task != NULL) {
+            task->caller = caller;
+        }
+        return task;
     }
     TAILQ_REMOVE(&caller->spare, task, queue);
     caller->spare_count--;
@@ -122,7 +148,9 @@ static void send_reply(struct caller *caller, struct task *task)
     if (task->serving.request.type == MESSAGE_JOIN && caller->membership.job != NULL) {
         caller->connection.reader.message_bytes_max =
             caller->callers->service->settings->max_message;
+        caller->connection.reader.is_for_reader = caller->membership.is_reader;
     }
+    note_buffers(task);
     const struct serving *serving = &task->serving;
     traffic_count_reply(&caller->callers->traffic, serving->request.type,
                         clock_seconds() - task->arrived_s,
@@ -200,7 +228,6 @@ static void start_thread(struct caller *caller, struct task *task)
 {
     struct error err;
     keep_request(caller, task);
-    task->caller = caller;
     task->membership = caller->membership;
     task->serving.request.stop = &caller->is_closed;
     task->thread_ended = false;

@@ -78,7 +78,7 @@ static enum http_code serve_metrics(const struct exporter *exporter, struct buff
     const struct service *service = exporter->service;
     struct vitals vitals = {.stalled_ms = stalled_ms(exporter),
                             .memory_bytes = budget_resident_bytes(),
-                            .memory_limit_bytes = service->settings->memory,
+                            .memory_limit_bytes = service->budget->limit_bytes,
                             .disk_free_bytes = exporter->disk_free_bytes};
     for (size_t i = 0; i < service->settings->threads; i++) {
         vitals.connections += io_thread_connections(exporter->threads[i]);

@@ -12,19 +12,21 @@ void refuse_request(struct serving *serving, enum status status, const char *cau
 }
 
 /* Before `buffer` is filled with `bytes`, which will lie in memory `copies` times. */
-static enum status check_growth(const struct service *service, const struct buffer *buffer,
-                                size_t bytes, size_t copies, struct error *err)
+static enum status check_growth(const struct service *service, const struct membership *membership,
+                                const struct buffer *buffer, size_t bytes, size_t copies,
+                                struct error *err)
 {
     return bytes >= LARGE_MESSAGE_BYTES && bytes > buffer->capacity
-               ? budget_check_message(service->budget, copies * bytes, err)
+               ? budget_check_message(service->budget, copies * bytes, membership->is_reader, err)
                : STATUS_OK;
 }
 
 /* The table's rows go straight into the reply's body. */
-static enum status make_room_for_rows(const struct service *service, struct serving *serving,
-                                      const struct schema *schema, struct rows *rows,
-                                      struct error *err)
+static enum status make_room_for_rows(const struct service *service,
+                                      const struct membership *membership, struct serving *serving,
+                                      struct rows *rows, struct error *err)
 {
+    const struct schema *schema = shard_schema(hosted_job_shard(membership->job));
     size_t bytes = payload_value_bytes(&serving->request, schema, rows);
     if (bytes > service->settings->max_message) {
         return FAIL(err, STATUS_INVALID,
@@ -33,7 +35,7 @@ static enum status make_room_for_rows(const struct service *service, struct serv
                     text_size(bytes).text, text_size(service->settings->max_message).text);
     }
     bool is_sealed = service->settings->secret_file.local != NULL;
-    TRY(check_growth(service, &serving->packet.body, bytes, is_sealed ? 2 : 1, err));
+    TRY(check_growth(service, membership, &serving->packet.body, bytes, is_sealed ? 2 : 1, err));
     packet_begin(&serving->packet, &(struct message){.id = serving->request.id});
     float *values = buffer_extend(&serving->packet.body, bytes);
     if (values == NULL) {
@@ -54,13 +56,14 @@ static enum status serve_member(const struct service *service, const struct memb
     struct shard *shard = hosted_job_shard(membership->job);
     struct rows rows[TABLES_MAX];
     if (message->type == MESSAGE_SEND && message->bf16) {
-        TRY(check_growth(service, &serving->widened, 2 * message->payload.size, 1, err));
+        TRY(check_growth(service, membership, &serving->widened, 2 * message->payload.size, 1,
+                         err));
     }
     if (message->type == MESSAGE_PREFETCH || message->type == MESSAGE_SEND) {
         TRY(payload_receive(message, shard_schema(shard), rows, &serving->widened, err));
     }
     if (message->type == MESSAGE_PREFETCH) {
-        TRY(make_room_for_rows(service, serving, shard_schema(shard), rows, err));
+        TRY(make_room_for_rows(service, membership, serving, rows, err));
     }
     struct request request = {message, membership->seat, serving->arrived_ms, rows};
     TRY(shard_serve(shard, &request, &serving->reply, err));
@@ -93,6 +96,7 @@ static enum status serve(const struct service *service, struct membership *membe
             return FAIL(err, STATUS_PROTOCOL, "a connection joins one job, once");
         }
         membership->seat = request.seat;
+        membership->is_reader = message->read_only != 0;
         serving->reply.message.message_bytes_max = service->settings->max_message;
         return jobs_join(service->jobs, &request, &serving->reply, &membership->job, err);
     default:

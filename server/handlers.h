@@ -16,6 +16,7 @@ struct service {
 struct membership {
     struct hosted_job *job;
     struct seat seat;
+    bool is_reader;
 };
 
 /* One request being served. It keeps its memory from one request to the next. */

@@ -106,9 +106,12 @@ static enum status start(struct server *server, struct error *err)
         TRY(door_restrict_to_own_user(&server->door, server->listener, err));
     }
 
-    server->budget.limit_bytes = settings->memory;
+    budget_init(&server->budget, settings->memory);
     server->service.budget = &server->budget;
-    struct shard_host host = {settings->resolved_root, wake_threads, server, &server->budget};
+    struct shard_host host = {.root = settings->resolved_root,
+                              .wake = wake_threads,
+                              .context = server,
+                              .budget = &server->budget};
     server->service.jobs = jobs_create(&host);
     server->threads = calloc(settings->threads, sizeof(struct io_thread *));
     if (server->service.jobs == NULL || server->threads == NULL) {

@@ -22,7 +22,7 @@ static const struct conf_key keys[] = {
     {KEY(insecure, CONF_BOOL), .fallback = "false"},
     {KEY(exit_when_done, CONF_BOOL), .fallback = "false"},
     {KEY(secret_file, CONF_PATH)},
-    {KEY(memory, CONF_SIZE), .min = 16 << 20, .max = UINT64_C(1) << 60},
+    {KEY(memory, CONF_SIZE), .min = BUDGET_BYTES_MIN, .max = UINT64_C(1) << 60},
     {KEY(metrics, CONF_STRING)},
 };
 
@@ -71,7 +71,6 @@ enum status settings_load(struct server_settings *settings, int argc, char **arg
         return FAIL(err, STATUS_INVALID, "pass either --secret-file or --insecure, and not both");
     }
     settings->threads = settings->threads != 0 ? settings->threads : cpu_count();
-    settings->memory = settings->memory != 0 ? settings->memory : budget_default_bytes();
     const char *root = settings->root.local != NULL ? settings->root.local : ".";
     struct stat info;
     if (realpath(root, settings->resolved_root) == NULL || stat(root, &info) != 0) {

@@ -10,7 +10,7 @@ struct server_settings {
     const char *metrics; /* NULL if there is none. */
     struct conf_path root;
     uint64_t threads;
-    uint64_t memory;
+    uint64_t memory; /* 0 for the default. */
     uint64_t max_message;
     uint64_t max_connections;
     struct conf_path secret_file;

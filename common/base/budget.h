@@ -1,20 +1,36 @@
 /* budget.h: how near a process is to its limit of memory. It goes by the resident size, so that
- * every buffer and index counts, whoever allocated it. Any thread. */
+ * every buffer and index counts, whoever allocated it; under `ulimit -v`, by the address space too.
+ * Readers of checkpoints only borrow memory: a job that trains takes it back. Any thread. */
 #ifndef SHERD_BASE_BUDGET_H
 #define SHERD_BASE_BUDGET_H
 
 #include "common/base/error.h"
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
-/* Shorter messages are always taken, so that a job can be saved and ended. */
 enum {
+    BUDGET_BYTES_MIN = 16 << 20,
+    /* Shorter messages are always taken, so that a job can be saved and ended. */
     LARGE_MESSAGE_BYTES = 64 << 10
 };
 
-/* Set `limit_bytes`, and leave the rest 0. */
+/* Memory that its holder gives up on demand. */
+struct reclaimable {
+    /* Frees it before it returns. It is called once at most, and must not call the budget. */
+    void (*reclaim)(void *context);
+    void *context;
+    bool is_listed;
+    LIST_ENTRY(reclaimable) list;
+};
+
 struct budget {
     uint64_t limit_bytes;
+    uint64_t address_limit_bytes; /* 0 for none. It is no less than `limit_bytes`. */
+    LIST_HEAD(, reclaimable) reclaimables;
+    /* In readers' requests and replies. A few MiB of it count only for PRESSURE_OVER. */
+    _Atomic uint64_t reader_buffer_bytes;
     _Atomic uint64_t measured_ms, expected_bytes; /* The last reading, and all asked for since. */
 };
 
@@ -27,11 +43,30 @@ enum pressure {
     PRESSURE_OVER   /* Past the limit. */
 };
 
+/* A `limit_bytes` of 0 is the default. Either gives way to a lower `ulimit -v`. */
+void budget_init(struct budget *budget, uint64_t limit_bytes);
+static inline bool budget_is_set_by_ulimit(const struct budget *budget)
+{
+    return budget->limit_bytes == budget->address_limit_bytes;
+}
+
 /* What it would be with `more_bytes`. Near the limit, this turns off the process's huge pages. */
 enum pressure budget_pressure(struct budget *budget, uint64_t more_bytes);
-/* STATUS_NO_MEMORY if `more_bytes` for a request or reply would pass the limit. NULL has none. */
+/* The same, after reclaiming memory, the newest first, for as long as it would be `harmful` or
+ * more. The caller must hold no lock that a `reclaim` takes. */
+enum pressure budget_claim(struct budget *budget, uint64_t more_bytes, enum pressure harmful);
+void budget_add_reclaimable(struct budget *budget, struct reclaimable *memory);
+/* Waits for a `reclaim` that is running. It is safe on one that was reclaimed, or never added. */
+void budget_remove_reclaimable(struct reclaimable *memory);
+
+/* STATUS_NO_MEMORY if `more_bytes` for a request or reply would pass the limit. NULL has none.
+ * Nothing is reclaimed for a reader. */
 MUST_USE enum status budget_check_message(struct budget *budget, uint64_t more_bytes,
-                                          struct error *err);
+                                          bool is_reader, struct error *err);
+
+/* For a process that only reads a model: should the machine or the cgroup run out of memory, the
+ * kernel kills this one, and not a larger one that trains. */
+void budget_be_first_to_go(void);
 
 /* 0 if there is no /proc. */
 uint64_t budget_resident_bytes(void);

@@ -25,10 +25,31 @@ struct loader {
 static enum status check_still_wanted(const struct loader *loader, struct error *err)
 {
     const struct ledger *ledger = &loader->shard->ledger;
+    if (ledger->phase == PHASE_FAILED && ledger->failure == STATUS_NO_MEMORY) {
+        *err = ledger->cause;
+        return ledger->failure;
+    }
     if (ledger->generation != loader->request->generation || ledger->phase >= PHASE_FINISHED) {
         return FAIL(err, STATUS_STALE, "the load was called off");
     }
     return STATUS_OK;
+}
+
+/* Between these two the tables stay. At any other time, a reader's may be dropped. */
+static enum status pin_tables(const struct loader *loader, struct error *err)
+{
+    shard_lock(loader->shard);
+    enum status status = check_still_wanted(loader, err);
+    loader->shard->reading += status == STATUS_OK;
+    shard_unlock(loader->shard);
+    return status;
+}
+
+static void unpin_tables(const struct loader *loader)
+{
+    shard_lock(loader->shard);
+    shard_end_reading(loader->shard);
+    shard_unlock(loader->shard);
 }
 
 /* Keeps the rows of a block that this server owns now, in this job's form. */
@@ -65,10 +86,18 @@ static enum status restore_block(struct loader *loader, struct bytes block, stru
 static enum status load_block(void *context, struct bytes block, struct error *err)
 {
     struct loader *loader = context;
-    shard_lock(loader->shard);
-    enum status status = check_still_wanted(loader, err);
-    shard_unlock(loader->shard);
-    return status == STATUS_OK ? restore_block(loader, block, err) : status;
+    TRY(pin_tables(loader, err));
+    enum status status = restore_block(loader, block, err);
+    unpin_tables(loader);
+    return status;
+}
+
+static enum status settle_table(struct loader *loader, size_t t, struct error *err)
+{
+    TRY(pin_tables(loader, err));
+    enum status status = table_settle(loader->shard->tables[t], loader->request->step, err);
+    unpin_tables(loader);
+    return status;
 }
 
 static enum status open_file(void *context, struct rows_file *file, const struct rows_key *key,
@@ -173,7 +202,7 @@ static enum status replace_tables(struct loader *loader, struct error *err)
         status = load_checkpoint(loader, err);
     }
     for (size_t t = 0; status == STATUS_OK && t < shard->schema.count; t++) {
-        status = table_settle(shard->tables[t], loader->request->step, err);
+        status = settle_table(loader, t, err);
     }
     shard_lock(shard);
     TRY(status);

@@ -1,6 +1,7 @@
 #include "common/shard/shard_private.h"
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 
 #include <stdlib.h>
@@ -29,6 +30,25 @@ static enum status set_up(struct shard *shard, const struct message *join, struc
     return shard->staged == NULL || shard->sums == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
+/* A job that trains needs this reader's memory. */
+static void give_way(void *context)
+{
+    struct shard *shard = context;
+    shard_lock(shard);
+    if (shard->ledger.phase < PHASE_FINISHED) {
+        struct error cause;
+        error_set(&cause,
+                  "a job that is training needs the memory that this copy of the model takes, "
+                  "within the limit of %s. Raise --memory, try again once that job has ended, or "
+                  "score a copy from `trainer export --format checkpoint` on another machine",
+                  text_size(shard->host.budget->limit_bytes).text);
+        ledger_fail(&shard->ledger, STATUS_NO_MEMORY, cause.message);
+        log_warning("job '%s' is ended: a job that is training needs its memory", shard->job.name);
+    }
+    shard_drop_tables(shard);
+    shard_unlock(shard);
+}
+
 enum status shard_create(const struct message *join, const struct shard_host *host,
                          struct shard **out, struct error *err)
 {
@@ -47,6 +67,10 @@ enum status shard_create(const struct message *join, const struct shard_host *ho
         shard_destroy(shard);
         return status;
     }
+    if (join->read_only && host->budget != NULL) {
+        shard->reclaimable = (struct reclaimable){.reclaim = give_way, .context = shard};
+        budget_add_reclaimable(host->budget, &shard->reclaimable);
+    }
     *out = shard;
     return STATUS_OK;
 }
@@ -55,6 +79,13 @@ void shard_destroy(struct shard *shard)
 {
     if (shard == NULL) {
         return;
+    }
+    if (shard->reclaimable.reclaim != NULL) {
+        /* In this order, no other job finds the memory taken and nobody to take it from. */
+        shard_lock(shard);
+        shard_drop_tables(shard);
+        shard_unlock(shard);
+        budget_remove_reclaimable(&shard->reclaimable);
     }
     shard_release_directory(shard);
     for (size_t t = 0; shard->sums != NULL && t < shard->schema.count; t++) {
@@ -109,6 +140,8 @@ void shard_drop_tables(struct shard *shard)
     for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
         buffer_fini(&shard->staged[rank]);
     }
+    /* A second caller waits until the memory is really free. */
+    shard->reading++;
     for (size_t t = 0; t < shard->schema.count; t++) {
         struct table *table = shard->tables[t];
         shard->tables[t] = NULL;
@@ -117,6 +150,12 @@ void shard_drop_tables(struct shard *shard)
         table_destroy(table);
         shard_lock(shard);
     }
+    shard_end_reading(shard);
+}
+
+void shard_end_reading(struct shard *shard)
+{
+    shard->ledger.changed |= --shard->reading == 0 && shard->ledger.phase != PHASE_RUNNING;
 }
 
 void shard_fill_state(const struct shard *shard, struct message *state)

@@ -17,9 +17,11 @@ struct shard_host {
     void (*wake)(void *context);
     void *context;
     struct budget *budget; /* Of all the host's shards; NULL for no limit. Must outlive them. */
+    bool is_embedded;      /* In the process of the job's one trainer. */
 };
 
-/* For the job that `join` describes; nobody has joined yet. */
+/* For the job that `join` describes; nobody has joined yet. A `read_only` job is a reader: it
+ * fails, and its tables are freed, as soon as another job of the host needs the memory. */
 MUST_USE enum status shard_create(const struct message *join, const struct shard_host *host,
                                   struct shard **out, struct error *err);
 /* No call may be running. */

@@ -20,6 +20,7 @@ struct shard {
     struct buffer description;
     struct schema schema;
     struct shard_host host;
+    struct reclaimable reclaimable; /* A reader's tables. */
 
     /* Under the monitor's lock. The tables themselves are used outside it, by those whom
      * `reading` and ledger.applying count. */
@@ -52,8 +53,11 @@ void shard_lock(struct shard *shard);
 void shard_unlock(struct shard *shard);
 /* The same, without letting go of the lock. */
 void shard_publish(struct shard *shard);
-/* Needs both locks. Waits until nobody uses the tables, and frees them. */
+/* Needs the lock, and the disk lock unless the job is a reader, which never saves. Waits until
+ * nobody uses the tables, and frees them. */
 void shard_drop_tables(struct shard *shard);
+/* Needs the lock. Ends a use of the tables that `reading` counts. */
+void shard_end_reading(struct shard *shard);
 /* Needs the lock. The ledger's part of a STATE reply, and the tables' size. */
 void shard_fill_state(const struct shard *shard, struct message *state);
 /* Call it without the lock. A failed job lets go of its directory at once, though a frozen trainer
@@ -82,6 +86,8 @@ MUST_USE enum status shard_find_room(struct shard *shard, const struct request *
 void shard_note_staged(struct shard *shard, const struct rows *rows);
 /* Fails the job once it has been saved for want of memory, or cannot be. */
 MUST_USE enum status shard_end_if_full(struct shard *shard, struct error *err);
+/* Call it without the lock, before a save: takes the reserve back from readers. */
+void shard_claim_reserve(struct shard *shard);
 /* Needs the disk lock alone. As table_restore, within the limit. */
 MUST_USE enum status shard_restore(struct shard *shard, size_t table, const void *rows,
                                    size_t count, struct error *err);

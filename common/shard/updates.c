@@ -40,7 +40,7 @@ enum status shard_prefetch(struct shard *shard, const struct request *request, s
     }
 
     shard_lock(shard);
-    shard->ledger.changed |= --shard->reading == 0 && shard->ledger.phase != PHASE_RUNNING;
+    shard_end_reading(shard);
     shard_unlock(shard);
     return STATUS_OK;
 }

@@ -6,6 +6,7 @@
 enum {
     CHUNK_BYTES_MIN = 16 << 20,
     REHASH_LOOKAHEAD = 2,
+    ROWS_PER_BUCKET_NEAR_DOUBLING = 8,
     /* A doubling adds a bucket for every 11 rows. Where memory is short, it comes in the time that
      * each bucket gains about half a row. */
     DOUBLING_BYTES_PER_ROW = 6,
@@ -76,6 +77,22 @@ uint64_t row_store_bytes(const struct row_store *store)
 uint64_t row_store_doubling_bytes(const struct row_store *store, size_t more_rows)
 {
     return MIN_OF(more_rows * DOUBLING_BYTES_PER_NEW_ROW, store->count * DOUBLING_BYTES_PER_ROW);
+}
+
+uint64_t row_store_mapping_bytes(const struct row_store *store, size_t more_rows)
+{
+    uint64_t count = store->count;
+    uint64_t chunk_rows = UINT64_C(1) << store->chunk_bits;
+    uint64_t bytes =
+        (round_up(count + more_rows, chunk_rows) - round_up(count, chunk_rows)) * store->row_bytes;
+    for (unsigned level = 1; level < INDEX_LEVELS; level++) {
+        uint64_t buckets_below = (uint64_t)PARTITION_COUNT << (level - 1);
+        if (count + more_rows < ROWS_PER_BUCKET_NEAR_DOUBLING * buckets_below) {
+            break;
+        }
+        bytes += store->regions[level] == NULL ? region_bytes(level) : 0;
+    }
+    return bytes;
 }
 
 /* Maps `slot`, an _Atomic pointer, unless it is mapped. Of two threads that race, one backs off. */

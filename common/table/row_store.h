@@ -70,6 +70,9 @@ uint64_t row_store_bytes(const struct row_store *store);
 
 /* The most that doubling may add to the index when so many rows are added, on small pages. */
 uint64_t row_store_doubling_bytes(const struct row_store *store, size_t more_rows);
+/* The address space that would be mapped for so many more rows: whole chunks, and the index's next
+ * level once a partition may be near it. */
+uint64_t row_store_mapping_bytes(const struct row_store *store, size_t more_rows);
 
 /* Adds a row for an absent id, with unset values. Needs the lock. ROW_NONE if out of memory. */
 uint32_t row_store_add(struct row_store *store, uint64_t id, uint64_t hash);

@@ -93,6 +93,11 @@ uint64_t table_growth_bytes(const struct table *table, size_t rows)
                            row_store_doubling_bytes(&table->store, rows);
 }
 
+uint64_t table_mapping_bytes(const struct table *table, size_t rows)
+{
+    return rows == 0 ? 0 : row_store_mapping_bytes(&table->store, rows);
+}
+
 uint64_t table_bytes(const struct table *table)
 {
     return row_store_bytes(&table->store);

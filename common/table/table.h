@@ -101,6 +101,8 @@ struct table_losses table_losses(const struct table *table);
 uint64_t table_row_count(const struct table *table);
 /* The most memory that so many new rows may take. */
 uint64_t table_growth_bytes(const struct table *table, size_t rows);
+/* The address space that they may take, which comes in large pieces. */
+uint64_t table_mapping_bytes(const struct table *table, size_t rows);
 /* How many of these ids would need memory for a row that no removed row can give them. */
 size_t table_count_homeless(struct table *table, const struct rows *rows);
 /* Of the rows and their index. */

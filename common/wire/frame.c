@@ -43,7 +43,7 @@ void *frame_reader_space(struct frame_reader *reader, size_t *size)
 static enum status read_on(const struct frame_reader *reader, struct error *err)
 {
     if (reader->body.size + reader->frame_left >= LARGE_MESSAGE_BYTES) {
-        TRY(budget_check_message(reader->budget, reader->frame_left, err));
+        TRY(budget_check_message(reader->budget, reader->frame_left, reader->is_for_reader, err));
     }
     return STATUS_AGAIN;
 }

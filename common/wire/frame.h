@@ -37,6 +37,7 @@ struct frame_prefix frame_prefix_at(size_t header_bytes, size_t body_bytes, size
 struct frame_reader {
     size_t message_bytes_max;
     struct budget *budget; /* A large message must fit in it; or NULL. */
+    bool is_for_reader;    /* The peer has joined to read a checkpoint. */
     struct buffer body;    /* May be swapped for another once a message is whole. */
     struct frame_prefix prefix;
     size_t prefix_filled;

@@ -76,9 +76,56 @@ START_TEST(pressure_rises_through_every_level)
 }
 END_TEST
 
+struct holder {
+    struct reclaimable reclaimable;
+    int *calls, place;
+};
+
+static void note_reclaim(void *context)
+{
+    struct holder *holder = context;
+    holder->place = ++*holder->calls;
+}
+
+START_TEST(memory_is_reclaimed_once_newest_first_and_only_where_it_would_do_harm)
+{
+    struct budget budget = {.limit_bytes = UINT64_C(1) << 40};
+    int calls = 0;
+    struct holder holders[3];
+    for (size_t i = 0; i < 3; i++) {
+        holders[i] = (struct holder){{.reclaim = note_reclaim, .context = &holders[i]}, &calls, 0};
+        budget_add_reclaimable(&budget, &holders[i].reclaimable);
+    }
+    budget_remove_reclaimable(&holders[1].reclaimable);
+    uint64_t bytes = budget.limit_bytes / 100 * 92;
+    struct error err;
+    ck_assert_int_eq(budget_claim(&budget, bytes, PRESSURE_FULL), PRESSURE_EVICT);
+    ck_assert_int_eq(budget_check_message(&budget, 2 * bytes, true, &err), STATUS_NO_MEMORY);
+    ck_assert_int_eq(calls, 0);
+    ck_assert_int_eq(budget_claim(&budget, bytes, PRESSURE_EVICT), PRESSURE_EVICT);
+    ck_assert_int_eq(budget_check_message(&budget, 2 * bytes, false, &err), STATUS_NO_MEMORY);
+    ck_assert(holders[2].place == 1 && holders[0].place == 2 && calls == 2);
+    budget_remove_reclaimable(&holders[0].reclaimable);
+}
+END_TEST
+
+START_TEST(readers_buffers_count_only_against_the_limit_itself)
+{
+    struct budget budget = {.limit_bytes = UINT64_C(1) << 40};
+    uint64_t per_mille = budget.limit_bytes / 1000;
+    ck_assert_int_eq(budget_pressure(&budget, 910 * per_mille), PRESSURE_EVICT);
+    budget.reader_buffer_bytes = 100 * per_mille;
+    ck_assert_int_eq(budget_pressure(&budget, 910 * per_mille), PRESSURE_NONE);
+    ck_assert_int_eq(budget_pressure(&budget, 920 * per_mille), PRESSURE_EVICT);
+    ck_assert_int_eq(budget_pressure(&budget, 1001 * per_mille), PRESSURE_OVER);
+}
+END_TEST
+
 void unit_register(TCase *tests)
 {
     tcase_add_test(tests, the_lowest_limit_above_the_process_counts);
     tcase_add_test(tests, the_lowest_quota_counts_in_whole_cores);
     tcase_add_test(tests, pressure_rises_through_every_level);
+    tcase_add_test(tests, memory_is_reclaimed_once_newest_first_and_only_where_it_would_do_harm);
+    tcase_add_test(tests, readers_buffers_count_only_against_the_limit_itself);
 }

@@ -42,6 +42,7 @@ struct outcome {
 struct launch {
     struct invocation *invocation;
     uint64_t servers, trainers;
+    uint64_t server_memory_bytes;
     char program[PATH_MAX + 16];
     char root[PATH_MAX], dir[PATH_MAX], init_from[PATH_MAX];
     char addresses[CHILDREN_MAX][64];
@@ -97,6 +98,19 @@ static struct job job_of_rank(const struct job *job, size_t rank)
     return own;
 }
 
+/* Each server would otherwise count on most of the machine. */
+static void share_memory(struct launch *launch, struct job *job)
+{
+    if (launch->servers == 0) {
+        return;
+    }
+    launch->server_memory_bytes =
+        job->table.memory != 0
+            ? MAX_OF(job->table.memory / launch->servers, BUDGET_BYTES_MIN)
+            : MAX_OF(budget_default_bytes() / launch->servers, SERVER_MEMORY_BYTES_MIN);
+    job->table.memory = 0;
+}
+
 static enum status prepare(struct launch *launch, struct error *err)
 {
     const struct invocation *invocation = launch->invocation;
@@ -113,6 +127,7 @@ static enum status prepare(struct launch *launch, struct error *err)
     TRY(check_gpus(job, err));
     TRY(launch->servers > 0 ? store_check_secret(job, err) : STATUS_OK);
     keep_nccl_on_loopback(job);
+    share_memory(launch, job);
     job->cluster.pservers = (struct conf_strings){launch->address_list, launch->servers};
     TRY(place(launch, &job->checkpoint.dir, launch->dir, err));
     TRY(place(launch, &job->checkpoint.init_from, launch->init_from, err));
@@ -143,10 +158,8 @@ static _Noreturn void become_server(const struct launch *launch, int stdout_fd)
     char threads[24];
     snprintf(threads, sizeof threads, "%zu",
              MAX_OF(MIN_OF(cpu_count() / launch->servers, launch->trainers), 1));
-    /* Each would otherwise count on most of the machine. */
     char memory[24];
-    snprintf(memory, sizeof memory, "%" PRIu64,
-             MAX_OF(budget_default_bytes() / launch->servers, SERVER_MEMORY_BYTES_MIN));
+    snprintf(memory, sizeof memory, "%" PRIu64, launch->server_memory_bytes);
     /* Out of the terminal's group: after a Ctrl-C the trainers still need it for their save. */
     setpgid(0, 0);
     dup2(stdout_fd, STDOUT_FILENO);

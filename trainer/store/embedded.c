@@ -16,6 +16,7 @@ struct embedded {
     struct link base;
     struct shard *shard; /* NULL until the join, which comes before any other thread's call. */
     struct seat seat;
+    struct budget budget;
     struct monitor monitor;
     _Atomic uint64_t wakes;
     _Atomic bool interrupted;
@@ -75,8 +76,9 @@ static enum status serve(struct embedded *embedded, struct embedded_call *call, 
     if (message->type == MESSAGE_JOIN) {
         ASSERT(embedded->shard == NULL);
         embedded->seat = (struct seat){message->rank, message->token, message->attempt};
-        TRY(shard_create(message, &(struct shard_host){.wake = wake, .context = embedded},
-                         &embedded->shard, err));
+        struct shard_host host = {
+            .wake = wake, .context = embedded, .budget = &embedded->budget, .is_embedded = true};
+        TRY(shard_create(message, &host, &embedded->shard, err));
     }
     struct request request = {message, embedded->seat, clock_ms(), call->rows};
     for (;;) {
@@ -177,7 +179,7 @@ static void embedded_destroy(struct link *link)
     free(embedded);
 }
 
-enum status embedded_create(struct link **out, struct error *err)
+enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err)
 {
     static const struct link_ops ops = {embedded_call_create, embedded_call_destroy,
                                         embedded_call_start,  embedded_call_wait,
@@ -188,6 +190,7 @@ enum status embedded_create(struct link **out, struct error *err)
     }
     embedded->base.ops = &ops;
     embedded->base.servers = 1;
+    budget_init(&embedded->budget, memory_bytes);
     monitor_init(&embedded->monitor);
     *out = &embedded->base;
     return STATUS_OK;

@@ -5,6 +5,7 @@
 
 #include "common/client/link.h"
 
-MUST_USE enum status embedded_create(struct link **out, struct error *err);
+/* `memory_bytes` limits the whole process, as budget_init takes it. */
+MUST_USE enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err);
 
 #endif

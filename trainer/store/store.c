@@ -22,12 +22,18 @@ enum status store_open(struct store *store, const struct job *job,
     *store = (struct store){.parameters = parameters,
                             .is_remote = cluster->pservers.count > 0,
                             .is_bf16 = cluster->wire_precision == WIRE_BF16};
+    if (store->is_remote && job->table.memory != 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: table.memory is for tables that live in the trainer; with "
+                    "cluster.pservers, start each server with --memory instead",
+                    job_origin(job, "table.memory"));
+    }
     TRY(store->is_remote ? store_check_secret(job, err) : STATUS_OK);
     enum status status =
         store->is_remote
             ? remote_create(cluster->pservers.items, cluster->pservers.count,
                             cluster->secret_file.local, cluster->rpc_deadline_ms, &store->link, err)
-            : embedded_create(&store->link, err);
+            : embedded_create(job->table.memory, &store->link, err);
     if (status == STATUS_INVALID) {
         error_prefix(err, "%s: cluster.pservers", job_origin(job, "cluster.pservers"));
     }
