@@ -257,6 +257,7 @@ enum status shard_save(struct shard *shard, const struct request *request, struc
     if (saver.files == NULL) {
         return FAIL_NO_MEMORY(err);
     }
+    shard_claim_reserve(shard);
     const struct reply *result = &shard->last_save;
     pthread_mutex_lock(&shard->disk_lock);
     bool is_repeat =

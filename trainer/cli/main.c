@@ -1,3 +1,4 @@
+#include "common/base/budget.h"
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/checkpoint/layout.h"
@@ -84,6 +85,12 @@ static void handle_signals(void)
     /* A closed pipe and a file over its size limit are errors to report, not reasons to die. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+}
+
+static bool is_reader(const struct command *command)
+{
+    return command->run == command_eval || command->run == command_predict ||
+           command->run == command_export;
 }
 
 static enum status pick_command(struct arguments *arguments, struct line *line, struct error *err)
@@ -220,6 +227,9 @@ int main(int argc, char **argv)
     enum status status = line.overrides == NULL ? FAIL_NO_MEMORY(&err)
                                                 : parse(&(struct arguments){argv + 1, argc - 1},
                                                         &line, &invocation, &err);
+    if (status == STATUS_OK && is_reader(line.command)) {
+        budget_be_first_to_go();
+    }
     if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints) {
         stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
         status = settle_roles(&invocation, line.command->run, &err);
