@@ -282,7 +282,9 @@ static enum status save_for_server(struct trainer *trainer, struct shift *shift,
 static enum status park(struct trainer *trainer, struct shift *shift, struct error *err)
 {
     struct session *session = &trainer->store.session;
-    log_info("a server is stopping or is full: saving a checkpoint, then waiting for it");
+    log_info(trainer->store.is_remote
+                 ? "a server is stopping or is full: saving a checkpoint, then waiting for it"
+                 : "memory is near its limit: saving a checkpoint");
     enum status status = save_for_server(trainer, shift, err);
     if (session_can_retry_save(status)) {
         log_warning("%s; the server stops without it", err->message);
