@@ -241,6 +241,10 @@ void jobs_release(struct jobs *jobs, struct hosted_job *job)
 {
     pthread_mutex_lock(&jobs->lock);
     job->connections--;
+    if (job->is_listed && job->connections == 0 && look_at(jobs, job)->phase == PHASE_FINISHED) {
+        LIST_REMOVE(job, list);
+        LIST_INSERT_HEAD(&jobs->listed, job, list);
+    }
     free_if_unused(job);
     pthread_mutex_unlock(&jobs->lock);
 }
@@ -346,11 +350,6 @@ static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered
 {
     const struct message *state = look_at(jobs, job);
     bool is_abandoned = shard_is_abandoned(job->shard);
-    bool has_just_finished = state->phase == PHASE_FINISHED && !job->is_reported;
-    if (has_just_finished) {
-        LIST_REMOVE(job, list);
-        LIST_INSERT_HEAD(&jobs->listed, job, list);
-    }
     if (state->phase == PHASE_FINISHED) {
         report_end(jobs, job, STATUS_OK, "has finished");
     } else if (state->phase == PHASE_FAILED) {
@@ -369,8 +368,7 @@ static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered
         state->phase == PHASE_FINISHED || state->phase <= PHASE_LOADING || state->read_only;
     bool is_needed = !job->is_reported;
     bool is_forgotten =
-        state->phase == PHASE_FINISHED &&
-        (state->read_only || (!has_just_finished && ++*remembered > FINISHED_JOBS_MAX));
+        state->phase == PHASE_FINISHED && (state->read_only || ++*remembered > FINISHED_JOBS_MAX);
     if (state->phase == PHASE_FAILED || is_forgotten || (is_abandoned && holds_nothing)) {
         unlist(jobs, job, "the job is over");
     }
