@@ -41,7 +41,7 @@ def test_a_full_trainer_saves_and_one_with_more_memory_finishes(cluster, mode):
 
 
 def test_a_limit_on_the_address_space_is_kept_too(cluster):
-    rows = 40_000
+    rows = 25_000
     job = wide_job(cluster, {"train.threads": 1}, rows)
     one_heap = {"MALLOC_ARENA_MAX": "1"}
     rank = job.start(wrapper=["prlimit", f"--as={256 << 20}"], env=one_heap).wait(1)

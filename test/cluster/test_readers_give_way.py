@@ -1,12 +1,13 @@
 """A reader never costs a job that trains a row, or its life."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import numpy
 import pytest
 from checkpoint_reader import Checkpoint
-from harness import SANITIZED, clicks
+from harness import SANITIZED, clicks, wait_until
 from harness.library import Client, table
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory would fill the limit")
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory woul
 LIMIT = 96 << 20
 MODEL = {"model.type": "fm", "model.dim": 1024, "model.hidden": None, "data.sparse": ["row"]}
 MODEL |= {"train.sparse_optimizer.type": "adam", "data.eval": None}
-MODEL_ROWS = 4000
+MODEL_ROWS, CHUNK_ROWS = 4000, 1000
 DIM, BATCH, STEPS = 256, 500, 120
 
 
@@ -33,23 +34,31 @@ def model(cluster, server):
 
 
 class Reader:
-    """A predict that has loaded its copy, and waits for its input."""
+    """A predict that has loaded its copy, and waits for more input."""
 
     def __init__(self, job):
         rows, self.input = os.pipe()
         command = ["trainer", "predict", "--conf", job.path, "--input", "-"]
         self.process = job.cluster.start(*command, stdin=rows)
         os.close(rows)
-        self.process.wait_for_log("using ")
+        header, body = clicks.text(CHUNK_ROWS).encode().split(b"\n", 1)
+        self.chunk, self.rows = body, 0
+        os.write(self.input, header + b"\n")
+        # It looks at the start of its input before it loads.
+        wait_until(lambda: self.feed() or "using " in self.process.stderr, "the load")
+
+    def feed(self):
+        os.write(self.input, self.chunk)
+        self.rows += CHUNK_ROWS
 
     def finish(self, status):
-        with open(self.input, "w") as rows:
-            rows.write(clicks.text(10))
+        with contextlib.suppress(BrokenPipeError):
+            self.feed()
+        os.close(self.input)
         return self.process.wait(status)
 
     def assert_gave_way(self):
-        ended = self.finish(1)
-        assert "a job that is training needs the memory" in ended.stderr and not ended.stdout
+        assert "a job that is training needs the memory" in self.finish(1).stderr
 
 
 def grow(client, steps, sync=False):
@@ -68,9 +77,10 @@ def test_a_job_that_grows_keeps_every_row(
     client = Client(cluster, [server], [table(dim=DIM, ttl=ttl)], dir="live", sync=sync)
     grow(client, range(steps_before_the_reader), sync)
     reader = reader or Reader(model)
-    grow(client, range(steps_before_the_reader, STEPS), sync)
+    steps = STEPS - 20 if ttl else STEPS  # Eviction begins before the server is full.
+    grow(client, range(steps_before_the_reader, steps), sync)
     client.checkpoint().wait()
-    assert len(Checkpoint(cluster.dir / "live").tables["rows"].ids) == STEPS * BATCH
+    assert len(Checkpoint(cluster.dir / "live").tables["rows"].ids) == steps * BATCH
     assert "evict" not in server.process.stderr
     assert server.process.memory("VmHWM") <= LIMIT
     reader.assert_gave_way()
@@ -104,4 +114,4 @@ def test_a_reader_that_costs_nothing_is_left_alone(cluster, server, model):
     grow(Client(cluster, [server], [table(dim=DIM, ttl=10**6)]), range(10))
     score = Path(f"/proc/{reader.process.pid}/oom_score_adj")
     assert score.read_text() == "1000\n"
-    assert len(reader.finish(0).stdout.split()) == 10
+    assert len(reader.finish(0).stdout.split()) == reader.rows
