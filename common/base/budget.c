@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -16,7 +17,8 @@
 
 enum {
     RESERVE_FIXED_BYTES = 32 << 20,
-    SURGE_BYTES_MAX = 256 << 20
+    SURGE_BYTES_MAX = 256 << 20,
+    TRIM_INTERVAL_MS = 1000
 };
 
 /* It stays open, so that it can be read when descriptors have run out. */
@@ -141,6 +143,13 @@ void budget_remove_reclaimable(struct reclaimable *memory)
     pthread_mutex_unlock(&reclaim_lock);
 }
 
+/* What readers have freed stays resident until the allocator is told to give it back. */
+static void trim_heap(struct budget *budget)
+{
+    malloc_trim(0);
+    budget->trimmed_ms = clock_ms();
+}
+
 enum pressure budget_claim(struct budget *budget, uint64_t more_bytes, enum pressure harmful)
 {
     enum pressure pressure = budget_pressure(budget, more_bytes);
@@ -149,11 +158,15 @@ enum pressure budget_claim(struct budget *budget, uint64_t more_bytes, enum pres
     }
     /* Measured again under the lock: a holder may have freed its memory and left meanwhile. */
     pthread_mutex_lock(&reclaim_lock);
+    if (clock_ms() - budget->trimmed_ms >= TRIM_INTERVAL_MS) {
+        trim_heap(budget);
+    }
     while ((pressure = budget_pressure(budget, more_bytes)) >= harmful &&
            !LIST_EMPTY(&budget->reclaimables)) {
         struct reclaimable *memory = LIST_FIRST(&budget->reclaimables);
         unlist(memory);
         memory->reclaim(memory->context);
+        trim_heap(budget);
     }
     pthread_mutex_unlock(&reclaim_lock);
     return pressure;

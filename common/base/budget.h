@@ -29,6 +29,7 @@ struct budget {
     uint64_t limit_bytes;
     uint64_t address_limit_bytes; /* 0 for none. It is no less than `limit_bytes`. */
     LIST_HEAD(, reclaimable) reclaimables;
+    uint64_t trimmed_ms;
     /* In readers' requests and replies. A few MiB of it count only for PRESSURE_OVER. */
     _Atomic uint64_t reader_buffer_bytes;
     _Atomic uint64_t measured_ms, expected_bytes; /* The last reading, and all asked for since. */
