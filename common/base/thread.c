@@ -33,6 +33,23 @@ void thread_join(struct thread *thread)
     }
 }
 
+static struct timespec time_after(clockid_t clock, uint64_t timeout_ms)
+{
+    struct timespec until;
+    clock_gettime(clock, &until);
+    uint64_t nanoseconds = (uint64_t)until.tv_nsec + timeout_ms % 1000 * 1000000;
+    until.tv_sec += (time_t)(timeout_ms / 1000 + nanoseconds / 1000000000);
+    until.tv_nsec = (long)(nanoseconds % 1000000000);
+    return until;
+}
+
+bool thread_join_within(struct thread *thread, uint64_t timeout_ms)
+{
+    struct timespec until = time_after(CLOCK_REALTIME, timeout_ms);
+    thread->running = thread->running && pthread_timedjoin_np(thread->handle, NULL, &until) != 0;
+    return !thread->running;
+}
+
 void monitor_init(struct monitor *monitor)
 {
     pthread_condattr_t attributes;
@@ -66,11 +83,7 @@ void monitor_wait(struct monitor *monitor)
 
 void monitor_wait_ms(struct monitor *monitor, uint64_t timeout_ms)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    uint64_t nanoseconds = (uint64_t)until.tv_nsec + timeout_ms % 1000 * 1000000;
-    until.tv_sec += (time_t)(timeout_ms / 1000 + nanoseconds / 1000000000);
-    until.tv_nsec = (long)(nanoseconds % 1000000000);
+    struct timespec until = time_after(CLOCK_MONOTONIC, timeout_ms);
     pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &until);
 }
 

@@ -20,6 +20,8 @@ MUST_USE enum status thread_start(struct thread *thread, const char *name, void 
                                   void *argument, struct error *err);
 /* Does nothing if the thread was never started, or was joined before. */
 void thread_join(struct thread *thread);
+/* The same, but false if the thread still runs after the time. */
+bool thread_join_within(struct thread *thread, uint64_t timeout_ms);
 
 /* A mutex, and one condition that means "something has changed". */
 struct monitor {

@@ -112,6 +112,11 @@ void scheduler_signal(const void *object)
 
 /* thread.h */
 
+static uint64_t time_after(uint64_t timeout_ms)
+{
+    return timeout_ms > NEVER / 2000 ? NEVER : now_us + timeout_ms * 1000;
+}
+
 static void *run_task(void *argument)
 {
     struct task *task = argument;
@@ -143,17 +148,27 @@ enum status thread_start(struct thread *thread, const char *name, void *(*run)(v
     return STATUS_OK;
 }
 
-void thread_join(struct thread *thread)
+bool thread_join_within(struct thread *thread, uint64_t timeout_ms)
 {
+    uint64_t until_us = time_after(timeout_ms);
     for (struct task *task = tasks + 1; thread->running; task++) {
         if (task->is_used && pthread_equal(task->handle, thread->handle)) {
-            while (!task->has_ended) {
-                scheduler_wait(task, NEVER);
+            if (!task->has_ended) {
+                scheduler_wait(task, until_us);
+            }
+            if (!task->has_ended) {
+                return false;
             }
             pthread_join(task->handle, NULL);
             task->is_used = thread->running = false;
         }
     }
+    return true;
+}
+
+void thread_join(struct thread *thread)
+{
+    thread_join_within(thread, NEVER);
 }
 
 /* The linker sends the product's calls here: a lock's holder may be waiting for its turn. */
@@ -198,7 +213,7 @@ void monitor_unlock(struct monitor *monitor)
 void monitor_wait_ms(struct monitor *monitor, uint64_t timeout_ms)
 {
     monitor_unlock(monitor);
-    scheduler_wait(monitor, timeout_ms > NEVER / 2000 ? NEVER : now_us + timeout_ms * 1000);
+    scheduler_wait(monitor, time_after(timeout_ms));
     monitor_lock(monitor);
 }
 

@@ -162,18 +162,10 @@ static bool abandon_if_held(struct thread *thread, struct error *err)
     return is_held;
 }
 
-static bool joins_soon(struct thread *thread)
-{
-    uint64_t until_us = clock_wall_us() + (uint64_t)STALL_LOOK_MS * 1000;
-    struct timespec until = {(time_t)(until_us / 1000000), (long)(until_us % 1000000 * 1000)};
-    thread->running = thread->running && pthread_timedjoin_np(thread->handle, NULL, &until) != 0;
-    return !thread->running;
-}
-
 bool stall_join(struct thread *thread)
 {
     struct error unused;
-    while (!joins_soon(thread)) {
+    while (!thread_join_within(thread, STALL_LOOK_MS)) {
         if (abandon_if_held(thread, &unused)) {
             return false;
         }
@@ -204,7 +196,7 @@ enum status stall_run(enum status (*work)(void *context, struct error *err), voi
     struct task task = {.work = work, .context = context, .err = err};
     struct thread thread = {0};
     TRY(thread_start(&thread, "sherd-files", run_task, &task, err));
-    while (!joins_soon(&thread)) {
+    while (!thread_join_within(&thread, STALL_LOOK_MS)) {
         stall_warn();
         struct error cause;
         if (stall_is_signalled() && abandon_if_held(&thread, &cause)) {
