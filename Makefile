@@ -1,5 +1,6 @@
 # `make` builds build/pserver, build/trainer and build/libsherd.{a,so}.
 # `make SANITIZE=address,undefined` or `make SANITIZE=thread` builds into a folder of its own.
+# `make WERROR=1` makes warnings fatal, as the tests do. A user's newer compiler may have new ones.
 # `make install` and `make deb` are in packaging/packaging.mk.
 
 comma := ,
@@ -8,17 +9,19 @@ CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O3 -g)
 
 MSGPACK := $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
 LIBRARY_PACKAGES := libuv $(MSGPACK) yaml-0.1 libssl libcrypto
+PROGRAM_PACKAGES := libsystemd
 TRAINER_PACKAGES := libisal libzstd
+FATAL_WARNINGS := $(if $(WERROR),-Werror)
 
 # No contraction into fused multiply-adds: results must not depend on the compiler's choices.
 SHERD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread -fPIC -fvisibility=hidden \
     -ffp-contract=off -fno-math-errno -fno-trapping-math \
-    -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Werror \
-    $(shell pkg-config --cflags $(LIBRARY_PACKAGES) $(TRAINER_PACKAGES))
+    -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(FATAL_WARNINGS) \
+    $(shell pkg-config --cflags $(LIBRARY_PACKAGES) $(PROGRAM_PACKAGES) $(TRAINER_PACKAGES))
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
     -fno-omit-frame-pointer)
 LIBRARY_LIBS := $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -ldl
-PSERVER_LIBS := $(LIBRARY_LIBS)
+PSERVER_LIBS := $(LIBRARY_LIBS) $(shell pkg-config --libs $(PROGRAM_PACKAGES))
 # Of libstdc++, only std::to_chars is linked in. The shared library would cost a MiB of memory.
 TRAINER_LIBS := $(PSERVER_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES)) -l:libstdc++.a
 LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
@@ -52,7 +55,7 @@ $(BUILD)/obj/%.o: %.c Makefile
 # C++, for std::to_chars.
 $(BUILD)/obj/trainer/serve/decimal.o: trainer/serve/decimal.cc trainer/serve/decimal.h Makefile
 	@mkdir -p $(@D)
-	$(CXX) -std=c++17 -I. -fPIC -fvisibility=hidden -fno-exceptions -Wall -Wextra \
+	$(CXX) -std=c++17 -I. -fPIC -fvisibility=hidden -fno-exceptions -Wall -Wextra $(FATAL_WARNINGS) \
 	    $(SANITIZE_FLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
 $(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/trainer/serve/decimal.o

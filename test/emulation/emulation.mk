@@ -14,7 +14,7 @@ $(EMULATION) $(EMULATED_DEVICE): CPPFLAGS += -ftls-model=initial-exec
 $(BUILD)/obj/%.o: %.cu Makefile
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -I. -fPIC -fvisibility=hidden -fno-exceptions -ffp-contract=off \
-	    -Wall -Wextra -Wconversion -Werror $(SANITIZE_FLAGS) $(CPPFLAGS) $(CFLAGS) \
+	    -Wall -Wextra -Wconversion $(FATAL_WARNINGS) $(SANITIZE_FLAGS) $(CPPFLAGS) $(CFLAGS) \
 	    -MMD -MP -x c++ -c $< -o $@
 
 $(EMULATED_LIBRARY): $(EMULATED_DEVICE) $(EMULATION) $(CUDA_BASE)

@@ -15,8 +15,8 @@ CUDA_FOUND := $(if $(NVCC),$(shell $(CC) $(CUDA_INCLUDE) $(CPPFLAGS) -M -include
     -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo yes))
 
 # As on the CPU, no contraction into fused multiply-adds: the optimizers give the same bits.
-NVCC_FLAGS := -std=c++17 -O3 -I. -fmad=false -Werror all-warnings \
-    -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra,-Werror \
+NVCC_FLAGS := -std=c++17 -O3 -I. -fmad=false -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra \
+    $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
     $(foreach sm,$(CUDA_ARCHITECTURES),-gencode arch=compute_$(sm),code=sm_$(sm)) \
     $(foreach sm,$(lastword $(CUDA_ARCHITECTURES)),-gencode arch=compute_$(sm),code=compute_$(sm))
 
@@ -26,7 +26,8 @@ $(BUILD)/obj/cuda/%.c.o: trainer/device/cuda/%.c Makefile trainer/device/cuda/cu
 
 $(BUILD)/obj/cuda/%.cu.o: trainer/device/cuda/%.cu Makefile trainer/device/cuda/cuda.mk
 	@mkdir -p $(@D)
-	$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+	$(NVCC) $(NVCC_FLAGS) $(filter -D%,$(CPPFLAGS)) \
+	    $(addprefix -Xcompiler ,$(filter -fstack-%,$(CFLAGS))) -MMD -MP -c $< -o $@
 
 $(CUDA_LIBRARY): $(CUDA_SOURCES:trainer/device/cuda/%=$(BUILD)/obj/cuda/%.o) $(CUDA_BASE)
 	$(CXX) -shared -pthread $(LDFLAGS) $^ -Wl,--no-undefined,--exclude-libs,ALL \
