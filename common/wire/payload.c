@@ -125,7 +125,8 @@ static enum status read_counts(const struct message *request, const struct schem
                                struct bytes payload, struct rows *rows, size_t *narrow_bytes,
                                struct error *err)
 {
-    if (request->kind >= (has_values(request) ? WRITE_KIND_COUNT : READ_KIND_COUNT)) {
+    if (request->kind >=
+        (has_values(request) ? (uint64_t)WRITE_KIND_COUNT : (uint64_t)READ_KIND_COUNT)) {
         return FAIL(err, STATUS_PROTOCOL, "unknown kind of transfer");
     }
     size_t integers = payload.size / sizeof(uint64_t);

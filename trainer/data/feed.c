@@ -241,7 +241,7 @@ static void check_error_rate(struct feed *feed, size_t worker)
     }
     double rate = feed->shared.dataset->job->data.max_error_rate;
     double rows = feed->shared.dataset->is_round
-                      ? MAX_OF(feed->epoch_rows, ROUND_ROWS_MIN)
+                      ? MAX_OF(feed->epoch_rows, (double)ROUND_ROWS_MIN)
                       : feed->epoch_rows * (double)(feed->latest_epoch - feed->first_epoch + 1);
     uint64_t skipped = feed_skipped_rows(feed);
     if ((double)skipped / rows > rate) {

@@ -79,7 +79,7 @@ static enum status describe_parameters(struct model *model, struct error *err)
     model->parameters = (struct model_parameters){model->tables, model->variables, count,
                                                   graph->trained_floats + graph->statistic_floats,
                                                   graph->trained_floats};
-    return model_check_memory(floats * FLOATS_PER_PARAMETER, "its dense layers", err);
+    return model_check_memory(floats * (double)FLOATS_PER_PARAMETER, "its dense layers", err);
 }
 
 static enum status check_graph(const struct graph *graph, struct error *err)

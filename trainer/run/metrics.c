@@ -158,8 +158,8 @@ void auc_histogram_add(struct auc_histogram *histogram, const float *scores, con
 {
     for (size_t row = 0; row < rows; row++) {
         /* Click rates are often tiny, and the root gives small scores more of the bins. */
-        float place = sqrtf(scores[row]) * AUC_HISTOGRAM_BINS;
-        place = place > 0 ? MIN_OF(place, AUC_HISTOGRAM_BINS - 1.0F) : 0;
+        float place = sqrtf(scores[row]) * (float)AUC_HISTOGRAM_BINS;
+        place = place > 0 ? MIN_OF(place, (float)AUC_HISTOGRAM_BINS - 1.0F) : 0;
         histogram->counts[labels[row] > 0.5F][(int)place]++;
     }
 }

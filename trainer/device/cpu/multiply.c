@@ -24,7 +24,7 @@ static float sparse_cost(const struct product *p, bool in_pairs)
         uint64_t k = (uint32_t)(i * 0x91e10da6) * (uint64_t)p->depth >> 32;
         found += p->a.data[row * p->a.row_step + k * p->a.column_step] != 0;
     }
-    float share = (float)found / SAMPLES;
+    float share = (float)found / (float)SAMPLES;
     return SPARSE_OVERHEAD + (in_pairs ? share * (2 - share) : share);
 }
 
