@@ -30,7 +30,7 @@ static uint64_t parse_cores(const char *line)
 /* Appends the file's first line to `text`, if there is such a file. */
 static void read_line(const char *folder, const char *name, char *text, size_t capacity)
 {
-    char path[3 * PATH_MAX];
+    char path[4 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *file = fopen(path, "re");
     size_t size = strlen(text);
@@ -55,14 +55,40 @@ static uint64_t read_limit(const char *folder, const struct limit_file *kind)
 }
 
 /* In a container the mount may be the group itself, which the last turn of the loop finds. */
-static uint64_t lowest_above(const char *root, char *group, const struct limit_file *kind)
+static uint64_t lowest_above(const char *root, const char *mount, char *group,
+                             const struct limit_file *kind)
 {
     uint64_t lowest = UINT64_MAX;
     for (char *end = group + strlen(group); end != NULL; end = strrchr(group, '/')) {
         *end = '\0';
-        char folder[2 * PATH_MAX];
-        snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, kind->controller, group);
+        char folder[3 * PATH_MAX];
+        snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, mount, group);
         uint64_t limit = read_limit(folder, kind);
+        lowest = MIN_OF(lowest, limit);
+    }
+    return lowest;
+}
+
+static bool lists(const char *controllers, const char *wanted)
+{
+    char padded[PATH_MAX + 2];
+    char name[32];
+    snprintf(padded, sizeof padded, ",%s,", controllers);
+    snprintf(name, sizeof name, ",%s,", wanted);
+    return strstr(padded, name) != NULL;
+}
+
+/* A v1 mount is named for all its controllers, in an order that need not be the kernel's. Each
+ * controller's own name is that mount, or a link to it. */
+static uint64_t lowest_in_mounts(const char *root, const char *controllers, const char *group,
+                                 const struct limit_file *kind)
+{
+    uint64_t lowest = UINT64_MAX;
+    const char *mounts[] = {controllers, kind->controller};
+    for (size_t i = 0; i < COUNT_OF(mounts); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s", group);
+        uint64_t limit = lowest_above(root, mounts[i], path, kind);
         lowest = MIN_OF(lowest, limit);
     }
     return lowest;
@@ -71,17 +97,17 @@ static uint64_t lowest_above(const char *root, char *group, const struct limit_f
 static uint64_t find_limit(const char *root, const struct limit_file *kind)
 {
     uint64_t limit = UINT64_MAX;
-    char wanted[32];
-    snprintf(wanted, sizeof wanted, ":%s:", kind->controller);
     char line[PATH_MAX];
     snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
     FILE *file = fopen(line, "re");
-    /* Each line is "number:controller:group". */
+    /* Each line is "number:controller,...:group". */
     while (file != NULL && fgets(line, sizeof line, file) != NULL) {
         line[strcspn(line, "\n")] = '\0';
-        char *rest = line + strcspn(line, ":");
-        if (strncmp(rest, wanted, strlen(wanted)) == 0) {
-            limit = lowest_above(root, rest + strlen(wanted), kind);
+        char *group = line;
+        strsep(&group, ":");
+        const char *controllers = strsep(&group, ":");
+        if (group != NULL && lists(controllers, kind->controller)) {
+            limit = lowest_in_mounts(root, controllers, group, kind);
         }
     }
     if (file != NULL) {
@@ -100,8 +126,8 @@ uint64_t cgroup_memory_bytes(const char *root)
 
 uint64_t cgroup_cores(const char *root)
 {
-    uint64_t v1 = find_limit(root, &(struct limit_file){"cpu,cpuacct", "cpu.cfs_quota_us",
-                                                        "cpu.cfs_period_us", parse_cores});
+    uint64_t v1 = find_limit(
+        root, &(struct limit_file){"cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us", parse_cores});
     uint64_t v2 = find_limit(root, &(struct limit_file){"", "cpu.max", NULL, parse_cores});
     return MIN_OF(v1, v2);
 }

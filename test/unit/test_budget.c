@@ -61,6 +61,17 @@ START_TEST(the_lowest_quota_counts_in_whole_cores)
     ck_assert_uint_eq(cgroup_cores(root), UINT64_MAX);
     put(root, "sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_quota_us", "150000\n");
     ck_assert_uint_eq(cgroup_cores(root), 2);
+
+    put(root, "proc/self/cgroup", "5:cpuset:/c\n4:cpuacct:/c\n3:cpu:/d\n");
+    put(root, "sys/fs/cgroup/cpu/d/cpu.cfs_period_us", "100000\n");
+    put(root, "sys/fs/cgroup/cpu/d/cpu.cfs_quota_us", "500000\n");
+    ck_assert_uint_eq(cgroup_cores(root), 5);
+    put(root, "proc/self/cgroup", "3:cpuacct,cpu:/d\n");
+    ck_assert_uint_eq(cgroup_cores(root), 5);
+    put(root, "proc/self/cgroup", "3:cpuacct,cpu:/e\n");
+    put(root, "sys/fs/cgroup/cpuacct,cpu/e/cpu.cfs_period_us", "100000\n");
+    put(root, "sys/fs/cgroup/cpuacct,cpu/e/cpu.cfs_quota_us", "600000\n");
+    ck_assert_uint_eq(cgroup_cores(root), 6);
 }
 END_TEST
 
