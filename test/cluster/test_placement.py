@@ -1,5 +1,7 @@
 """Rank and size from the variables of Slurm, Open MPI, Kubernetes and Paddle's launcher."""
 
+import os
+
 import pytest
 from harness import clicks
 
@@ -51,6 +53,24 @@ def test_placed_trainers_share_the_rows(cluster, names, size, settings, size_ori
 def test_a_lone_trainer_stays_alone_in_an_allocation(cluster, servers, settings, env, flags):
     trainer = start(cluster.job(settings, cluster.servers(servers)), env, *flags).wait()
     assert trainer.done["rows"] == clicks.TRAIN_ROWS
+
+
+@pytest.mark.parametrize("has_input", [True, False])
+def test_an_srun_from_a_pty_shell_places_its_tasks(cluster, has_input):
+    job = cluster.job(UNSET, cluster.servers(1), trainers=2)
+    # With a pipe the task is a wrapper, and with no input it is the trainer itself.
+    run = '"$@"; exit' if has_input else 'exec "$@"'
+    task = ["sh", "-c", f"export SLURM_TASK_PID=$$; {run}", "-"]
+    command = ["trainer", "--conf", job.path, "--json"]
+    reader, writer = os.pipe()
+    cluster.defer(lambda: (os.close(reader), os.close(writer)))
+    options = {"wrapper": task} | ({"stdin": reader} if has_input else {})
+    ranks = [
+        cluster.start(*command, env=placed(SLURM, n, 2) | {"SLURM_PTY_PORT": "1"}, **options)
+        for n in range(2)
+    ]
+    assert sum(rank.wait().done["rows"] for rank in ranks) == clicks.TRAIN_ROWS
+    assert all(f"rank {n} from SLURM_PROCID" in rank.stderr for n, rank in enumerate(ranks))
 
 
 def test_the_flag_wins_and_launch_ignores_the_variables(cluster):

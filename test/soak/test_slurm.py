@@ -1,5 +1,6 @@
 """conf/slurm/train.sbatch, on a Slurm of one node whose files are all in the test's folder."""
 
+import json
 import os
 import re
 import shutil
@@ -104,3 +105,23 @@ def test_srun_places_several_trainers(cluster, slurm, report):
     assert len(rows) == 4 and sum(rows) == clicks.TRAIN_ROWS
     audit.assert_each_row_applied(job)
     report(f"srun's 4 tasks trained {rows} rows, each once")
+
+
+def test_a_pty_shell_is_alone_and_its_srun_places_trainers(cluster, slurm, report):
+    job = cluster.job(audit.SETTINGS | {"cluster.trainers": None}, cluster.servers(1))
+    trainer = f"trainer --conf {job.path} --json"
+    (cluster.dir / "shell.sh").write_text(f"""
+        echo $SLURM_PTY_PORT >port
+        {trainer} --set checkpoint.dir=alone >alone.json
+        srun --overlap --overcommit --ntasks=3 sh -c '{trainer}; exit' >placed.json
+    """)
+    shell = "srun --overcommit --ntasks=2 --pty sh -c '[ $SLURM_PROCID != 0 ] || sh -e shell.sh'"
+    slurm.start("script", "--return", "--quiet", "--command", shell, "/dev/null").wait()
+    assert int((cluster.dir / "port").read_text()) > 0
+    alone, placed = (
+        [json.loads(line)["rows"] for line in (cluster.dir / name).open() if '"done"' in line]
+        for name in ("alone.json", "placed.json")
+    )
+    assert alone == [clicks.TRAIN_ROWS] and len(placed) == 3
+    audit.assert_each_row_applied(job)
+    report(f"in a shell of srun --pty, a trainer was alone, and srun's trained {placed} rows")
