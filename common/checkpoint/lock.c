@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/checkpoint/layout.h"
+#include "common/checkpoint/lease.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,33 +16,47 @@ enum {
     RETRY_MS = 10
 };
 
-static bool is_held_by_a_prune(int fd)
+/* STATUS_AGAIN if another has the lock. */
+static enum status try_lock(const struct folder *dir, int fd, int kind, bool *is_held_by_a_prune,
+                            struct error *err)
 {
-    return flock(fd, LOCK_SH | LOCK_NB) == 0 && flock(fd, LOCK_UN) == 0;
+    if (flock(fd, kind | LOCK_NB) == 0) {
+        return STATUS_OK;
+    }
+    if (errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK) {
+        /* A lease cannot be shared, so prunes take turns. */
+        return lease_take(fd, dir->path, kind == LOCK_SH, is_held_by_a_prune, err);
+    }
+    if (errno != EWOULDBLOCK) {
+        return FAIL_ERRNO(err, STATUS_IO, "cannot lock %s", dir->path);
+    }
+    *is_held_by_a_prune = flock(fd, LOCK_SH | LOCK_NB) == 0 && flock(fd, LOCK_UN) == 0;
+    return STATUS_AGAIN;
 }
 
 static enum status wait_for_lock(const struct folder *dir, int fd, int kind, struct error *err)
 {
-    for (uint64_t waited_ms = 0; flock(fd, kind | LOCK_NB) != 0; waited_ms += RETRY_MS) {
-        if (errno != EWOULDBLOCK) {
-            return FAIL_ERRNO(err, STATUS_IO, "cannot lock %s", dir->path);
+    uint64_t started_ms = clock_ms();
+    for (;; clock_sleep_ms(RETRY_MS)) {
+        bool is_held_by_a_prune = false;
+        enum status status = try_lock(dir, fd, kind, &is_held_by_a_prune, err);
+        if (status != STATUS_AGAIN) {
+            return status;
         }
-        if (waited_ms >= RUN_PATIENCE_MS && kind == LOCK_SH) {
+        if (clock_ms() - started_ms < (is_held_by_a_prune ? PRUNE_PATIENCE_MS : RUN_PATIENCE_MS)) {
+            continue;
+        }
+        if (kind == LOCK_SH) {
             return FAIL(err, STATUS_INVALID,
                         "a job is writing to %s, and prunes it after each save; to prune by hand, "
                         "stop it first (`pserver drop`, if a server still holds it)",
                         dir->path);
         }
-        if (waited_ms >= PRUNE_PATIENCE_MS ||
-            (waited_ms >= RUN_PATIENCE_MS && !is_held_by_a_prune(fd))) {
-            return FAIL(err, STATUS_INVALID,
-                        "another run is writing to %s; stop it (`pserver drop`, if a server "
-                        "still holds it), or use another directory",
-                        dir->path);
-        }
-        clock_sleep_ms(RETRY_MS);
+        return FAIL(err, STATUS_INVALID,
+                    "another run is writing to %s; stop it (`pserver drop`, if a server "
+                    "still holds it), or use another directory",
+                    dir->path);
     }
-    return STATUS_OK;
 }
 
 static enum status take(const struct folder *dir, const char *name, int kind, int *lock_fd,
@@ -64,6 +79,17 @@ static enum status take(const struct folder *dir, const char *name, int kind, in
 enum status lock_for_run(const struct folder *dir, size_t shard, int *lock_fd, struct error *err)
 {
     return take(dir, lock_name(shard).text, LOCK_EX, lock_fd, err);
+}
+
+bool lock_is_lost(int lock_fd)
+{
+    return lease_is_lost(lock_fd);
+}
+
+void lock_release(int lock_fd)
+{
+    lease_release(lock_fd);
+    close(lock_fd);
 }
 
 static enum status share(const struct folder *dir, const char *name, struct buffer *lock_fds,
@@ -94,7 +120,7 @@ enum status lock_for_prune(const struct folder *dir, struct buffer *lock_fds, st
 void locks_release(struct buffer *lock_fds)
 {
     for (size_t i = 0; i < lock_fds->size / sizeof(int); i++) {
-        close(((const int *)lock_fds->data)[i]);
+        lock_release(((const int *)lock_fds->data)[i]);
     }
     buffer_fini(lock_fds);
 }
