@@ -159,13 +159,14 @@ static bool lock_is_in_place(const struct shard *shard)
     struct stat found;
     snprintf(path, sizeof path, "%s/%s", shard->dir.path, lock_name(shard->job.shard).text);
     return shard->lock_fd >= 0 && fstat(shard->lock_fd, &held) == 0 && stat(path, &found) == 0 &&
-           held.st_dev == found.st_dev && held.st_ino == found.st_ino;
+           held.st_dev == found.st_dev && held.st_ino == found.st_ino &&
+           !lock_is_lost(shard->lock_fd);
 }
 
 void shard_release_directory(struct shard *shard)
 {
     if (shard->lock_fd >= 0) {
-        close(shard->lock_fd);
+        lock_release(shard->lock_fd);
         shard->lock_fd = -1;
     }
     folder_close(&shard->dir);

@@ -19,11 +19,11 @@ def preload(name, **variables):
 class Fault:
     """Acts on a process's `nth` call and the next ones, `times` in all (0: without end).
 
-    `calls` lists those that count: open, read, write, fsync, close, rename, mkdir, hardlink and
-    unlink, on files whose path holds `path`; and send, a write to a socket. Calls count only while
-    the fault is armed. The action is a signal, or one of:
+    `calls` lists those that count: open, read, write, fsync, close, rename, mkdir, hardlink, unlink
+    and flock, on files whose path holds `path`; and send, a write to a socket. Calls count only
+    while the fault is armed. The action is a signal, or one of:
 
-        "fail"   the call fails with ENOSPC
+        "fail"   the call fails with ENOSPC, and flock with ENOSYS
         "hold"   the call waits until the fault is disarmed
         "slow"   the call waits 5 ms
         "watch"  nothing, but the call is listed in `hits`

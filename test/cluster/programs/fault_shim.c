@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -175,6 +176,16 @@ EXPORT int linkat(int from_fd, const char *from, int to_fd, const char *to, int 
 EXPORT int unlinkat(int fd, const char *name, int flags)
 {
     return strikes("unlink", fd, name) ? -1 : NEXT(unlinkat)(fd, name, flags);
+}
+
+/* It fails as on Lustre mounted with noflock. */
+EXPORT int flock(int fd, int operation)
+{
+    if (strikes("flock", fd, "")) {
+        errno = ENOSYS;
+        return -1;
+    }
+    return NEXT(flock)(fd, operation);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
