@@ -1,11 +1,15 @@
+#include "common/base/activity.h"
 #include "common/base/log.h"
-#include "common/base/systemd.h"
 #include "trainer/cli/command.h"
 #include "trainer/cli/placement.h"
-#include "trainer/cli/watchdog.h"
 #include "trainer/run/trainer.h"
 
 #include <stdio.h>
+
+static void note_checked(void)
+{
+    activity_set_phase(ACTIVITY_JOINING);
+}
 
 enum status command_train(struct invocation *invocation, struct error *err)
 {
@@ -38,12 +42,13 @@ enum status command_train(struct invocation *invocation, struct error *err)
                                       .resume = invocation->resume,
                                       .json = invocation->json,
                                       .stop = invocation->stop,
-                                      .on_ready = systemd_say_ready};
+                                      .on_ready = note_checked};
     struct summary summary;
-    struct watchdog watchdog;
-    enum status status = watchdog_start(&watchdog, err);
-    status = status == STATUS_OK ? trainer_train(job, &options, &summary, err) : status;
-    watchdog_stop(&watchdog);
+    enum status status = trainer_train(job, &options, &summary, err);
+    /* Only rank 0 saves, so another has stopped cleanly even if nobody was there to ask. */
+    if (rank != 0 && *invocation->stop && status_exit_code(status) == 1) {
+        return STATUS_CANCELLED;
+    }
     TRY(status);
     report_training(invocation->json, &summary);
     return STATUS_OK;
