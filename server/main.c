@@ -1,4 +1,5 @@
 #include "common/base/log.h"
+#include "common/base/sandbox.h"
 #include "common/base/systemd.h"
 #include "common/conf/flags.h"
 #include "server/admin.h"
@@ -34,6 +35,9 @@ static enum status run(int argc, char **argv, struct error *err)
     }
     struct server_settings settings;
     enum status status = settings_load(&settings, argc - 1, argv + 1, err);
+    if (status == STATUS_OK && sandbox_is_service()) {
+        status = sandbox_check_output("--root", settings.resolved_root, err);
+    }
     if (status == STATUS_OK) {
         status = listen_and_serve(&settings, err);
     }
@@ -54,6 +58,7 @@ int main(int argc, char **argv)
     struct error err;
     enum status status = run(argc, argv, &err);
     if (status != STATUS_OK) {
+        sandbox_explain(&err);
         log_error("%s", err.message);
     }
     return status_exit_code(status);

@@ -1,47 +1,14 @@
-"""Readiness, the watchdog and the journal. The test plays the manager, on a socket of its own."""
+"""Readiness, status, restarts, the watchdog and the journal. The test plays the manager."""
 
-import contextlib
 import os
+import re
 import signal
-import socket
-import uuid
 
 import pytest
+from checkpoint_reader import steps
 from harness import wait_until
+from harness.manager import ALIVE, READY, STOPPING, Manager
 from harness.shims import Fault
-
-READY, ALIVE, STOPPING = "READY=1", "WATCHDOG=1", "STOPPING=1"
-
-
-class Manager:
-    def __init__(self, cluster, path=None, watchdog=True):
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        cluster.defer(self._socket.close)
-        name = str(path or f"@sherd-test-{uuid.uuid4()}")
-        self._socket.bind(name if path else "\0" + name[1:])
-        self.env = {"NOTIFY_SOCKET": name} | ({"WATCHDOG_USEC": "200000"} if watchdog else {})
-
-    def take(self):
-        """The messages since the last call."""
-        messages = []
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                messages.append(self._socket.recv(256).decode())
-        return messages
-
-    def fill_queue(self):
-        other = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        with other, contextlib.suppress(BlockingIOError):
-            while True:
-                other.sendto(b"STATUS=busy", self._socket.getsockname())
-
-    def wait_for(self, message):
-        wait_until(lambda: message in self.take(), message)
-
-    def wait_for_pings(self, count=5):
-        self.take()
-        for _ in range(count):
-            self.wait_for(ALIVE)
 
 
 def test_a_server_is_ready_once_it_listens_and_says_when_it_stops(cluster, tmp_path_factory):
@@ -57,9 +24,10 @@ def test_a_server_is_ready_once_it_listens_and_says_when_it_stops(cluster, tmp_p
 
 
 def test_readiness_reaches_a_manager_whose_queue_was_full(cluster):
-    manager = Manager(cluster, watchdog=False)
+    manager = Manager(cluster, watchdog=False, reading=False)
     manager.fill_queue()
     cluster.server(env=manager.env)
+    manager.start_reading()
     manager.wait_for(READY)
 
 
@@ -83,9 +51,83 @@ def test_a_trainer_is_ready_only_with_a_sound_job(cluster):
     env = manager.env | {"WATCHDOG_PID": str(os.getpid())}
     job = cluster.job()
     job.start("--set", "data.train=absent.csv", env=env).wait(2)
-    assert manager.take() == []
+    assert manager.take() == [] and "absent.csv" in manager.status
     job.start(env=env).wait()
-    assert manager.take() == [READY]
+    assert manager.take() == [READY] and manager.status == "finished"
+
+
+@pytest.mark.parametrize("key", ["checkpoint.dir", "train.log_dir", "cluster.secret_file"])
+def test_paths_and_the_secret_are_checked_before_readiness(cluster, key):
+    manager = Manager(cluster, watchdog=False)
+    servers = [cluster.reserve_address()] if key == "cluster.secret_file" else []
+    trainer = cluster.job({key: "train.csv/x"}, servers).start(env=manager.env).wait(2)
+    assert manager.take() == [] and key in manager.status and key in trainer.stderr
+
+
+def test_a_slow_data_check_does_not_put_off_readiness(cluster):
+    manager, disk = Manager(cluster), Fault(cluster, "hold", "open,read", path="train.csv", times=0)
+    trainer = cluster.job().start(env=manager.env | disk.env)
+    manager.wait_for(READY)
+    assert disk.hits and manager.status.startswith("checking")
+    disk.disarm()
+    trainer.wait()
+
+
+@pytest.mark.threads
+def test_every_rank_shows_its_phase_step_and_rate(cluster):
+    job = cluster.job({"train.epochs": 1_000_000}, cluster.servers(1), trainers=2)
+    managers = [Manager(cluster), Manager(cluster)]
+    for rank, manager in enumerate(managers):
+        job.start(rank=rank, env=manager.env)
+    for manager in managers:
+        wait_until(
+            lambda m=manager: re.fullmatch(r"training: step [1-9]\d*, [1-9]\d* rows/s", m.status),
+            "a rate",
+        )
+
+
+@pytest.mark.parametrize(
+    "is_unit, can_save, status", [(True, True, 75), (True, False, 1), (False, True, 1)]
+)
+def test_only_a_unit_that_has_saved_stops_cleanly(cluster, is_unit, can_save, status):
+    disk = Fault(cluster, "fail", "write", path="rows-", times=0, armed=not can_save)
+    job = cluster.job({"train.epochs": 1_000_000})
+    trainer = job.start(env=disk.env | ({"SHERD_SERVICE": "1"} if is_unit else {}))
+    trainer.wait_for_log("epoch 2/")
+    trainer.signal(signal.SIGTERM)
+    trainer.wait(status)
+    assert bool(steps(job.checkpoints)) == can_save
+
+
+def unit_env(cluster):
+    (cluster.dir / "run").mkdir()
+    return {"SHERD_SERVICE": "1", "RUNTIME_DIRECTORY": str(cluster.dir / "run")}
+
+
+def test_a_lasting_failure_ends_the_restarts(cluster):
+    job, env = cluster.job({"data.pipe_command": "exit 7"}), unit_env(cluster)
+    for _ in range(10):
+        job.start(env=env).wait(1)
+    assert re.search("giving up after 10 .*pipe_command", job.start(env=env).wait(2).stderr)
+    job.but({"data.pipe_command": "cat"}).start(env=env).wait()
+
+
+def test_progress_and_an_absent_server_do_not_use_up_the_restarts(cluster):
+    env = unit_env(cluster)
+    broken = cluster.job({"data.pipe_command": "exit 7"})
+    for _ in range(9):
+        broken.start(env=env).wait(1)
+    away = cluster.job({"cluster.rpc_deadline": "100ms"}, [cluster.reserve_address()])
+    for _ in range(2):
+        away.start(env=env).wait(1)
+    manager = Manager(cluster)
+    trainer = cluster.job({"train.epochs": 1_000_000}).start(env=env | manager.env)
+    for _ in range(2):
+        manager.status = ""
+        wait_until(lambda: re.search(r"step \d{3}", manager.status), "a hundred steps")
+    trainer.kill()
+    for _ in range(2):
+        broken.start(env=env).wait(1)
 
 
 def test_launch_speaks_for_all_its_children(cluster):

@@ -7,6 +7,7 @@
 #include "common/base/systemd.h"
 #include "common/base/text.h"
 #include "trainer/cli/command.h"
+#include "trainer/cli/service.h"
 #include "trainer/cli/watchdog.h"
 #include "trainer/run/trainer.h"
 #include "trainer/store/store.h"
@@ -309,6 +310,7 @@ static enum status watch(struct launch *launch, struct error *err)
 /* The watchdog is a thread, so it starts after the last fork. */
 static enum status watch_as_service(struct launch *launch, struct error *err)
 {
+    systemd_say_status("running its servers and trainers");
     systemd_say_ready();
     struct watchdog watchdog;
     enum status status = watchdog_start(&watchdog, err);
@@ -339,6 +341,7 @@ enum status command_launch(struct invocation *invocation, struct error *err)
         return FAIL_NO_MEMORY(err);
     }
     launch->invocation = invocation;
+    service_stop_threads();
     enum status status = prepare(launch, err);
     status = status == STATUS_OK ? start_all(launch, err) : status;
     status = status == STATUS_OK ? watch_as_service(launch, err) : status;

@@ -4,6 +4,7 @@
 #include "common/checkpoint/layout.h"
 #include "common/conf/flags.h"
 #include "trainer/cli/command.h"
+#include "trainer/cli/service.h"
 #include "trainer/data/stall.h"
 #include "trainer/run/report.h"
 
@@ -230,6 +231,10 @@ int main(int argc, char **argv)
     if (status == STATUS_OK && is_reader(line.command)) {
         budget_be_first_to_go();
     }
+    if (status == STATUS_OK &&
+        (line.command->run == command_train || line.command->run == command_launch)) {
+        status = service_start(&invocation.job, line.command->run == command_launch, &err);
+    }
     if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints) {
         stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
         status = settle_roles(&invocation, line.command->run, &err);
@@ -240,10 +245,11 @@ int main(int argc, char **argv)
     if (status == STATUS_OK && (fflush(stdout) != 0 || ferror(stdout))) {
         status = FAIL_ERRNO(&err, STATUS_IO, "cannot write the results to standard output");
     }
-    if (status != STATUS_OK) {
+    int exit_code = service_finish(status, &err);
+    if (status != STATUS_OK && exit_code != SERVICE_EXIT_STOPPED) {
         report_error(invocation.json, status, &err);
     }
     job_fini(&invocation.job);
     free((void *)line.overrides);
-    return status_exit_code(status);
+    return exit_code;
 }

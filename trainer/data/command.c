@@ -57,6 +57,7 @@ enum status command_start(const struct job *job, const char *path, int input_fd,
     /* Plain sh reports only a pipeline's last command, so `fetch | convert` would hide a failed
      * fetch. bash can report any. */
     static const char launcher[] =
+        "unset NOTIFY_SOCKET; "
         "export SHERD_FILE=\"$1\"; command -v bash >/dev/null && exec bash -o pipefail -c \"$2\"; "
         "exec sh -c \"$2\"";
     char folder[PATH_MAX];

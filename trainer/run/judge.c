@@ -28,6 +28,7 @@ static double score_of(const struct job *job, const struct evaluation *evaluatio
 static enum status measure(struct trainer *trainer, uint64_t step, struct error *err)
 {
     const struct job *job = trainer->job;
+    activity_set_phase(ACTIVITY_EVALUATING);
     /* Workers may be in the middle of a batch, so this has places of its own. */
     if (trainer->eval_program == NULL) {
         struct program_options options = {

@@ -1,5 +1,6 @@
 #include "trainer/run/progress.h"
 
+#include "common/base/activity.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -70,7 +71,7 @@ static void draw_bar(double share, const char *figures)
 {
     char line[LINE_BYTES + BAR_CELLS + 4] = "[";
     for (int cell = 0; cell < BAR_CELLS; cell++) {
-        line[1 + cell] = cell < (int)(share * BAR_CELLS) ? '#' : '-';
+        line[1 + cell] = cell < (int)(share * (double)BAR_CELLS) ? '#' : '-';
     }
     snprintf(line + 1 + BAR_CELLS, sizeof line - 1 - BAR_CELLS, "] %s", figures);
     /* A line that wraps cannot be drawn over. */
@@ -187,6 +188,7 @@ void progress_add(struct progress *progress, const struct batch *batch,
     progress->recent_weight += output->weight;
     progress->rows += batch->rows;
     progress->batches++;
+    activity_add_rows(batch->rows);
     progress->ended_s = clock_seconds();
     monitor_unlock(&progress->monitor);
 }

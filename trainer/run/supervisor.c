@@ -24,6 +24,7 @@ enum status supervisor_save(struct trainer *trainer, enum save_reason reason, st
     const _Atomic bool *stop = session->stop;
     double start_s = clock_seconds();
     struct saved saved;
+    activity_set_phase(ACTIVITY_SAVING);
     session->stop = NULL;
     enum status status = session_save(session, reason, &saved, err);
     session->stop = stop;
@@ -166,8 +167,7 @@ void supervisor_save_before_failing(struct trainer *trainer, enum status failure
 enum status supervisor_fail_interrupted(bool is_saved, struct error *err)
 {
     return is_saved ? FAIL(err, STATUS_CANCELLED, "interrupted; run the same command to go on")
-                    : FAIL_WRAP(err, STATUS_CANCELLED,
-                                "interrupted, and the newest steps are not saved");
+                    : FAIL_WRAP(err, STATUS_IO, "interrupted, and the newest steps are not saved");
 }
 
 static enum status stop_and_save(struct trainer *trainer, struct shift *shift, struct error *err)
@@ -199,6 +199,8 @@ static void note_state(struct trainer *trainer, const struct message *state)
 {
     trainer->summary->steps = state->step;
     trainer->summary->table_rows = state->rows;
+    activity_set_phase(ACTIVITY_TRAINING);
+    activity_set_step(state->step);
 }
 
 static uint64_t due_after(uint64_t duration_ms)
@@ -400,6 +402,7 @@ static enum status follow(struct trainer *trainer, struct shift *shift, struct e
 enum status supervise(struct trainer *trainer, struct shift *shift, struct error *err)
 {
     trainer->is_parked = false;
+    activity_set_phase(ACTIVITY_TRAINING);
     enum status status =
         trainer->options->rank == 0 ? lead(trainer, shift, err) : follow(trainer, shift, err);
     if (status == STATUS_STALE && trainer->is_parked) {

@@ -106,6 +106,7 @@ static void announce(const struct trainer *trainer)
 
 static enum status work_one_shift(struct trainer *trainer, struct error *err)
 {
+    activity_set_phase(ACTIVITY_JOINING);
     enum status status = trainer->job->data.watch ? rounds_settle(trainer, err)
                                                   : session_settle(&trainer->store.session, err);
     if (status != STATUS_OK) {

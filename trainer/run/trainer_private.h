@@ -4,6 +4,7 @@
 #ifndef SHERD_RUN_TRAINER_PRIVATE_H
 #define SHERD_RUN_TRAINER_PRIVATE_H
 
+#include "common/base/activity.h"
 #include "trainer/run/event_log.h"
 #include "trainer/run/rounds.h"
 #include "trainer/run/shift.h"
@@ -75,7 +76,7 @@ void supervisor_save_before_failing(struct trainer *trainer, enum status failure
 MUST_USE enum status supervisor_park(void *trainer, struct error *err);
 /* Turns a save's failure into a warning, if training can go on. */
 MUST_USE enum status supervisor_tolerate(enum status saved, struct error *err);
-/* STATUS_CANCELLED, after a signal. Unless `is_saved`, `err` holds why the save failed. */
+/* After a signal: STATUS_CANCELLED if `is_saved`, else STATUS_IO with the cause in `err`. */
 MUST_USE enum status supervisor_fail_interrupted(bool is_saved, struct error *err);
 
 #endif

@@ -1,5 +1,7 @@
 #include "trainer/store/transfer.h"
 
+#include "common/base/activity.h"
+
 #include <stdlib.h>
 
 enum status transfer_init(struct transfer *transfer, const struct store *store, struct error *err)
@@ -101,7 +103,12 @@ void transfer_send(struct transfer *transfer, struct message *send)
 
 enum status transfer_wait(struct transfer *transfer, struct error *err)
 {
-    return call_wait(transfer->call, WAIT_FOREVER, err);
+    TRY(call_wait(transfer->call, WAIT_FOREVER, err));
+    /* While it trains, a rank other than 0 hears of the job's step only here. */
+    if (transfer->call->reply_count > 0 && transfer->call->replies[0]->step > 0) {
+        activity_set_step(transfer->call->replies[0]->step);
+    }
+    return STATUS_OK;
 }
 
 enum status transfer_signal(struct transfer *transfer, uint64_t type, uint64_t step,

@@ -11,6 +11,7 @@
     audit.py     how often each row of the data was applied
     landing.py   a folder for data.watch
     shims.py     failing, holding or killing a process at a system call; a resolver; heap counts
+    manager.py   the socket of a service manager
     proxy.py     a port forwarder that cuts or changes connections
     wire.py      the wire protocol, spoken by hand
     tls.py       secret files, and openssl as a peer

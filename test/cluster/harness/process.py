@@ -16,7 +16,7 @@ PATIENCE_S = float(os.environ.get("SHERD_PATIENCE_S", 120))
 # The trainer takes its rank from a scheduler's variables, and the tests may run under one.
 SCHEDULER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "JOB_COMPLETION_", "PADDLE_", "RANK", "WORLD_SIZE")
 # Nor may a child speak to a service manager that started the tests.
-SERVICE_PREFIXES = ("NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_STREAM")
+SERVICE_PREFIXES = ("NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_STREAM", "SHERD_SERVICE")
 
 
 def wait_until(condition, what):
