@@ -4,7 +4,9 @@
 #include "common/base/text.h"
 #include "trainer/run/history.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static const char *dir_of(const struct saved_model *model)
 {
@@ -31,6 +33,22 @@ static enum status join_as_reader(struct saved_model *model, struct error *err)
     return session_join(&model->store.session, err);
 }
 
+/* The job of a service names a secret that other users cannot read. */
+static enum status check_secret_access(const struct job *job, struct error *err)
+{
+    const char *path = job->cluster.secret_file.local;
+    if (job->cluster.pservers.count == 0 || path == NULL || access(path, R_OK) == 0 ||
+        errno != EACCES) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "cluster.secret_file: this user may not read %s. A model opens without its "
+                "servers and their secret under --set 'cluster.pservers=[]' --set "
+                "checkpoint.dir=FOLDER, where FOLDER has its checkpoints or the output of "
+                "`trainer export --format checkpoint`",
+                path);
+}
+
 enum status saved_model_open(struct saved_model *model, const struct setup *setup,
                              struct choice choice, const _Atomic bool *stop, struct error *err)
 {
@@ -49,6 +67,7 @@ enum status saved_model_open(struct saved_model *model, const struct setup *setu
         .places = model->scorer.threads, .batch_size = job->train.batch_size, .seed = job->seed};
     TRY(program_compile(job, setup->model, &options, &model->scorer.program, err));
 
+    TRY(check_secret_access(job, err));
     TRY(store_open(&model->store, job, &setup->parameters, err));
     model->store.session.stop = stop;
     TRY(join_as_reader(model, err));
