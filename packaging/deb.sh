@@ -7,21 +7,26 @@ umask 022
 version=$1 folder=$2
 maintainer=${DEB_MAINTAINER:-Local build <nobody@sherd.invalid>}
 architecture=$(dpkg --print-architecture)
+at=(${SOURCE_DATE_EPOCH:+--date="@$SOURCE_DATE_EPOCH"})
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 root=$scratch/debian/sherd
 
 MAKEFLAGS='' make --silent --assume-old=all install "${@:3}" PREFIX=/usr DESTDIR="$root"
 binaries=("$root"/usr/lib/sherd/{trainer,pserver} "$root"/usr/lib/libsherd.so.*)
-strip --strip-unneeded --remove-section=.comment "${binaries[@]}"
-strip --strip-debug "$root/usr/lib/libsherd.a"
+strip --strip-unneeded --remove-section=.comment "$root"/usr/lib/sherd/* "${binaries[2]}"
+strip --strip-debug --remove-section=.comment "$root/usr/lib/libsherd.a"
+multiarch=$root/usr/lib/$(dpkg-architecture --query DEB_HOST_MULTIARCH)
+mkdir "$multiarch"
+mv "$root/usr/lib/pkgconfig" "$multiarch"
+install -D -m 644 packaging/lintian-overrides "$root/usr/share/lintian/overrides/sherd"
 gzip -9n "$root"/usr/share/man/man1/*
 mkdir -p "$root/etc/sherd"
 
 doc=$root/usr/share/doc/sherd
 rm "$doc/LICENSE"
 cat >"$doc/copyright" <<EOF
-Copyright the authors of sherd.
+Copyright $(date +%Y "${at[@]}") the authors of sherd.
 It is under the Apache License, version 2.0: see /usr/share/common-licenses/Apache-2.0.
 EOF
 gzip -9n >"$doc/changelog.gz" <<EOF
@@ -29,7 +34,7 @@ sherd ($version) unstable; urgency=medium
 
   * Built from the source of version $version.
 
- -- $maintainer  $(date --rfc-email ${SOURCE_DATE_EPOCH:+--date="@$SOURCE_DATE_EPOCH"})
+ -- $maintainer  $(date --rfc-email "${at[@]}")
 EOF
 
 # The CUDA library is left out of this: only a job that asks for a GPU needs cuBLAS and NCCL.
@@ -55,6 +60,7 @@ echo "libsherd ${binaries[2]##*.} sherd (>= $version)" >"$root/DEBIAN/shlibs"
 (cd "$root" && find usr -type f -exec md5sum {} + | sort -k2 >DEBIAN/md5sums)
 install packaging/postinst.sh "$root/DEBIAN/postinst"
 install packaging/prerm.sh "$root/DEBIAN/prerm"
+install packaging/postrm.sh "$root/DEBIAN/postrm"
 
 mkdir -p "$folder"
 dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$folder/sherd_${version}_$architecture.deb"

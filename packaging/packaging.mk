@@ -11,7 +11,7 @@ install_filled = install -D -m 644 $(1) "$(INSTALLED)/$(2)" && \
     sed -i -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' \
     -e 's|@LIBS@|$(LIBRARY_LIBS)|' -e 's|^ExecStart=/usr/|ExecStart=$(PREFIX)/|' "$(INSTALLED)/$(2)"
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall deb deb-as-built
 
 # The trainer looks beside itself for pserver and the CUDA library, so the three share a folder.
 install: all
@@ -43,5 +43,11 @@ uninstall:
 	    lib/sysusers.d/sherd.conf share/man/man1/trainer.1 share/man/man1/pserver.1 \
 	    share/bash-completion/completions/trainer share/bash-completion/completions/pserver
 
-deb: all
+# The package has a build of its own, with Debian's flags and all of their hardening.
+debian_flags = $(shell DEB_BUILD_MAINT_OPTIONS=hardening=+all dpkg-buildflags --get $(1))
+deb:
+	$(MAKE) BUILD=$(BUILD)/debian DEB_DIR="$(DEB_DIR)" deb-as-built \
+	    $(foreach flags,CPPFLAGS CFLAGS LDFLAGS,$(flags)='$(call debian_flags,$(flags)) $($(flags))')
+
+deb-as-built: all
 	packaging/deb.sh $(VERSION) "$(DEB_DIR)" BUILD=$(BUILD)

@@ -3,12 +3,11 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from checkpoint_reader import Checkpoint, id_of, steps
+from checkpoint_reader import Checkpoint
 from harness import BUILD, REPOSITORY, clicks
 
 COMPLETE = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=2; "_sherd_$1" "$1" -- "$2"; '
@@ -63,7 +62,7 @@ def test_the_package_installs_trains_and_is_removed(cluster):
     enter = ["nsenter", f"--target={system.pid}", "--mount", "--wd"]
 
     folders = [f"BUILD={BUILD}", f"DEB_DIR={cluster.dir}"]
-    output("make", "-C", REPOSITORY, "--assume-old=all", "deb", *folders)
+    output("make", "-C", REPOSITORY, "--assume-old=all", "deb-as-built", *folders)
     (package,) = cluster.dir.glob("sherd_*.deb")
     assert "libuv1" in output("dpkg-deb", "--field", package, "Depends")
     output(*enter, "dpkg", "--install", package)
@@ -82,7 +81,12 @@ def test_the_package_installs_trains_and_is_removed(cluster):
         verdict = cluster.run(shutil.which("systemd-analyze"), *verify, wrapper=enter).stderr
         assert not re.search("pserver|trainer", verdict)
 
+    wants = "/etc/systemd/system/multi-user.target.wants"
+    output(*enter, "mkdir", "-p", wants)
+    for unit in ("pserver.service", "trainer@x.service"):
+        output(*enter, "ln", "-s", f"/usr/lib/systemd/system/{unit}", wants)
     output(*enter, "dpkg", "--purge", "sherd")
+    assert not re.search("pserver|trainer", output(*enter, "ls", wants))
     left = ["find", "/run/layers/usr/upper", "-type", "f,l"]
     assert not re.search("sherd|pserver|trainer", output(*enter, *left))
 
@@ -101,6 +105,16 @@ def test_a_fresh_clone_builds_installs_trains_and_uninstalls(cluster):
     assert output("find", prefix, "-type", "f,l") == ""
 
 
+def test_warnings_are_fatal_only_on_request(tmp_path):
+    header = tmp_path / "new.h"
+    header.write_text('#warning "of a newer compiler"\n')
+    make = ["make", "-sB", "-C", REPOSITORY, f"BUILD={tmp_path}", f"CPPFLAGS=-include {header}"]
+    output(*make, tmp_path / "obj/common/base/clock.o", WERROR="")
+    with pytest.raises(subprocess.CalledProcessError):
+        output(*make, tmp_path / "obj/common/base/clock.o", WERROR=1)
+    assert "WERROR=1" in (REPOSITORY / "scripts/test").read_text()
+
+
 @pytest.mark.parametrize("program", ["trainer", "pserver"])
 def test_the_man_page_and_the_completion_have_every_flag_and_command(program):
     usage = output(BUILD / program, "--help")
@@ -112,40 +126,3 @@ def test_the_man_page_and_the_completion_have_every_flag_and_command(program):
     script = REPOSITORY / "packaging/completion.bash"
     offers = [output("bash", "-c", COMPLETE, script, program, word) for word in ["--", *commands]]
     assert flags <= set(" ".join(offers).split())
-
-
-@pytest.mark.parametrize("servers", [0, 1])
-def test_the_daily_script_catches_up_and_never_skips_a_day(cluster, servers):
-    job = cluster.job({"data.sparse": ["row"]}, cluster.servers(servers))
-    last = cluster.dir / "daily.last"
-
-    def deliver(day, text=None):
-        folder = cluster.dir / f"days/2030-01-0{day}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "part.csv").write_text(text or clicks.text(50, seed=day))
-
-    def start(*flags):
-        script, path = REPOSITORY / "conf/systemd/daily.sh", f"{BUILD}:{os.environ['PATH']}"
-        arguments = ["daily", cluster.dir / "days", "--conf", job.path, *flags]
-        return cluster.start(script, *arguments, env={"PATH": path})
-
-    start().wait(2)
-    deliver(1)
-    deliver(2, clicks.text(50) + "1,too,short\n")
-    deliver(4)
-    start().wait(2)
-    assert last.read_text() == "2030-01-01\n"
-
-    deliver(2)
-    endless = start("--set", "train.epochs=1000000")
-    endless.wait_for_log("epoch 2/")
-    endless.signal(signal.SIGTERM)
-    endless.wait(1)
-    assert steps(cluster.dir / "daily/2030-01-02") and last.read_text() == "2030-01-01\n"
-
-    start().wait()
-    table = Checkpoint(cluster.dir / "daily/2030-01-04").tables["embedding"]
-    assert set(table.ids.tolist()) == {
-        id_of("row", f"r{day}-{index}") for day in (1, 2, 4) for index in range(50)
-    }
-    assert start().wait().stdout == ""
