@@ -5,7 +5,7 @@ import os
 import pytest
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="session")
 def isolated():
     if "SHERD_ISOLATED" not in os.environ:
         pytest.skip("it changes mounts and the network, so only scripts/soak may run it")
