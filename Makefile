@@ -53,12 +53,12 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(CC) $(SHERD_CFLAGS) $(SANITIZE_FLAGS) $(ISA_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # C++, for std::to_chars.
-$(BUILD)/obj/trainer/serve/decimal.o: trainer/serve/decimal.cc trainer/serve/decimal.h Makefile
+$(BUILD)/obj/trainer/exchange/decimal.o: trainer/exchange/decimal.cc trainer/exchange/decimal.h Makefile
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -I. -fPIC -fvisibility=hidden -fno-exceptions -Wall -Wextra $(FATAL_WARNINGS) \
 	    $(SANITIZE_FLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
-$(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/trainer/serve/decimal.o
+$(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/trainer/exchange/decimal.o
 	@rm -f $@
 	$(AR) qcsT $@ $^
 
@@ -69,8 +69,8 @@ $(BUILD)/trainer: $(BUILD)/obj/trainer/cli/main.o $(PARTS)
 	$(LINK) $^ $(TRAINER_LIBS) -o $@
 
 # One object, in which only the sherd_* functions are global, so no inner name meets a user's.
-$(BUILD)/obj/libsherd.o: $(call objects,$(wildcard common/client/sherd_*.c \
-    trainer/serve/sherd_*.c)) $(PARTS)
+$(BUILD)/obj/libsherd.o: $(call objects,$(wildcard common/library/sherd_*.c \
+    trainer/model/sherd_*.c)) $(PARTS)
 	$(LD) -r $^ -o $@
 	objcopy --localize-hidden $@
 

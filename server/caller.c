@@ -131,7 +131,7 @@ static void send_refusal(struct caller *caller, enum status status, const char *
 /* Says why, as far as the socket takes it at once, and closes. */
 static void expel(struct caller *caller, enum status status, const char *cause)
 {
-    door_complain("closing the connection from %s: %s", caller->address.text, cause);
+    acceptor_warn("closing the connection from %s: %s", caller->address.text, cause);
     send_refusal(caller, status, cause);
     close_caller(caller);
 }
@@ -248,7 +248,7 @@ static void on_message(struct connection *connection, const struct message *mess
     struct caller *caller = connection->owner;
     if (caller->is_stranger) {
         caller->is_stranger = false;
-        door_welcome(caller->callers->door);
+        acceptor_identify(caller->callers->acceptor);
     }
     if (message->deadline_ms != 0) {
         caller->deadline_ms = MAX_OF(message->deadline_ms, DEADLINE_MS_MIN);
@@ -282,7 +282,7 @@ static void on_broken(struct connection *connection, enum status status, const c
         close_caller(caller);
     } else if (status == STATUS_CORRUPT) {
         /* The network is to blame. A refusal would make the client give up. */
-        door_complain("closing the connection from %s: %s", caller->address.text, cause);
+        acceptor_warn("closing the connection from %s: %s", caller->address.text, cause);
         close_caller(caller);
     } else {
         expel(caller, status, cause);
@@ -304,7 +304,7 @@ static void free_if_done(struct caller *caller)
     if (caller->membership.job != NULL) {
         jobs_release(callers->service->jobs, caller->membership.job);
     }
-    door_leave(callers->door, caller->is_stranger);
+    acceptor_release(callers->acceptor, caller->is_stranger);
     LIST_REMOVE(caller, list);
     free(caller);
     callers->gone(callers->context);
@@ -320,15 +320,15 @@ static void on_closed(struct connection *connection)
 /* A refused connection stays open for a while: a client whose write fails would miss the reason. */
 static void admit_or_refuse(struct caller *caller, int fd)
 {
-    const struct door *door = caller->callers->door;
+    const struct acceptor *acceptor = caller->callers->acceptor;
     struct error err;
-    enum status status = door_check_user(door, fd, &err);
+    enum status status = acceptor_check_user(acceptor, fd, &err);
     if (status == STATUS_OK) {
-        connection_start(&caller->connection, door->tls);
+        connection_start(&caller->connection, acceptor->tls);
         return;
     }
     if (status != STATUS_END) {
-        door_complain("refusing the connection from %s: %s", caller->address.text, err.message);
+        acceptor_warn("refusing the connection from %s: %s", caller->address.text, err.message);
     }
     caller->is_refused = true;
     send_refusal(caller, STATUS_INVALID, err.message);
@@ -342,7 +342,7 @@ void callers_accept(struct callers *callers, int fd)
     if (caller == NULL) {
         close(fd);
         callers->gone(callers->context);
-        door_leave(callers->door, true);
+        acceptor_release(callers->acceptor, true);
         return;
     }
     caller->callers = callers;
@@ -421,12 +421,12 @@ static void check_life(struct caller *caller, uint64_t now_ms)
 /* It gets no reply, so that a real client which was merely slow tries again. */
 static void check_stranger(struct caller *caller, uint64_t now_ms)
 {
-    uint64_t patience_ms = door_patience_ms(caller->callers->door);
+    uint64_t patience_ms = acceptor_patience_ms(caller->callers->acceptor);
     uint64_t age_ms = now_ms - caller->accepted_ms;
     if (caller->is_refused && age_ms > MIN_OF(patience_ms, REFUSED_LIFE_MS)) {
         close_caller(caller);
     } else if (age_ms > patience_ms) {
-        door_complain("closing the connection from %s: no message came within %s",
+        acceptor_warn("closing the connection from %s: no message came within %s",
                       caller->address.text, text_duration(patience_ms).text);
         close_caller(caller);
     }

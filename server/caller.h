@@ -5,7 +5,7 @@
 #ifndef SHERD_SERVER_CALLER_H
 #define SHERD_SERVER_CALLER_H
 
-#include "server/door.h"
+#include "server/acceptor.h"
 #include "server/handlers.h"
 #include "server/traffic.h"
 
@@ -18,7 +18,7 @@ struct caller;
 struct callers {
     uv_loop_t *loop;
     const struct service *service;
-    struct door *door;
+    struct acceptor *acceptor;
     /* Has callers_poke called on the loop's thread soon. Any thread may call it. */
     void (*ring)(void *context);
     /* A caller has been freed. */
@@ -28,7 +28,7 @@ struct callers {
     struct traffic traffic;
 };
 
-/* Takes over a socket from door_accept. `gone` follows in the end, even if this fails. */
+/* Takes over a socket from acceptor_accept. `gone` follows in the end, even if this fails. */
 void callers_accept(struct callers *callers, int fd);
 /* Tries the parked requests again, and answers those whose threads have ended. */
 void callers_poke(struct callers *callers);

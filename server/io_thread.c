@@ -40,7 +40,7 @@ void io_thread_adopt(struct io_thread *thread, int fd)
     buffer_append(&thread->sockets, &fd, sizeof fd);
     if (thread->sockets.failed) {
         close(fd);
-        door_leave(thread->callers.door, true);
+        acceptor_release(thread->callers.acceptor, true);
     } else {
         thread->connections++;
     }
@@ -113,7 +113,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-enum status io_thread_create(const struct service *service, struct door *door,
+enum status io_thread_create(const struct service *service, struct acceptor *acceptor,
                              struct io_thread **out, struct error *err)
 {
     struct io_thread *thread = calloc(1, sizeof *thread);
@@ -134,7 +134,7 @@ enum status io_thread_create(const struct service *service, struct door *door,
     thread->bell.data = thread->timer.data = thread;
     thread->callers = (struct callers){.loop = &thread->loop,
                                        .service = service,
-                                       .door = door,
+                                       .acceptor = acceptor,
                                        .ring = ring,
                                        .gone = gone,
                                        .context = thread};

@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/shard/report.h"
+#include "common/shard/job_report.h"
 
 #include <pthread.h>
 #include <stdlib.h>

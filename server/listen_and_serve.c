@@ -26,7 +26,7 @@ struct server {
     struct shutdown shutdown;
     struct io_thread **threads;
     size_t thread_count;
-    struct door door;
+    struct acceptor acceptor;
     struct budget budget;
     struct exporter *exporter;
     uint64_t alive_ms;
@@ -99,11 +99,12 @@ static enum status start(struct server *server, struct error *err)
 {
     const struct server_settings *settings = server->service.settings;
     shutdown_catch_signals();
-    TRY(door_init(&server->door, settings->max_connections, settings->secret_file.local, err));
-    bool may_be_public = settings->insecure || server->door.tls != NULL;
+    TRY(acceptor_init(&server->acceptor, settings->max_connections, settings->secret_file.local,
+                      err));
+    bool may_be_public = settings->insecure || server->acceptor.tls != NULL;
     TRY(open_listener(settings->listen, may_be_public, &server->listener, err));
     if (!may_be_public) {
-        TRY(door_restrict_to_own_user(&server->door, server->listener, err));
+        TRY(acceptor_restrict_to_own_user(&server->acceptor, server->listener, err));
     }
 
     budget_init(&server->budget, settings->memory);
@@ -119,7 +120,7 @@ static enum status start(struct server *server, struct error *err)
     }
     for (size_t i = 0; i < settings->threads; i++) {
         enum status status =
-            io_thread_create(&server->service, &server->door, &server->threads[i], err);
+            io_thread_create(&server->service, &server->acceptor, &server->threads[i], err);
         server->thread_count += server->threads[i] != NULL;
         TRY(status);
     }
@@ -138,7 +139,7 @@ static void accept_one(struct server *server)
         size_t connections = io_thread_connections(server->threads[i]);
         idlest = connections < io_thread_connections(idlest) ? server->threads[i] : idlest;
     }
-    int fd = door_accept(&server->door, server->listener);
+    int fd = acceptor_accept(&server->acceptor, server->listener);
     if (fd >= 0) {
         io_thread_adopt(idlest, fd);
     }
@@ -201,7 +202,7 @@ static void stop(struct server *server)
         io_thread_destroy(server->threads[i]);
     }
     free(server->threads);
-    door_fini(&server->door);
+    acceptor_fini(&server->acceptor);
 }
 
 enum status listen_and_serve(const struct server_settings *settings, struct error *err)

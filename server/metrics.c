@@ -1,7 +1,7 @@
 #include "server/metrics.h"
 
 #include "common/base/text.h"
-#include "common/shard/report.h"
+#include "common/shard/job_report.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/base/text.h"
-#include "common/shard/report.h"
+#include "common/shard/job_report.h"
 
 #include <signal.h>
 #include <stdatomic.h>

@@ -21,11 +21,11 @@ struct record_field {
     size_t offset, size;
 };
 
-#define RECORD_FIELD(owner, member, kind)                                                          \
+#define RECORD_FIELD_AS(key, owner, member, kind)                                                  \
     {                                                                                              \
-        (#member), sizeof(#member) - 1, (kind), offsetof(owner, member),                           \
-            sizeof(((owner *)0)->member)                                                           \
+        (key), sizeof(key) - 1, (kind), offsetof(owner, member), sizeof(((owner *)0)->member)      \
     }
+#define RECORD_FIELD(owner, member, kind) RECORD_FIELD_AS(#member, owner, member, kind)
 
 void record_encode(const struct record_field *fields, const void *record, struct buffer *out);
 

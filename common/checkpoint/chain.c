@@ -20,7 +20,7 @@ struct reading {
     bool drops_repeats;
     struct id_set seen;
     /* For each file, what the later ones delete of it, as seen from the manifest's step. */
-    struct row_floor (*floors)[PARTITION_COUNT];
+    struct deletion_threshold (*thresholds)[PARTITION_COUNT];
     struct buffer block;
     uint64_t rows_given;
 };
@@ -73,18 +73,19 @@ static enum status name_base(enum status status, const struct rows_key *key, str
     return status;
 }
 
-/* Adds the floors of increment `index`, in the block, to those of the ones after it. */
-static void raise_floors(struct reading *reading, size_t index)
+/* Adds the thresholds of increment `index`, in the block, to those of the ones after it. */
+static void raise_thresholds(struct reading *reading, size_t index)
 {
     const struct chain *chain = reading->chain;
     uint64_t step = manifest_chain_file(chain->manifest, chain->shard, chain->table, index).step;
     for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
-        struct row_floor own = ((const struct row_floor *)reading->block.data)[partition];
-        struct row_floor later = reading->floors[index][partition];
+        struct deletion_threshold own =
+            ((const struct deletion_threshold *)reading->block.data)[partition];
+        struct deletion_threshold later = reading->thresholds[index][partition];
         own.age += own.age == 0 ? 0 : chain->manifest->step - step;
         bool is_higher = own.age != 0 && (later.age == 0 || own.age < later.age ||
                                           (own.age == later.age && own.id > later.id));
-        reading->floors[index - 1][partition] = is_higher ? own : later;
+        reading->thresholds[index - 1][partition] = is_higher ? own : later;
     }
 }
 
@@ -95,8 +96,9 @@ static void sift(struct reading *reading, size_t index, size_t row_bytes)
     size_t kept = 0;
     for (size_t at = 0; at < block->size; at += row_bytes) {
         const struct row *row = (const struct row *)(block->data + at);
-        struct row_floor floor = reading->floors[index][partition_of_hash(hash_mix(row->id))];
-        if (!floor_covers(floor, reading->chain->manifest->step, row->id, row->step) &&
+        struct deletion_threshold threshold =
+            reading->thresholds[index][partition_of_hash(hash_mix(row->id))];
+        if (!threshold_covers(threshold, reading->chain->manifest->step, row->id, row->step) &&
             !(reading->drops_repeats && id_set_meet(&reading->seen, row->id, index > 0))) {
             memmove(block->data + kept, row, row_bytes);
             kept += row_bytes;
@@ -135,8 +137,8 @@ static enum status read_file(struct reading *reading, size_t index, bool with_ro
     struct rows_file file = {.folder.fd = -1, .fd = -1};
     enum status status = chain->open(chain->context, &file, &key, err);
     if (status == STATUS_OK && index > 0 &&
-        (status = rows_file_read_floors(&file, &reading->block, err)) == STATUS_OK) {
-        raise_floors(reading, index);
+        (status = rows_file_read_thresholds(&file, &reading->block, err)) == STATUS_OK) {
+        raise_thresholds(reading, index);
     }
     status = status == STATUS_OK && with_rows ? read_rows(reading, &file, index, err) : status;
     rows_file_close(&file);
@@ -146,14 +148,15 @@ static enum status read_file(struct reading *reading, size_t index, bool with_ro
 static enum status begin(struct reading *reading, const struct chain *chain, struct error *err)
 {
     size_t length = manifest_chain_length(chain->manifest, chain->shard, chain->table);
-    *reading = (struct reading){
-        .chain = chain, .length = length, .floors = calloc(length, sizeof *reading->floors)};
-    return reading->floors == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    *reading = (struct reading){.chain = chain,
+                                .length = length,
+                                .thresholds = calloc(length, sizeof *reading->thresholds)};
+    return reading->thresholds == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 static enum status end(struct reading *reading, enum status status)
 {
-    free(reading->floors);
+    free(reading->thresholds);
     free(reading->seen.slots);
     buffer_fini(&reading->block);
     return status;
@@ -183,7 +186,7 @@ enum status chain_replay(const struct chain *chain, struct error *err)
 {
     struct reading reading;
     enum status status = begin(&reading, chain, err);
-    /* The floors come first, so that the visitor never holds a deleted row. */
+    /* The thresholds come first, so that the visitor never holds a deleted row. */
     for (size_t index = reading.length - 1; status == STATUS_OK && index > 0; index--) {
         status = read_file(&reading, index, false, err);
     }
@@ -200,7 +203,7 @@ static enum status verify_file(const struct folder *dir, const struct rows_key *
     struct buffer block = {0};
     enum status status = rows_file_open(&file, dir, key, err);
     if (status == STATUS_OK && file.is_increment) {
-        status = rows_file_read_floors(&file, &block, err);
+        status = rows_file_read_thresholds(&file, &block, err);
     }
     while (status == STATUS_OK) {
         status = stop != NULL && *stop ? FAIL(err, STATUS_CANCELLED, "interrupted")

@@ -205,20 +205,20 @@ enum status directory_set_replacing(const struct folder *dir, bool is_replacing,
 static enum status write_manifest(const struct folder *step, const struct manifest *manifest,
                                   size_t shard, struct error *err)
 {
-    struct file_name draft = draft_name(manifest->save_id, shard);
+    struct file_name temporary = temporary_name(manifest->save_id, shard);
     int fd;
-    TRY(folder_open_file(step, draft.text, O_WRONLY | O_CREAT | O_TRUNC, &fd, err));
+    TRY(folder_open_file(step, temporary.text, O_WRONLY | O_CREAT | O_TRUNC, &fd, err));
     enum status status = STATUS_OK;
     if (!file_write_all(fd, manifest->encoded.data, manifest->encoded.size)) {
-        status = FAIL_ERRNO(err, STATUS_IO, "cannot write %s/%s", step->path, draft.text);
+        status = FAIL_ERRNO(err, STATUS_IO, "cannot write %s/%s", step->path, temporary.text);
         close(fd);
     } else if (!file_sync_close(fd)) {
-        status = FAIL_ERRNO(err, STATUS_IO, "cannot sync %s/%s", step->path, draft.text);
-    } else if (renameat(step->fd, draft.text, step->fd, MANIFEST_NAME) != 0) {
-        status = FAIL_ERRNO(err, STATUS_IO, "cannot rename %s/%s", step->path, draft.text);
+        status = FAIL_ERRNO(err, STATUS_IO, "cannot sync %s/%s", step->path, temporary.text);
+    } else if (renameat(step->fd, temporary.text, step->fd, MANIFEST_NAME) != 0) {
+        status = FAIL_ERRNO(err, STATUS_IO, "cannot rename %s/%s", step->path, temporary.text);
     }
     if (status != STATUS_OK) {
-        unlinkat(step->fd, draft.text, 0);
+        unlinkat(step->fd, temporary.text, 0);
     }
     return status;
 }

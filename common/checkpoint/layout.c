@@ -20,7 +20,7 @@ struct file_name step_name(uint64_t step)
     RETURN_NAME("step-%" PRIu64, step);
 }
 
-struct file_name draft_name(uint64_t save_id, size_t shard)
+struct file_name temporary_name(uint64_t save_id, size_t shard)
 {
     RETURN_NAME(MANIFEST_NAME "-%016" PRIx64 "-%zu.tmp", save_id, shard);
 }
@@ -52,10 +52,10 @@ bool is_step_name(const char *name, uint64_t *step)
     return strcmp(name, step_name(*step).text) == 0;
 }
 
-bool is_draft_name(const char *name)
+bool is_temporary_name(const char *name)
 {
     uint64_t save_id = number_after(strchr(name, '-'), 16);
-    return strcmp(name, draft_name(save_id, number_after(strrchr(name, '-'), 10)).text) == 0;
+    return strcmp(name, temporary_name(save_id, number_after(strrchr(name, '-'), 10)).text) == 0;
 }
 
 bool is_share_name(const char *name)

@@ -23,14 +23,14 @@ struct file_name {
 
 struct file_name lock_name(size_t shard);
 struct file_name step_name(uint64_t step);
-struct file_name draft_name(uint64_t save_id, size_t shard);
+struct file_name temporary_name(uint64_t save_id, size_t shard);
 struct file_name share_name(const char *table, size_t shard);
 struct file_name rows_name(uint64_t save_id);
 
 /* Each accepts only what the function above would have written. */
 bool is_lock_name(const char *name);
 bool is_step_name(const char *name, uint64_t *step);
-bool is_draft_name(const char *name);
+bool is_temporary_name(const char *name);
 bool is_share_name(const char *name);
 bool is_rows_name(const char *name, uint64_t *save_id);
 

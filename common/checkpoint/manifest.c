@@ -34,10 +34,12 @@ static const struct record_field fields[] = {
     RECORD_FIELD(struct manifest, checksums, RECORD_BYTES),
     RECORD_FIELD(struct manifest, round, RECORD_BYTES),
     RECORD_FIELD(struct manifest, taken, RECORD_BYTES),
-    RECORD_FIELD(struct manifest, standing.evaluated_step, RECORD_INTEGER),
-    RECORD_FIELD(struct manifest, standing.best_step, RECORD_INTEGER),
-    RECORD_FIELD(struct manifest, standing.best_score, RECORD_FLOAT),
-    RECORD_FIELD(struct manifest, standing.evaluations_since, RECORD_INTEGER),
+    RECORD_FIELD_AS("standing.evaluated_step", struct manifest, validation.evaluated_step,
+                    RECORD_INTEGER),
+    RECORD_FIELD_AS("standing.best_step", struct manifest, validation.best_step, RECORD_INTEGER),
+    RECORD_FIELD_AS("standing.best_score", struct manifest, validation.best_score, RECORD_FLOAT),
+    RECORD_FIELD_AS("standing.evaluations_since", struct manifest, validation.evaluations_since,
+                    RECORD_INTEGER),
     {0},
 };
 

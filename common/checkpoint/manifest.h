@@ -26,7 +26,7 @@ struct base_entry {
 };
 
 /* What the job's evaluations have shown. All 0 if there have been none. */
-struct standing {
+struct validation_state {
     uint64_t evaluated_step;
     /* Under early stopping: the checkpoint that did best, which is never pruned. */
     uint64_t best_step;
@@ -59,7 +59,7 @@ struct manifest {
     struct run run;
     struct bytes name; /* Empty unless the job sets one. */
     uint64_t shards, trainers, workers;
-    struct standing standing;
+    struct validation_state validation;
     struct bytes marks;     /* [trainers][workers] of uint64_t */
     struct bytes files;     /* [shards][tables] of file_entry */
     struct bytes bases;     /* base_entry, in the order of the shares, and oldest first in each */

@@ -13,28 +13,28 @@ enum {
     COPY_BYTES = 1 << 30
 };
 
-/* For a disk with no hard links. The copy is made under the name of a draft in `step`, which a
+/* For a disk with no hard links. The copy is made under the name of a temporary in `step`, which a
  * sweep clears away if it is cut short. */
 static enum status copy_file(const struct folder *from, const struct folder *step,
                              const struct folder *to, const char *name, size_t shard,
                              struct error *err)
 {
-    struct file_name draft = draft_name(0, shard);
+    struct file_name temporary = temporary_name(0, shard);
     int source;
     int copy;
     TRY(folder_open_file(from, name, O_RDONLY, &source, err));
     enum status status =
-        folder_open_file(step, draft.text, O_WRONLY | O_CREAT | O_TRUNC, &copy, err);
+        folder_open_file(step, temporary.text, O_WRONLY | O_CREAT | O_TRUNC, &copy, err);
     if (status == STATUS_OK) {
         ssize_t copied;
         while ((copied = sendfile(copy, source, NULL, COPY_BYTES)) > 0) {
         }
         bool is_done = file_sync_close(copy) && copied == 0 &&
-                       renameat(step->fd, draft.text, to->fd, name) == 0;
+                       renameat(step->fd, temporary.text, to->fd, name) == 0;
         if (!is_done) {
             status =
                 FAIL_ERRNO(err, STATUS_IO, "cannot copy %s/%s to %s", from->path, name, to->path);
-            unlinkat(step->fd, draft.text, 0);
+            unlinkat(step->fd, temporary.text, 0);
         }
     }
     close(source);

@@ -12,7 +12,7 @@
 enum {
     BLOCK_BYTES_MAX = 1 << 20,
     FLUSH_BYTES = 32 << 20,
-    FLOORS_BYTES = PARTITION_COUNT * sizeof(struct row_floor)
+    THRESHOLDS_BYTES = PARTITION_COUNT * sizeof(struct deletion_threshold)
 };
 
 _Static_assert(sizeof(struct row) + (3 * TABLE_DIM_MAX + 1) * sizeof(float) <= BLOCK_BYTES_MAX,
@@ -63,20 +63,22 @@ static enum status write_block(struct rows_file *file, const void *block, size_t
 
 enum status rows_file_create(struct rows_file *file, const struct folder *step,
                              const struct table_spec *spec, uint64_t save_id, size_t shard,
-                             const struct row_floor *floors, struct error *err)
+                             const struct deletion_threshold *thresholds, struct error *err)
 {
-    struct file_header header = begin(file, spec, save_id, shard, floors != NULL);
+    struct file_header header = begin(file, spec, save_id, shard, thresholds != NULL);
     TRY(folder_enter(&file->folder, step, share_name(spec->name, shard).text, true, err));
     TRY(folder_open_file(&file->folder, file->name.text, O_WRONLY | O_CREAT | O_EXCL, &file->fd,
                          err));
     if (!file_write_all(file->fd, &header, sizeof header)) {
         return fail_io(file, "write", err);
     }
-    if (floors == NULL) {
+    if (thresholds == NULL) {
         return STATUS_OK;
     }
-    bool are_all_alike = memcmp(floors, floors + 1, FLOORS_BYTES - sizeof *floors) == 0;
-    return write_block(file, floors, are_all_alike ? sizeof *floors : FLOORS_BYTES, err);
+    bool are_all_alike =
+        memcmp(thresholds, thresholds + 1, THRESHOLDS_BYTES - sizeof *thresholds) == 0;
+    return write_block(file, thresholds, are_all_alike ? sizeof *thresholds : THRESHOLDS_BYTES,
+                       err);
 }
 
 enum status rows_file_append(struct rows_file *file, struct bytes rows, struct error *err)
@@ -237,17 +239,18 @@ static enum status read_block(struct rows_file *file, struct buffer *block, size
     return STATUS_OK;
 }
 
-enum status rows_file_read_floors(struct rows_file *file, struct buffer *floors, struct error *err)
+enum status rows_file_read_thresholds(struct rows_file *file, struct buffer *thresholds,
+                                      struct error *err)
 {
-    TRY(read_block(file, floors, sizeof(struct row_floor), FLOORS_BYTES, err));
-    struct row_floor first = *(const struct row_floor *)floors->data;
-    if (floors->size != sizeof first && floors->size != FLOORS_BYTES) {
+    TRY(read_block(file, thresholds, sizeof(struct deletion_threshold), THRESHOLDS_BYTES, err));
+    struct deletion_threshold first = *(const struct deletion_threshold *)thresholds->data;
+    if (thresholds->size != sizeof first && thresholds->size != THRESHOLDS_BYTES) {
         return fail_damaged(file, "it has a wrong number of floors", err);
     }
-    while (floors->size < FLOORS_BYTES && !floors->failed) {
-        buffer_append(floors, &first, sizeof first);
+    while (thresholds->size < THRESHOLDS_BYTES && !thresholds->failed) {
+        buffer_append(thresholds, &first, sizeof first);
     }
-    return floors->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    return thresholds->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 enum status rows_file_read(struct rows_file *file, struct buffer *rows, struct error *err)

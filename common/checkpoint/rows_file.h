@@ -7,7 +7,7 @@
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/layout.h"
 #include "common/checkpoint/manifest.h"
-#include "common/table/floor.h"
+#include "common/table/deletion_threshold.h"
 
 /* The bytes of a file that lies elsewhere. `read` gives fewer than `size` only at its end. */
 struct rows_source {
@@ -35,10 +35,12 @@ struct rows_file {
 
 /* After any of the ways to open, call rows_file_close, whatever the result. */
 
-/* An increment has floors[PARTITION_COUNT], which delete rows of its bases; a full file, NULL. */
+/* An increment has thresholds[PARTITION_COUNT], which delete rows of its bases; a full file, NULL.
+ */
 MUST_USE enum status rows_file_create(struct rows_file *file, const struct folder *step,
                                       const struct table_spec *spec, uint64_t save_id, size_t shard,
-                                      const struct row_floor *floors, struct error *err);
+                                      const struct deletion_threshold *thresholds,
+                                      struct error *err);
 MUST_USE enum status rows_file_append(struct rows_file *file, struct bytes rows, struct error *err);
 /* Makes the file and its name durable. Its entry for the manifest is then `so_far`. */
 MUST_USE enum status rows_file_finish(struct rows_file *file, struct error *err);
@@ -50,9 +52,9 @@ MUST_USE enum status rows_file_open(struct rows_file *file, const struct folder 
 MUST_USE enum status rows_file_open_source(struct rows_file *file, struct rows_source source,
                                            uint64_t size, const char *dir,
                                            const struct rows_key *key, struct error *err);
-/* An increment's first read: replaces the contents of `floors` with them. */
-MUST_USE enum status rows_file_read_floors(struct rows_file *file, struct buffer *floors,
-                                           struct error *err);
+/* An increment's first read: replaces the contents of `thresholds` with them. */
+MUST_USE enum status rows_file_read_thresholds(struct rows_file *file, struct buffer *thresholds,
+                                               struct error *err);
 /* Replaces the contents of `rows` with the next block, checked. STATUS_END after the last. */
 MUST_USE enum status rows_file_read(struct rows_file *file, struct buffer *rows, struct error *err);
 

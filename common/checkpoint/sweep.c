@@ -66,14 +66,15 @@ static enum status sweep_rows(struct sweep *sweep, const struct folder *step,
     return status;
 }
 
-/* Removes drafts, and the folders that are empty; one that holds anything refuses by itself. */
+/* Removes temporaries, and the folders that are empty; one that holds anything refuses by itself.
+ */
 static enum status tidy_step(struct sweep *sweep, const struct folder *dir,
                              const struct folder *step, uint64_t number, struct error *err)
 {
     struct buffer names = {0};
     enum status status = folder_list(step, &names, err);
     for (const char *name = NULL; status == STATUS_OK && (name = names_next(&names, name));) {
-        if (is_draft_name(name)) {
+        if (is_temporary_name(name)) {
             remove_file(sweep, step->fd, name);
         } else if (is_share_name(name)) {
             unlinkat(step->fd, name, AT_REMOVEDIR);

@@ -75,7 +75,7 @@ static enum status keep_model(struct search *search, struct buffer *kept, struct
     snprintf(previous, sizeof previous, "%s/" PREVIOUS_NAME, dir);
     TRY(choose(search, previous, err));
     uint64_t step = search->found.step;
-    uint64_t best_step = search->found.standing.best_step;
+    uint64_t best_step = search->found.validation.best_step;
     TRY(keep_found(search, kept, err));
     log_info("keeping the model that this run replaces, as %s/step-%" PRIu64, previous, step);
     if (best_step == 0 || best_step == step) {

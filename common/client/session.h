@@ -50,13 +50,13 @@ struct session {
 
     uint64_t patience_ms; /* Unless it is 0, a call that takes longer is STATUS_UNAVAILABLE. */
 
-    /* Where this rank goes on from, after session_settle. */
+    /* Where this rank goes on from, after session_synchronize. */
     uint64_t step;
     uint64_t *marks; /* [join.workers] */
     /* Rank 0's `plan` and `seed` may set these two, which start at 0 with each load. All ranks
      * learn the first; the second goes into each save. */
     uint64_t epochs;
-    struct standing standing;
+    struct validation_state validation;
     /* In a job of rounds: the files in training, and at rank 0 all so far. Rank 0 sets them in
      * `plan` and before an advance, and they go to the servers and into each save. Empty with each
      * load. */
@@ -70,7 +70,7 @@ struct session {
 
     struct link *link;
     struct call *call;
-    bool joined, has_settled;
+    bool joined, has_synchronized;
     bool knows_run;            /* `run` is set, and a rollback stays in it. */
     bool spares_tables;        /* The failure is no reason to end the job on the servers. */
     bool is_leading;           /* Rank 0 knows enough of the generation to save it. */
@@ -100,7 +100,7 @@ MUST_USE enum status session_load(struct session *session, const char *dir,
                                   const struct manifest *manifest, uint64_t step,
                                   struct bytes marks, struct error *err);
 
-/* Rank 0, once all ranks have completed: has them settle again, and train up to `epochs`. */
+/* Rank 0, once all ranks have completed: has them synchronize again, and train up to `epochs`. */
 MUST_USE enum status session_advance(struct session *session, uint64_t epochs, struct error *err);
 
 /* All servers' states as one: the lowest step and count of complete ranks, and the sum of rows.
@@ -122,16 +122,16 @@ void session_note_saves(struct session *session);
 void session_finish(struct session *session);
 void session_abort(struct session *session, enum status status, const struct error *cause);
 
-/* Settling: session_settle.c */
+/* Synchronizing: session_synchronize.c */
 
 /* Waits until the job runs on every server in one generation. If it does not, rank 0 makes it:
  * from the newest checkpoint that loads, else from `init_from`, else from nothing. Call it again
  * after any STATUS_STALE. STATUS_END if the job has finished. */
-MUST_USE enum status session_settle(struct session *session, struct error *err);
+MUST_USE enum status session_synchronize(struct session *session, struct error *err);
 
 /* Rounds: session_round.c */
 
-/* After session_settle: fetches `round` and `taken`. */
+/* After session_synchronize: fetches `round` and `taken`. */
 MUST_USE enum status session_read_round(struct session *session, struct error *err);
 /* Any rank: ends this generation, so that rank 0 loads the last checkpoint. */
 MUST_USE enum status session_roll_back(struct session *session, struct error *err);

@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-struct draft {
+struct pending_save {
     struct manifest manifest; /* Points into the buffers below. */
     struct buffer marks, files, bases, tables, checksums, encoded;
     enum save_reason reason;
@@ -25,7 +25,7 @@ static uint64_t next_multiple(uint64_t step, uint64_t every)
 
 uint64_t session_next_evaluation(const struct session *session)
 {
-    return next_multiple(session->standing.evaluated_step, session->eval_steps);
+    return next_multiple(session->validation.evaluated_step, session->eval_steps);
 }
 
 static uint64_t next_hold(const struct session *session, uint64_t step)
@@ -43,27 +43,27 @@ enum status session_release(struct session *session, uint64_t step, struct error
 }
 
 /* Every server gets every send, so each can reach the highest marks that any has. */
-static enum status hold(struct session *session, struct draft *draft, struct error *err)
+static enum status hold(struct session *session, struct pending_save *pending, struct error *err)
 {
     size_t count = session->join.trainers * session->join.workers;
-    buffer_clear(&draft->marks);
-    uint64_t *marks = buffer_extend(&draft->marks, count * sizeof *marks);
+    buffer_clear(&pending->marks);
+    uint64_t *marks = buffer_extend(&pending->marks, count * sizeof *marks);
     if (marks == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    memset(marks, 0, draft->marks.size);
+    memset(marks, 0, pending->marks.size);
     TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold_step = 0}, err));
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
-        if (reply->marks.size != draft->marks.size) {
+        if (reply->marks.size != pending->marks.size) {
             return FAIL(err, STATUS_PROTOCOL, "a server sent the wrong number of marks");
         }
         for (size_t w = 0; w < count; w++) {
             marks[w] = MAX_OF(marks[w], integer_at(reply->marks, w));
         }
-        draft->manifest.step = MAX_OF(draft->manifest.step, reply->step);
+        pending->manifest.step = MAX_OF(pending->manifest.step, reply->step);
     }
-    draft->manifest.marks = buffer_bytes(&draft->marks);
+    pending->manifest.marks = buffer_bytes(&pending->marks);
     return STATUS_OK;
 }
 
@@ -80,17 +80,18 @@ static struct bytes base_for_next_save(const struct session *session)
     return buffer_bytes(&last->encoded);
 }
 
-static enum status write_shards(struct session *session, struct draft *draft, struct error *err)
+static enum status write_shards(struct session *session, struct pending_save *pending,
+                                struct error *err)
 {
-    struct manifest *manifest = &draft->manifest;
+    struct manifest *manifest = &pending->manifest;
     manifest->save_id = hash_unique_token();
     struct message save = {
         .type = MESSAGE_SAVE,
         .save_id = manifest->save_id,
         .step = manifest->step,
         .marks = manifest->marks,
-        .kind = draft->is_uneven ? SAVE_AS_IT_IS : 0,
-        .manifest = draft->is_uneven ? (struct bytes){0} : base_for_next_save(session),
+        .kind = pending->is_uneven ? SAVE_AS_IT_IS : 0,
+        .manifest = pending->is_uneven ? (struct bytes){0} : base_for_next_save(session),
         .hold_step = manifest->finished ? 0 : next_hold(session, manifest->step)};
     TRY(session_call(session, &save, err));
     manifest->step = session->call->replies[0]->step;
@@ -104,38 +105,39 @@ static enum status write_shards(struct session *session, struct draft *draft, st
         if (reply->list.size < files_bytes) {
             return FAIL(err, STATUS_PROTOCOL, "a server saved too few tables");
         }
-        buffer_append(&draft->files, list, files_bytes);
-        buffer_append(&draft->bases, list + files_bytes, reply->list.size - files_bytes);
+        buffer_append(&pending->files, list, files_bytes);
+        buffer_append(&pending->bases, list + files_bytes, reply->list.size - files_bytes);
     }
-    manifest->files = buffer_bytes(&draft->files);
-    manifest->bases = buffer_bytes(&draft->bases);
-    return draft->files.failed || draft->bases.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    manifest->files = buffer_bytes(&pending->files);
+    manifest->bases = buffer_bytes(&pending->bases);
+    return pending->files.failed || pending->bases.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 /* A trainer that died in async or geo mode may have left its last batch on only some servers. A
  * last save gives up the rest of that batch, rather than every step since the checkpoint before. */
-static enum status write_evenly_or_not(struct session *session, struct draft *draft,
+static enum status write_evenly_or_not(struct session *session, struct pending_save *pending,
                                        struct error *err)
 {
-    enum status status = write_shards(session, draft, err);
+    enum status status = write_shards(session, pending, err);
     if (status != STATUS_TIMEOUT) {
         return status;
     }
     log_warning("%s; saving what each has", err->message);
-    draft->is_uneven = true;
-    TRY(hold(session, draft, err));
-    return write_shards(session, draft, err);
+    pending->is_uneven = true;
+    TRY(hold(session, pending, err));
+    return write_shards(session, pending, err);
 }
 
 /* Places the checkpoint after the directory's newest, which may be another run's. */
-static enum status follow_newest(struct session *session, struct draft *draft, struct error *err)
+static enum status follow_newest(struct session *session, struct pending_save *pending,
+                                 struct error *err)
 {
-    struct manifest *manifest = &draft->manifest;
+    struct manifest *manifest = &pending->manifest;
     const struct manifest *newest = &session->last_save;
     enum status found = STATUS_OK;
     if (newest->save_id == 0) {
-        newest = &draft->found;
-        found = session_read_newest(session, session->join.dir, &draft->found, err);
+        newest = &pending->found;
+        found = session_read_newest(session, session->join.dir, &pending->found, err);
     }
     if (found != STATUS_OK && found != STATUS_END && found != STATUS_CORRUPT) {
         return found;
@@ -152,28 +154,28 @@ static enum status follow_newest(struct session *session, struct draft *draft, s
     } else if (!is_first) {
         manifest->name = newest->name;
     }
-    if (draft->reason == REASON_BAD_INPUT && (is_first || newest->cause == SAVE_PROVISIONAL)) {
+    if (pending->reason == REASON_BAD_INPUT && (is_first || newest->cause == SAVE_PROVISIONAL)) {
         manifest->cause = SAVE_PROVISIONAL;
-    } else if (draft->reason >= REASON_FAILURE) {
+    } else if (pending->reason >= REASON_FAILURE) {
         manifest->cause = SAVE_FAILURE;
     }
     if (!is_first && manifest->cause != SAVE_REGULAR && newest->cause != SAVE_REGULAR &&
         newest->step < manifest->step) {
-        draft->replaced_step = newest->step;
+        pending->replaced_step = newest->step;
     }
     return STATUS_OK;
 }
 
-static enum status commit(struct session *session, struct draft *draft, struct error *err)
+static enum status commit(struct session *session, struct pending_save *pending, struct error *err)
 {
-    struct manifest *manifest = &draft->manifest;
+    struct manifest *manifest = &pending->manifest;
     if (session->hooks.checksums != NULL) {
-        TRY(session->hooks.checksums(session->hooks.context, &draft->checksums, err));
+        TRY(session->hooks.checksums(session->hooks.context, &pending->checksums, err));
     }
-    manifest->checksums = buffer_bytes(&draft->checksums);
-    TRY(follow_newest(session, draft, err));
-    schema_encode(session->link->schema, &draft->tables);
-    manifest->tables = buffer_bytes(&draft->tables);
+    manifest->checksums = buffer_bytes(&pending->checksums);
+    TRY(follow_newest(session, pending, err));
+    schema_encode(session->link->schema, &pending->tables);
+    manifest->tables = buffer_bytes(&pending->tables);
     manifest->settings = session->join.settings;
     manifest->shards = session->link->servers;
     manifest->trainers = session->join.trainers;
@@ -181,34 +183,34 @@ static enum status commit(struct session *session, struct draft *draft, struct e
     manifest->saved_at_us = clock_wall_us();
     manifest->round = buffer_bytes(&session->round);
     manifest->taken = buffer_bytes(&session->taken);
-    manifest->standing = session->standing;
-    if (manifest->standing.best_step == BEST_IS_NEXT_SAVE) {
-        manifest->standing.best_step = manifest->step;
+    manifest->validation = session->validation;
+    if (manifest->validation.best_step == BEST_IS_NEXT_SAVE) {
+        manifest->validation.best_step = manifest->step;
     }
-    manifest_encode(manifest, &draft->encoded);
-    if (draft->tables.failed || draft->encoded.failed) {
+    manifest_encode(manifest, &pending->encoded);
+    if (pending->tables.failed || pending->encoded.failed) {
         return FAIL_NO_MEMORY(err);
     }
-    struct message request = {.type = MESSAGE_COMMIT, .manifest = buffer_bytes(&draft->encoded)};
+    struct message request = {.type = MESSAGE_COMMIT, .manifest = buffer_bytes(&pending->encoded)};
     TRY(session_call(session, &request, err));
-    session->standing = manifest->standing;
+    session->validation = manifest->validation;
     session->saved_step = manifest->step;
     manifest_fini(&session->last_save);
     return manifest_decode(request.manifest, &session->last_save, err);
 }
 
-static enum status save(struct session *session, struct draft *draft, struct saved *saved,
+static enum status save(struct session *session, struct pending_save *pending, struct saved *saved,
                         struct error *err)
 {
-    struct manifest *manifest = &draft->manifest;
+    struct manifest *manifest = &pending->manifest;
     const struct manifest *last = &session->last_save;
-    TRY(hold(session, draft, err));
+    TRY(hold(session, pending, err));
     /* Marks begin anew with each round, though the rows stay as they are. */
     saved->is_new = last->save_id == 0 || last->step != manifest->step ||
                     (session->round.size == 0 && !bytes_equal(last->marks, manifest->marks));
     if (saved->is_new) {
-        TRY(write_evenly_or_not(session, draft, err));
-        TRY(commit(session, draft, err));
+        TRY(write_evenly_or_not(session, pending, err));
+        TRY(commit(session, pending, err));
     } else {
         TRY(manifest->finished ? STATUS_OK : session_release(session, manifest->step, err));
         /* The rows are on disk already, and at most the manifest has news. */
@@ -217,9 +219,9 @@ static enum status save(struct session *session, struct draft *draft, struct sav
         manifest->bases = last->bases;
         bool has_news = manifest->finished > last->finished ||
                         !bytes_equal(last->round, buffer_bytes(&session->round)) ||
-                        session->standing.best_step != last->standing.best_step ||
-                        session->standing.evaluated_step != last->standing.evaluated_step;
-        TRY(has_news ? commit(session, draft, err) : STATUS_OK);
+                        session->validation.best_step != last->validation.best_step ||
+                        session->validation.evaluated_step != last->validation.evaluated_step;
+        TRY(has_news ? commit(session, pending, err) : STATUS_OK);
     }
     saved->step = last->step;
     saved->bytes = manifest_own_bytes(last);
@@ -233,7 +235,7 @@ static struct message sweep_after(const struct session *session, const struct ma
                             .fresh = true,
                             .run = manifest->run.id,
                             .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
-                            .best_step = manifest->standing.best_step};
+                            .best_step = manifest->validation.best_step};
 }
 
 bool session_can_retry_save(enum status status)
@@ -248,14 +250,15 @@ static enum status note_match(void *save_id, const struct manifest *manifest, st
 }
 
 /* A manifest that reached any disk makes the checkpoint real, so all servers keep its rows. */
-static enum status clean_up(struct session *session, struct draft *draft, struct error *err)
+static enum status clean_up(struct session *session, struct pending_save *pending,
+                            struct error *err)
 {
-    struct manifest *manifest = &draft->manifest;
+    struct manifest *manifest = &pending->manifest;
     TRY(session_release(session, manifest->step, err));
-    bool is_real = draft->encoded.size > 0 &&
+    bool is_real = pending->encoded.size > 0 &&
                    session_try_checkpoints(session, session->join.dir, &manifest->step, false,
                                            note_match, &manifest->save_id, err) == STATUS_OK;
-    TRY(is_real ? manifest_decode(buffer_bytes(&draft->encoded), &session->half_committed, err)
+    TRY(is_real ? manifest_decode(buffer_bytes(&pending->encoded), &session->half_committed, err)
                 : STATUS_OK);
     struct message sweep = {.type = MESSAGE_SWEEP, .save_id = is_real ? manifest->save_id : 0};
     return session_call(session, &sweep, err);
@@ -277,34 +280,35 @@ static void finish_commit(struct session *session, uint64_t next_step)
 enum status session_save(struct session *session, enum save_reason reason, struct saved *saved,
                          struct error *err)
 {
-    struct draft draft = {.manifest.finished = reason == REASON_FINISHED, .reason = reason};
+    struct pending_save pending = {.manifest.finished = reason == REASON_FINISHED,
+                                   .reason = reason};
     bool was_ending = session->is_ending;
     session->is_ending |= reason != REASON_ON_THE_WAY;
     struct error after;
     *saved = (struct saved){0};
-    enum status status = save(session, &draft, saved, err);
+    enum status status = save(session, &pending, saved, err);
     enum status tidied = STATUS_OK;
-    finish_commit(session, draft.manifest.step);
+    finish_commit(session, pending.manifest.step);
     if (status == STATUS_OK) {
         struct message sweep = sweep_after(session, &session->last_save);
-        sweep.steps = draft.replaced_step;
+        sweep.steps = pending.replaced_step;
         sweep.kind = reason == REASON_INTERRUPTED ? SWEEP_INTERRUPTED : 0;
         tidied = session_call(session, &sweep, &after);
     } else if (session_can_retry_save(status)) {
-        tidied = clean_up(session, &draft, &after);
+        tidied = clean_up(session, &pending, &after);
     }
     /* Anything worse will meet the caller again at its next request. */
     if (session_can_retry_save(tidied)) {
         log_warning("cannot clear out old checkpoint files: %s", after.message);
     }
     session->is_ending = was_ending;
-    manifest_fini(&draft.found);
-    buffer_fini(&draft.marks);
-    buffer_fini(&draft.files);
-    buffer_fini(&draft.bases);
-    buffer_fini(&draft.tables);
-    buffer_fini(&draft.checksums);
-    buffer_fini(&draft.encoded);
+    manifest_fini(&pending.found);
+    buffer_fini(&pending.marks);
+    buffer_fini(&pending.files);
+    buffer_fini(&pending.bases);
+    buffer_fini(&pending.tables);
+    buffer_fini(&pending.checksums);
+    buffer_fini(&pending.encoded);
     return status;
 }
 

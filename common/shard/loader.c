@@ -92,10 +92,10 @@ static enum status load_block(void *context, struct bytes block, struct error *e
     return status;
 }
 
-static enum status settle_table(struct loader *loader, size_t t, struct error *err)
+static enum status limit_table(struct loader *loader, size_t t, struct error *err)
 {
     TRY(pin_tables(loader, err));
-    enum status status = table_settle(loader->shard->tables[t], loader->request->step, err);
+    enum status status = table_apply_limits(loader->shard->tables[t], loader->request->step, err);
     unpin_tables(loader);
     return status;
 }
@@ -203,7 +203,7 @@ static enum status replace_tables(struct loader *loader, struct error *err)
         status = load_checkpoint(loader, err);
     }
     for (size_t t = 0; status == STATUS_OK && t < shard->schema.count; t++) {
-        status = settle_table(loader, t, err);
+        status = limit_table(loader, t, err);
     }
     shard_lock(shard);
     TRY(status);

@@ -155,19 +155,19 @@ static enum status begin_file(struct saver *saver, const struct folder *step, si
 {
     struct shard *shard = saver->shard;
     const struct table_spec *spec = &shard->schema.tables[t];
-    const struct row_floor *floors = NULL;
+    const struct deletion_threshold *thresholds = NULL;
     struct error cause;
     if (saver->base.save_id != 0 && !spec->dense) {
         if (chain_link(&shard->dir, &saver->base, t, shard->job.shard, step, &cause) == STATUS_OK) {
             snapshot_skip_unchanged(shard->snapshots[t]);
-            floors = snapshot_floors(shard->snapshots[t]);
+            thresholds = snapshot_thresholds(shard->snapshots[t]);
         } else {
             log_warning("%s; saving the table in full", cause.message);
         }
     }
     saver->files_begun++;
     return rows_file_create(&saver->files[t], step, spec, saver->request->message->save_id,
-                            shard->job.shard, floors, err);
+                            shard->job.shard, thresholds, err);
 }
 
 /* The files of the old chain are the bases of the new one. */

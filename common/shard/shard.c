@@ -135,7 +135,7 @@ void shard_drop_tables(struct shard *shard)
     while (shard->reading > 0 || shard->ledger.applying > 0) {
         monitor_wait(&shard->monitor);
     }
-    shard->is_evicting = shard->has_had_room = false;
+    shard->is_evicting = shard->has_been_under_limit = false;
     shard->staged_bytes = 0;
     for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
         buffer_fini(&shard->staged[rank]);

@@ -1,5 +1,5 @@
 /* shard_private.h: the inside of a shard. requests.c takes each request, updates.c moves rows,
- * room.c keeps to the limit of memory, and saver.c and loader.c reach the disk. */
+ * memory_limit.c keeps to the limit of memory, and saver.c and loader.c reach the disk. */
 #ifndef SHERD_SHARD_SHARD_PRIVATE_H
 #define SHERD_SHARD_SHARD_PRIVATE_H
 
@@ -30,7 +30,7 @@ struct shard {
     struct snapshot *snapshots[TABLES_MAX];
     size_t reading;
     bool is_evicting, is_full;  /* For want of memory. */
-    bool has_had_room;          /* Since the load. */
+    bool has_been_under_limit;  /* Since the load. */
     uint64_t staged_bytes;      /* The most that applying what is staged may take. */
     struct buffer round, taken; /* Kept for the ranks, by the first shard. */
     struct buffer checksums;    /* Likewise: of the data files, since the last load. */
@@ -79,10 +79,10 @@ enum status shard_send(struct shard *shard, const struct request *request, struc
 size_t shard_backlog_bytes(const struct shard *shard);
 void shard_advance(struct shard *shard);
 
-/* room.c. These need the lock. The first judges a send that is not a retry. If it fails and sets
- * `refuses_rows`, the send is still to be applied to the rows that exist. */
-MUST_USE enum status shard_find_room(struct shard *shard, const struct request *request,
-                                     bool *refuses_rows, struct error *err);
+/* memory_limit.c. These need the lock. The first judges a send that is not a retry. If it fails and
+ * sets `refuses_rows`, the send is still to be applied to the rows that exist. */
+MUST_USE enum status shard_check_memory(struct shard *shard, const struct request *request,
+                                        bool *refuses_rows, struct error *err);
 void shard_note_staged(struct shard *shard, const struct rows *rows);
 /* Fails the job once it has been saved for want of memory, or cannot be. */
 MUST_USE enum status shard_end_if_full(struct shard *shard, struct error *err);

@@ -143,7 +143,7 @@ static enum status claim(struct shard *shard, const struct request *request, boo
                     phase_name(ledger->phase));
     }
     if (!is_retry(ledger, request)) {
-        enum status room = shard_find_room(shard, request, refuses_rows, err);
+        enum status room = shard_check_memory(shard, request, refuses_rows, err);
         TRY(*refuses_rows ? STATUS_OK : room);
     }
     if (is_first_value) {

@@ -19,7 +19,7 @@ struct snapshot {
     uint64_t step, previous_step;
     atomic_bool skips_unchanged;
     _Atomic uint64_t unchanged_rows;
-    struct row_floor floors[PARTITION_COUNT];
+    struct deletion_threshold thresholds[PARTITION_COUNT];
     pthread_mutex_t aside_lock;
     struct buffer aside;
     _Atomic size_t aside_bytes;
@@ -42,7 +42,7 @@ struct snapshot *snapshot_create(struct table *table)
     snapshot->previous_step = table->cut_step;
     snapshot->step = table->cut_step = table->step;
     for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
-        snapshot->floors[partition] = turnover_floor(table, partition);
+        snapshot->thresholds[partition] = eviction_threshold(table, partition);
     }
     pthread_mutex_init(&snapshot->aside_lock, NULL);
     table->snapshot = snapshot;
@@ -76,9 +76,9 @@ uint64_t snapshot_unchanged_rows(const struct snapshot *snapshot)
     return snapshot->unchanged_rows;
 }
 
-const struct row_floor *snapshot_floors(const struct snapshot *snapshot)
+const struct deletion_threshold *snapshot_thresholds(const struct snapshot *snapshot)
 {
-    return snapshot->floors;
+    return snapshot->thresholds;
 }
 
 /* Is asked once for each row, under its lock. */

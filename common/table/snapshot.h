@@ -5,7 +5,7 @@
 #ifndef SHERD_TABLE_SNAPSHOT_H
 #define SHERD_TABLE_SNAPSHOT_H
 
-#include "common/table/floor.h"
+#include "common/table/deletion_threshold.h"
 #include "common/table/table.h"
 
 struct snapshot;
@@ -20,7 +20,7 @@ void snapshot_skip_unchanged(struct snapshot *snapshot);
 /* How many it has left out; the count is complete after STATUS_END. */
 uint64_t snapshot_unchanged_rows(const struct snapshot *snapshot);
 /* [PARTITION_COUNT]: the rows of earlier snapshots that the table has lost. */
-const struct row_floor *snapshot_floors(const struct snapshot *snapshot);
+const struct deletion_threshold *snapshot_thresholds(const struct snapshot *snapshot);
 
 /* Replaces the contents of `out` with some more of the rows, or with none, in no fixed order. Each
  * that had not expired comes once, in fp32. STATUS_END when none are left. One thread. */

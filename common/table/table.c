@@ -58,7 +58,7 @@ struct table *table_create(const struct table_spec *spec)
     table->weight_words = spec->precision == PRECISION_FP32 ? spec->dim : (spec->dim + 1) / 2;
     size_t words = table->weight_words + table->floats - spec->dim;
     if (!row_store_init(&table->store, sizeof(struct row) + words * sizeof(float)) ||
-        !turnover_init(table)) {
+        !eviction_init(table)) {
         table_destroy(table);
         return NULL;
     }
@@ -68,7 +68,7 @@ struct table *table_create(const struct table_spec *spec)
 void table_destroy(struct table *table)
 {
     if (table != NULL) {
-        turnover_fini(table);
+        eviction_fini(table);
         row_store_fini(&table->store);
         free(table);
     }

@@ -76,7 +76,7 @@ MUST_USE enum status table_restore(struct table *table, const void *rows, size_t
  * of some, in a time that is bounded by the size of the write before. */
 void table_advance(struct table *table, uint64_t step, size_t rows_written);
 /* The same once rows have been restored: applies all limits in full, which may take long. */
-MUST_USE enum status table_settle(struct table *table, uint64_t step, struct error *err);
+MUST_USE enum status table_apply_limits(struct table *table, uint64_t step, struct error *err);
 
 enum table_growth {
     GROWTH_FREE,

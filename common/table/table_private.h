@@ -1,9 +1,9 @@
-/* table_private.h: the inside of a table. table.c reads rows, writes.c changes them, turnover.c
+/* table_private.h: the inside of a table. table.c reads rows, writes.c changes them, eviction.c
  * removes them, and snapshot.c keeps them for a save. */
 #ifndef SHERD_TABLE_TABLE_PRIVATE_H
 #define SHERD_TABLE_TABLE_PRIVATE_H
 
-#include "common/table/floor.h"
+#include "common/table/deletion_threshold.h"
 #include "common/table/row_store.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -22,8 +22,8 @@ struct eviction {
     struct row_key *queue;
     uint32_t next, end, capacity;
     bool has_evicted;
-    int64_t floor_step;
-    uint64_t floor_id;
+    int64_t threshold_step;
+    uint64_t threshold_id;
 };
 
 struct partition_set {
@@ -80,13 +80,13 @@ static inline void row_will_change(struct table *table, uint32_t number)
     }
 }
 
-/* turnover_fini is safe after a failure. */
-MUST_USE bool turnover_init(struct table *table);
-void turnover_fini(struct table *table);
+/* eviction_fini is safe after a failure. */
+MUST_USE bool eviction_init(struct table *table);
+void eviction_fini(struct table *table);
 /* Brings these partitions down to their limits. */
-MUST_USE enum status turnover_evict(struct table *table, const struct partition_set *partitions,
+MUST_USE enum status eviction_evict(struct table *table, const struct partition_set *partitions,
                                     struct error *err);
 /* No write may be running. */
-struct row_floor turnover_floor(const struct table *table, size_t partition);
+struct deletion_threshold eviction_threshold(const struct table *table, size_t partition);
 
 #endif

@@ -56,7 +56,7 @@ struct writing {
     float *wide; /* Room for a whole row, if the table's weights have 16 bits. */
 };
 
-/* Needs the lock. The queues of turnover.c rely on it that no row gets a step in the past. */
+/* Needs the lock. The queues of eviction.c rely on it that no row gets a step in the past. */
 static uint32_t step_to_record(const struct table *table, uint64_t step)
 {
     uint64_t reached = table->evictions == NULL ? 0 : table->step;
@@ -76,7 +76,7 @@ static enum status admit(const struct table *table, const struct table_update *u
         bool is_new = number == ROW_NONE || has_expired(counts, counts->step, row->step);
         float count = is_new ? 1 : row->values[0] + 1;
         status = count >= (float)table->spec.admit_after ? STATUS_OK : STATUS_AGAIN;
-        /* A spent count fades like any other: a floor could not describe its removal. */
+        /* A spent count fades like any other: a threshold could not describe its removal. */
         row->values[0] = status == STATUS_OK ? 0 : count;
         row->step = step_to_record(counts, update->step);
     }
@@ -204,8 +204,8 @@ enum status table_write(struct table *table, const struct table_update *update,
     if (!has_memory) {
         return fail_full(table, err);
     }
-    TRY(turnover_evict(table, &writing.grown, err));
-    return update->counts == NULL ? STATUS_OK : turnover_evict(update->counts, &writing.grown, err);
+    TRY(eviction_evict(table, &writing.grown, err));
+    return update->counts == NULL ? STATUS_OK : eviction_evict(update->counts, &writing.grown, err);
 }
 
 enum status table_restore(struct table *table, const void *rows, size_t count, struct error *err)

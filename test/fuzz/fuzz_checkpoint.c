@@ -7,7 +7,7 @@
 #include "common/base/text.h"
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/directory.h"
-#include "trainer/serve/archive.h"
+#include "trainer/model/model_reader.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -181,16 +181,17 @@ static enum status count_rows(void *count, const struct row_block *block, struct
 static bool streams(void)
 {
     struct job place = {.checkpoint.dir = {dir.path, dir.path}};
-    struct archive archive;
+    struct model_reader reader;
     struct error err = {""};
-    enum status status =
-        archive_open(&archive, &place, (struct choice){CHOOSE_STEP, original.step}, NULL, &err);
-    for (size_t t = 0; status == STATUS_OK && t < archive.manifest.schema.count; t++) {
+    enum status status = model_reader_open(
+        &reader, &place, (struct checkpoint_selector){CHOOSE_STEP, original.step}, NULL, &err);
+    for (size_t t = 0; status == STATUS_OK && t < reader.manifest.schema.count; t++) {
         uint64_t count = 0;
-        status = archive_read_table(&archive, t, count_rows, &count, &err);
-        require(status != STATUS_OK || count == archive_row_count(&archive, t), "a wrong count");
+        status = model_reader_visit_table(&reader, t, count_rows, &count, &err);
+        require(status != STATUS_OK || count == model_reader_row_count(&reader, t),
+                "a wrong count");
     }
-    archive_close(&archive);
+    model_reader_close(&reader);
     return is_accepted(status, &err);
 }
 

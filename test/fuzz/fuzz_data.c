@@ -4,9 +4,9 @@
  *     fuzz_data TARGET FIRST_SEED CASES FOLDER
  */
 #include "common/base/hash.h"
-#include "trainer/data/builder.h"
 #include "trainer/data/feed.h"
-#include "trainer/data/roles.h"
+#include "trainer/data/infer/roles.h"
+#include "trainer/data/parse/builder.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -232,7 +232,7 @@ static void run_case(const struct target *target)
     /* Damage can turn the path into anything, and only the file written here may be read. */
     if (status == STATUS_OK) {
         job.data.train = (struct conf_strings){(const char *[]){"d"}, 1};
-        status = roles_settle(&job, &err);
+        status = roles_infer(&job, &err);
         status = status == STATUS_OK ? features_create(&job, &features, &err) : status;
         if (status == STATUS_OK) {
             read_raw(&job, features, target->text);

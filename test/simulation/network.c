@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/client/channel.h"
-#include "common/shard/report.h"
+#include "common/shard/job_report.h"
 #include "server/handlers.h"
 
 #include <stdlib.h>

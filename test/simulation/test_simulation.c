@@ -8,7 +8,7 @@
 #include "common/base/log.h"
 #include "test/simulation/network.h"
 #include "test/unit/unit.h"
-#include "trainer/run/saved_model.h"
+#include "trainer/model/saved_model.h"
 #include "trainer/run/trainer.h"
 
 #include <inttypes.h>
@@ -172,7 +172,7 @@ static struct outcome evaluate(const struct world *world)
     struct error err;
     ASSERT_OK(setup_init(&setup, &job, &err));
     ASSERT_OK(dataset_open_eval(&job, &dataset, &err));
-    ASSERT_OK(saved_model_open(&model, &setup, (struct choice){0}, &never, &err));
+    ASSERT_OK(saved_model_open(&model, &setup, (struct checkpoint_selector){0}, &never, &err));
     ASSERT_OK(evaluation_run(&model.scorer, dataset, &evaluation, &err));
     struct outcome outcome = {model.step, evaluation.values[MEASURE_LOGLOSS]};
     saved_model_close(&model);

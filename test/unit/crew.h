@@ -1,4 +1,4 @@
-/* crew.h: a small sync training job, run through replicas or by hand.
+/* thread_group.h: a small sync training job, run through replicas or by hand.
  *
  * Each rank has batches of its own sizes and a table of its own, which SGD updates on the host.
  * Rank r runs out of data 7 * r steps early. */
@@ -7,7 +7,7 @@
 
 #include "common/base/thread.h"
 #include "test/unit/sample.h"
-#include "trainer/graph/replicas.h"
+#include "trainer/parallel/replicas.h"
 
 enum {
     CREW_RANKS_MAX = 4,
@@ -39,7 +39,7 @@ struct crew {
 
     struct member members[CREW_RANKS_MAX];
     size_t dense_floats, row_floats;
-    struct program *program;
+    struct compiled_program *program;
     struct replicas *replicas;
     pthread_barrier_t updated;
 };

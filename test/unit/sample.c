@@ -125,8 +125,9 @@ void sample_compile(struct sample *sample, struct graph *graph)
         (struct program_input){&sample->batch, (const float *const *)sample->rows, sample->dense};
 }
 
-enum status train_at_once(struct program *program, size_t place, const struct program_input *input,
-                          struct program_output *output, struct error *err)
+enum status train_at_once(struct compiled_program *program, size_t place,
+                          const struct program_input *input, struct program_output *output,
+                          struct error *err)
 {
     TRY(program_start_training(program, place, input, err));
     return program_finish(program, place, output, err);

@@ -2,7 +2,7 @@
 #ifndef SHERD_TEST_SAMPLE_H
 #define SHERD_TEST_SAMPLE_H
 
-#include "trainer/graph/program.h"
+#include "trainer/graph/compiled_program.h"
 
 enum {
     SAMPLE_FIELDS_MAX = 6,
@@ -24,7 +24,7 @@ struct sample {
     struct job job;
     struct batch batch;
     struct model *model;
-    struct program *program; /* Of two places on the CPU, or of one GPU. */
+    struct compiled_program *program; /* Of two places on the CPU, or of one GPU. */
     struct program_input input;
     float *rows[SAMPLE_TABLES_MAX];
     float *dense;
@@ -52,7 +52,7 @@ void sample_choose(struct sample *sample, enum model_type type, const uint64_t *
 void sample_compile(struct sample *sample, struct graph *graph);
 
 /* Both halves of a training pass. */
-MUST_USE enum status train_at_once(struct program *program, size_t place,
+MUST_USE enum status train_at_once(struct compiled_program *program, size_t place,
                                    const struct program_input *input, struct program_output *output,
                                    struct error *err);
 /* Both run on place 0. */

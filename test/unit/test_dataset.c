@@ -2,7 +2,7 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "test/unit/data_rig.h"
-#include "trainer/data/records.h"
+#include "trainer/data/input/record_reader.h"
 
 #include <stdio.h>
 #include <stdlib.h>

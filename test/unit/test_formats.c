@@ -1,8 +1,8 @@
 /* What each format and field option turns into, value by value. */
 #include "common/base/hash.h"
 #include "test/unit/data_rig.h"
-#include "trainer/data/line.h"
-#include "trainer/data/roles.h"
+#include "trainer/data/infer/roles.h"
+#include "trainer/data/parse/line.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -94,7 +94,7 @@ static enum status read_all(const char *settings)
     rig_fini(&rig);
     buffer_clear(&rows);
     TRY(job_load(&rig.job, rig_write_text(&rig, "job.yaml", yaml), NULL, 0, &err));
-    TRY(roles_settle(&rig.job, &err));
+    TRY(roles_infer(&rig.job, &err));
     TRY(features_create(&rig.job, &rig.features, &err));
     TRY(dataset_open_train(&rig.job, &rig.dataset, &err));
     struct feed_options options = {.trainers = 1, .workers = 1, .batch_size = 8, .epochs = 1};

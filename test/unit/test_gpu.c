@@ -3,7 +3,7 @@
 #include "test/unit/graphs.h"
 #include "test/unit/sample.h"
 #include "test/unit/unit.h"
-#include "trainer/graph/report.h"
+#include "trainer/graph/graph_text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -30,7 +30,7 @@ static struct sample *preset(int number, enum model_type type)
     return sample;
 }
 
-static enum status compile(struct sample *sample, size_t places, struct program **out)
+static enum status compile(struct sample *sample, size_t places, struct compiled_program **out)
 {
     struct program_options options = {.places = places, .batch_size = sample->batch.rows};
     return program_compile(&sample->job, sample->model, &options, out, &err);
@@ -38,15 +38,15 @@ static enum status compile(struct sample *sample, size_t places, struct program 
 
 /* The sample's own program stays on the CPU. The last GPU shows any call that lands on the first.
  */
-static struct program *on_gpu(struct sample *sample)
+static struct compiled_program *on_gpu(struct sample *sample)
 {
-    struct program *program;
+    struct compiled_program *program;
     gpus_assign(&sample->job, gpus_count() - 1, 1);
     ASSERT_OK(compile(sample, 1, &program));
     return program;
 }
 
-static void compare_step(struct sample *sample, struct program *program, double tolerance)
+static void compare_step(struct sample *sample, struct compiled_program *program, double tolerance)
 {
     const struct model_parameters *parameters = model_parameters(sample->model);
     size_t rows = sample->batch.rows;
@@ -71,7 +71,7 @@ static void compare_step(struct sample *sample, struct program *program, double 
 /* Small, whole, and small again: buffers grow, and then hold leftovers. */
 static void compare_and_destroy(struct sample *sample)
 {
-    struct program *program = on_gpu(sample);
+    struct compiled_program *program = on_gpu(sample);
     const size_t sizes[] = {1, sample->batch.rows, (sample->batch.rows + 1) / 2};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         sample->batch.rows = sizes[i];
@@ -142,7 +142,7 @@ START_TEST(fusion_and_reuse_change_no_result)
 {
     struct sample *sample = built_by_hand(_i, true);
     sample->job.train.build_strategy = (struct job_build_strategy){0};
-    struct program *plain;
+    struct compiled_program *plain;
     ASSERT_OK(compile(sample, 1, &plain));
     compare_step(sample, plain, 0);
     program_destroy(plain);
@@ -154,7 +154,7 @@ START_TEST(a_step_repeats_its_bits_in_any_order_of_threads)
 {
     struct sample *sample =
         _i < 2 ? preset(_i, MODEL_DEEPFM) : regularized(0, MODEL_DCN_V2 + _i - 2);
-    struct program *second = on_gpu(sample);
+    struct compiled_program *second = on_gpu(sample);
     program_destroy(sample->program);
     sample->program = on_gpu(sample);
     const struct model_parameters *parameters = model_parameters(sample->model);
@@ -174,9 +174,9 @@ END_TEST
 START_TEST(tf32_trades_a_little_precision)
 {
     struct sample *sample = preset(0, MODEL_DNN);
-    struct program *exact = on_gpu(sample);
+    struct compiled_program *exact = on_gpu(sample);
     sample->job.train.tf32 = true;
-    struct program *rough = on_gpu(sample);
+    struct compiled_program *rough = on_gpu(sample);
     struct program_output got;
     struct program_output want;
     ASSERT_OK(program_predict(exact, 0, &sample->input, &want, &err));
@@ -197,7 +197,7 @@ END_TEST
 START_TEST(a_nan_reaches_the_loss)
 {
     struct sample *sample = preset(0, MODEL_DNN);
-    struct program *program = on_gpu(sample);
+    struct compiled_program *program = on_gpu(sample);
     struct program_output output;
     sample->dense[0] = NAN;
     ASSERT_OK(train_at_once(program, 0, &sample->input, &output, &err));
@@ -210,7 +210,7 @@ END_TEST
 START_TEST(a_timed_step_gives_the_same_results)
 {
     struct sample *sample = preset(0, MODEL_DEEPFM);
-    struct program *program = on_gpu(sample);
+    struct compiled_program *program = on_gpu(sample);
     ASSERT_OK(report_start_timing(program, &err));
     compare_step(sample, program, 1e-4);
     compare_step(sample, program, 1e-4);
@@ -243,7 +243,7 @@ START_TEST(an_unusable_gpu_is_refused)
     }
     sample->job.train.device = DEVICE_CUDA;
     sample->job.train.devices = (struct conf_integers){(uint64_t *)refusals[_i].devices, 2};
-    struct program *program;
+    struct compiled_program *program;
     ck_assert_int_eq(compile(sample, refusals[_i].places, &program), STATUS_INVALID);
     ASSERT_CONTAINS(err.message, refusals[_i].message);
     ck_assert_ptr_null(program);

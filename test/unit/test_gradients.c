@@ -96,7 +96,7 @@ static void check_gradients(struct sample *sample)
     struct error err;
     struct program_output output;
     /* On a program of its own, so that the output stays valid; twice, so that leftovers show. */
-    struct program *program;
+    struct compiled_program *program;
     struct program_options options = {.places = 1, .batch_size = sample->batch.rows};
     ASSERT_OK(program_compile(&sample->job, sample->model, &options, &program, &err));
     ASSERT_OK(train_at_once(program, 0, &sample->input, &output, &err));
@@ -166,12 +166,12 @@ START_TEST(dense_columns_get_no_gradient_and_concatenation_copies_nothing)
     struct error err;
     struct plan plan;
     ASSERT_OK(plan_init(&plan, model_graph(sample->model), &sample->job, 1, 8, &err));
-    const struct call *calls = (const struct call *)plan.train.data;
+    const struct kernel_call *calls = (const struct kernel_call *)plan.train.data;
     size_t count = plan.train.size / sizeof *calls;
     for (size_t i = 0; i < count; i++) {
         ck_assert_int_ne(calls[i].kernel, KERNEL_COPY);
     }
-    const struct call *first_layer = &calls[count - 2];
+    const struct kernel_call *first_layer = &calls[count - 2];
     ck_assert_int_eq(first_layer->kernel, KERNEL_AFFINE_BACKWARD);
     ck_assert_uint_eq(first_layer->x.columns, 32);
     ck_assert_uint_eq(first_layer->dx.columns, 30);

@@ -1,6 +1,6 @@
 #include "common/base/hash.h"
 #include "test/unit/unit.h"
-#include "trainer/run/metrics.h"
+#include "trainer/eval/measures.h"
 
 #include <math.h>
 

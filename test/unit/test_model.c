@@ -1,4 +1,4 @@
-/* The presets against their formulas, and the promises of model.h and program.h. */
+/* The presets against their formulas, and the promises of model.h and compiled_program.h. */
 #include "test/unit/sample.h"
 #include "test/unit/unit.h"
 #include "trainer/graph/graph.h"
@@ -348,7 +348,7 @@ START_TEST(a_batch_beyond_memory_is_refused)
 {
     struct sample *sample = compiled_case(MODEL_DEEPFM);
     struct program_options options = {.places = 1, .batch_size = SIZE_MAX >> (8 * _i)};
-    struct program *program;
+    struct compiled_program *program;
     struct error err;
     ck_assert_int_eq(program_compile(&sample->job, sample->model, &options, &program, &err),
                      STATUS_INVALID);

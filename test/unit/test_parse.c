@@ -1,8 +1,8 @@
 /* The fast parts of parsing, each against a plain reference. */
 #include "common/base/hash.h"
 #include "test/unit/unit.h"
-#include "trainer/data/number.h"
-#include "trainer/data/unique.h"
+#include "trainer/data/parse/number.h"
+#include "trainer/data/parse/unique.h"
 
 #include <math.h>
 #include <stdio.h>

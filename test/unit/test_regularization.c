@@ -4,7 +4,7 @@
 #include "test/unit/unit.h"
 #include "trainer/device/dropout.h"
 #include "trainer/graph/graph.h"
-#include "trainer/graph/report.h"
+#include "trainer/graph/graph_text.h"
 
 #include <math.h>
 
@@ -26,7 +26,7 @@ static void tear_down(void)
 
 static double loss_on(struct program_options options, size_t place)
 {
-    struct program *program;
+    struct compiled_program *program;
     struct program_output output;
     options.places = 2;
     options.batch_size = sample->batch.rows;
@@ -157,7 +157,7 @@ START_TEST(clipping_shortens_only_a_long_gradient_and_no_statistic)
     double norm = mean_gradient_norm(&whole);
     sample->job.train.clip_norm = norm * (_i ? 1.01 : 0.25);
 
-    struct program *program;
+    struct compiled_program *program;
     struct program_output clipped;
     struct program_options options = {.places = 1, .batch_size = sample->batch.rows};
     ASSERT_OK(program_compile(&sample->job, sample->model, &options, &program, &err));

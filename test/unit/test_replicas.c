@@ -290,7 +290,7 @@ START_TEST(a_communicator_that_never_lets_go_is_left_behind)
     crew->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
     setenv("SHERD_EMULATED_FAULT", "stuck_release", 1);
     ASSERT_OK(crew_compile(crew, &err));
-    struct program *bystander = crew->program; /* Like that of an evaluation. */
+    struct compiled_program *bystander = crew->program; /* Like that of an evaluation. */
     ASSERT_OK(crew_compile(crew, &err));
     ASSERT_OK(replicas_make_id(crew->program, &id, &err));
     ck_assert_int_eq(crew_run(crew, &err), STATUS_UNAVAILABLE);

@@ -1,8 +1,8 @@
 /* The graph as DOT, the time per op, and what the build strategy does to a plan. */
 #include "test/unit/sample.h"
 #include "test/unit/unit.h"
+#include "trainer/graph/graph_text.h"
 #include "trainer/graph/plan.h"
-#include "trainer/graph/report.h"
 
 static struct error err;
 static struct sample *sample;
@@ -58,7 +58,7 @@ static size_t count_calls(const struct plan *plan, enum kernel kernel)
 {
     size_t count = 0;
     for (size_t i = 0; i < plan_call_count(&plan->train); i++) {
-        count += ((const struct call *)plan->train.data)[i].kernel == kernel;
+        count += ((const struct kernel_call *)plan->train.data)[i].kernel == kernel;
     }
     return count;
 }

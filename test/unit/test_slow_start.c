@@ -1,5 +1,5 @@
 #include "test/unit/unit.h"
-#include "trainer/run/slow_start.h"
+#include "trainer/run/workers/slow_start.h"
 
 START_TEST(it_is_over_after_64_batches_a_worker_counting_those_before_a_restart)
 {

@@ -1,6 +1,6 @@
 /* Which files data.watch takes, and what it remembers, on a clock that the test sets. */
 #include "test/unit/data_rig.h"
-#include "trainer/data/watcher.h"
+#include "trainer/data/watch/watcher.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

@@ -4,11 +4,11 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/cli/command.h"
-#include "trainer/data/census.h"
-#include "trainer/data/preview.h"
-#include "trainer/graph/report.h"
-#include "trainer/run/pretraining.h"
-#include "trainer/run/setup.h"
+#include "trainer/data/infer/census.h"
+#include "trainer/data/infer/preview.h"
+#include "trainer/exchange/pretrained_rows.h"
+#include "trainer/graph/graph_text.h"
+#include "trainer/model/setup.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -207,7 +207,7 @@ static enum status check_devices(const struct check *check, struct error *err)
                                                     : job->train.devices.count,
                                       .batch_size = job->train.batch_size,
                                       .seed = job->seed};
-    struct program *program;
+    struct compiled_program *program;
     TRY(program_compile(job, check->setup.model, &options, &program, err));
     program_destroy(program);
     log_info("the model compiles for %zu %s", options.places,

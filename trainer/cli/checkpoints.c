@@ -3,7 +3,7 @@
 #include "common/base/log.h"
 #include "trainer/cli/checkpoint_facts.h"
 #include "trainer/cli/command.h"
-#include "trainer/run/choice.h"
+#include "trainer/model/checkpoint_selector.h"
 #include "trainer/store/store.h"
 
 #include <stdio.h>
@@ -190,18 +190,19 @@ static enum status show_step(struct survey *survey, uint64_t step, struct error 
 }
 
 /* Shows those that --checkpoint picks. Unlike `eval`, it never falls back to another. */
-static enum status show_chosen(struct survey *survey, struct choice choice, struct error *err)
+static enum status show_chosen(struct survey *survey, struct checkpoint_selector selector,
+                               struct error *err)
 {
     struct session *session = &survey->store.session;
-    enum status status = choice_find_best(session, survey->dir, &survey->best_step, err);
+    enum status status = checkpoint_find_best(session, survey->dir, &survey->best_step, err);
     TRY(status == STATUS_END || status == STATUS_CORRUPT ? STATUS_OK : status);
     TRY(session_list(session, survey->dir, &survey->steps, err));
     size_t count = survey->steps.size / sizeof(uint64_t);
     for (size_t i = 0; i < count; i++) {
         uint64_t step = integer_at(buffer_bytes(&survey->steps), i);
-        if (choice.kind == CHOOSE_DEFAULT || (choice.kind == CHOOSE_LATEST && i + 1 == count) ||
-            (choice.kind == CHOOSE_BEST && is_best(survey, step)) ||
-            (choice.kind == CHOOSE_STEP && step == choice.step)) {
+        if (selector.kind == CHOOSE_DEFAULT || (selector.kind == CHOOSE_LATEST && i + 1 == count) ||
+            (selector.kind == CHOOSE_BEST && is_best(survey, step)) ||
+            (selector.kind == CHOOSE_STEP && step == selector.step)) {
             TRY(show_step(survey, step, err));
         }
     }
@@ -210,18 +211,18 @@ static enum status show_chosen(struct survey *survey, struct choice choice, stru
 
 static enum status show(struct survey *survey, struct error *err)
 {
-    struct choice choice;
-    TRY(flag_choice(survey->invocation, &choice, err));
+    struct checkpoint_selector selector;
+    TRY(flag_selector(survey->invocation, &selector, err));
     /* A live job may remove all that was listed before any is read. */
     uint64_t newest = UINT64_MAX;
     for (uint64_t before = 0; survey->shown == 0 && newest != before;) {
-        TRY(show_chosen(survey, choice, err));
+        TRY(show_chosen(survey, selector, err));
         size_t count = survey->steps.size / sizeof(uint64_t);
         before = newest;
         newest = count == 0 ? before : integer_at(buffer_bytes(&survey->steps), count - 1);
-        newest = choice.kind == CHOOSE_STEP ? before : newest;
+        newest = selector.kind == CHOOSE_STEP ? before : newest;
     }
-    if (survey->shown == 0 && choice.kind != CHOOSE_DEFAULT) {
+    if (survey->shown == 0 && selector.kind != CHOOSE_DEFAULT) {
         return FAIL(err, STATUS_INVALID, "there is no checkpoint '%s' in %s",
                     survey->invocation->checkpoint, survey->dir);
     }

@@ -1,9 +1,9 @@
 #include "trainer/cli/command.h"
 
 #include "common/conf/scalar.h"
-#include "trainer/data/paths.h"
-#include "trainer/run/saved_model.h"
-#include "trainer/serve/output_guard.h"
+#include "trainer/data/input/paths.h"
+#include "trainer/exchange/output_guard.h"
+#include "trainer/model/saved_model.h"
 
 #include <sys/stat.h>
 
@@ -17,17 +17,17 @@ enum status flag_integer(const char *flag, const char *text, uint64_t min, uint6
                : FAIL_WRAP(err, STATUS_INVALID, "%s", flag);
 }
 
-enum status flag_choice(const struct invocation *invocation, struct choice *choice,
-                        struct error *err)
+enum status flag_selector(const struct invocation *invocation, struct checkpoint_selector *selector,
+                          struct error *err)
 {
     const char *text = invocation->checkpoint;
-    *choice = (struct choice){text == NULL ? CHOOSE_DEFAULT : CHOOSE_STEP, 0};
+    *selector = (struct checkpoint_selector){text == NULL ? CHOOSE_DEFAULT : CHOOSE_STEP, 0};
     if (text != NULL && strcmp(text, "best") == 0) {
-        choice->kind = CHOOSE_BEST;
+        selector->kind = CHOOSE_BEST;
     } else if (text != NULL && strcmp(text, "latest") == 0) {
-        choice->kind = CHOOSE_LATEST;
+        selector->kind = CHOOSE_LATEST;
     } else if (text != NULL &&
-               scalar_integer(text, 0, UINT64_MAX, &choice->step, err) != STATUS_OK) {
+               scalar_integer(text, 0, UINT64_MAX, &selector->step, err) != STATUS_OK) {
         return FAIL(err, STATUS_INVALID,
                     "--checkpoint takes best, latest, previous or a step, not '%s'", text);
     }
@@ -38,9 +38,9 @@ enum status open_chosen_model(const struct invocation *invocation, const struct 
                               struct saved_model *model, struct error *err)
 {
     *model = (struct saved_model){0};
-    struct choice choice;
-    TRY(flag_choice(invocation, &choice, err));
-    return saved_model_open(model, setup, choice, invocation->stop, err);
+    struct checkpoint_selector selector;
+    TRY(flag_selector(invocation, &selector, err));
+    return saved_model_open(model, setup, selector, invocation->stop, err);
 }
 
 void keep_nccl_on_loopback(const struct job *job)

@@ -24,9 +24,9 @@ MUST_USE enum status command_inspect(struct invocation *invocation, struct error
 MUST_USE enum status command_checkpoints(struct invocation *invocation, struct error *err);
 
 /* Completes the job's data settings, as roles.h describes. */
-MUST_USE enum status settle_roles(struct invocation *invocation,
-                                  enum status (*command)(struct invocation *, struct error *),
-                                  struct error *err);
+MUST_USE enum status resolve_roles(struct invocation *invocation,
+                                   enum status (*command)(struct invocation *, struct error *),
+                                   struct error *err);
 
 /* Refuses an --output that is the job file, one of its data files or inputs, or in a checkpoint. */
 MUST_USE enum status check_output(const struct invocation *invocation, struct error *err);
@@ -35,7 +35,7 @@ MUST_USE enum status check_output(const struct invocation *invocation, struct er
 MUST_USE enum status flag_integer(const char *flag, const char *text, uint64_t min, uint64_t max,
                                   uint64_t *value, struct error *err);
 
-struct choice;
+struct checkpoint_selector;
 struct saved_model;
 struct session;
 struct setup;
@@ -45,8 +45,8 @@ MUST_USE enum status prune_checkpoints(const struct invocation *invocation, stru
                                        const char *dir, struct error *err);
 
 /* Reads --checkpoint. */
-MUST_USE enum status flag_choice(const struct invocation *invocation, struct choice *choice,
-                                 struct error *err);
+MUST_USE enum status flag_selector(const struct invocation *invocation,
+                                   struct checkpoint_selector *selector, struct error *err);
 
 /* Opens the checkpoint that --checkpoint picks. Close the model afterwards, whatever the result. */
 MUST_USE enum status open_chosen_model(const struct invocation *invocation,

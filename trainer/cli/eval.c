@@ -1,6 +1,6 @@
 #include "trainer/cli/command.h"
-#include "trainer/run/report.h"
-#include "trainer/run/saved_model.h"
+#include "trainer/model/saved_model.h"
+#include "trainer/report/results.h"
 
 static enum status evaluate(const struct invocation *invocation, const struct setup *setup,
                             const struct dataset *dataset, struct error *err)

@@ -1,13 +1,13 @@
-#include "trainer/serve/export.h"
+#include "trainer/exchange/export.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/cli/command.h"
-#include "trainer/run/history.h"
+#include "trainer/model/stored_settings.h"
 
 static const struct format {
     const char *name;
-    enum status (*write)(struct archive *archive, const char *path, struct error *err);
+    enum status (*write)(struct model_reader *reader, const char *path, struct error *err);
 } formats[] = {{"onnx", export_onnx},
                {"safetensors", export_safetensors},
                {"text", export_text},
@@ -24,30 +24,31 @@ static const struct format *find_format(const char *name)
 }
 
 /* The export needs only the checkpoint, but whoever has changed the job expects another model. */
-static enum status check_job(const struct job *job, const struct archive *archive,
+static enum status check_job(const struct job *job, const struct model_reader *reader,
                              struct error *err)
 {
     struct buffer settings = {0};
     job_describe(job, &settings);
     enum status status =
-        settings.failed ? FAIL_NO_MEMORY(err)
-                        : history_check_model(&archive->manifest, buffer_bytes(&settings), err);
+        settings.failed
+            ? FAIL_NO_MEMORY(err)
+            : stored_settings_check_model(&reader->manifest, buffer_bytes(&settings), err);
     buffer_fini(&settings);
     return status;
 }
 
 static enum status write_export(const struct invocation *invocation, const struct format *format,
-                                struct archive *archive, struct error *err)
+                                struct model_reader *reader, struct error *err)
 {
-    uint64_t rows = manifest_lookup_rows(&archive->manifest);
-    TRY(check_job(&invocation->job, archive, err));
-    log_info("using %s/step-%" PRIu64, archive->dir, archive->manifest.step);
-    TRY(format->write(archive, invocation->output, err));
+    uint64_t rows = manifest_lookup_rows(&reader->manifest);
+    TRY(check_job(&invocation->job, reader, err));
+    log_info("using %s/step-%" PRIu64, reader->dir, reader->manifest.step);
+    TRY(format->write(reader, invocation->output, err));
     log_info("exported %" PRIu64 " rows and the dense layers to %s", rows, invocation->output);
     if (invocation->json) {
         struct json event = {0};
         json_text(&event, "event", "done");
-        json_integer(&event, "checkpoint", archive->manifest.step);
+        json_integer(&event, "checkpoint", reader->manifest.step);
         json_integer(&event, "table_rows", rows);
         json_print(&event);
     }
@@ -64,11 +65,12 @@ enum status command_export(struct invocation *invocation, struct error *err)
         return FAIL(err, STATUS_INVALID, "name the export with --output PATH");
     }
     TRY(check_output(invocation, err));
-    struct choice choice;
-    TRY(flag_choice(invocation, &choice, err));
-    struct archive archive;
-    enum status status = archive_open(&archive, &invocation->job, choice, invocation->stop, err);
-    status = status == STATUS_OK ? write_export(invocation, format, &archive, err) : status;
-    archive_close(&archive);
+    struct checkpoint_selector selector;
+    TRY(flag_selector(invocation, &selector, err));
+    struct model_reader reader;
+    enum status status =
+        model_reader_open(&reader, &invocation->job, selector, invocation->stop, err);
+    status = status == STATUS_OK ? write_export(invocation, format, &reader, err) : status;
+    model_reader_close(&reader);
     return status;
 }

@@ -5,7 +5,7 @@
 #include "common/checkpoint/directory.h"
 #include "trainer/cli/checkpoint_facts.h"
 #include "trainer/cli/command.h"
-#include "trainer/run/setup.h"
+#include "trainer/model/setup.h"
 
 #include <stdio.h>
 

@@ -5,8 +5,8 @@
 #include "common/conf/flags.h"
 #include "trainer/cli/command.h"
 #include "trainer/cli/service.h"
-#include "trainer/data/stall.h"
-#include "trainer/run/report.h"
+#include "trainer/data/input/stall.h"
+#include "trainer/report/results.h"
 
 #include <limits.h>
 #include <signal.h>
@@ -154,7 +154,7 @@ static enum status take_flag(const struct argument *argument, struct line *line,
     return STATUS_OK;
 }
 
-/* `--checkpoint previous` is the default choice in the directory of that name. */
+/* `--checkpoint previous` is the default selector in the directory of that name. */
 static enum status enter_previous(struct invocation *invocation, struct error *err)
 {
     struct conf_path *dir = &invocation->job.checkpoint.dir;
@@ -237,7 +237,7 @@ int main(int argc, char **argv)
     }
     if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints) {
         stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
-        status = settle_roles(&invocation, line.command->run, &err);
+        status = resolve_roles(&invocation, line.command->run, &err);
     }
     if (status == STATUS_OK) {
         status = line.command->run(&invocation, &err);

@@ -1,14 +1,14 @@
-#include "common/base/draft.h"
+#include "common/base/atomic_file.h"
 #include "common/base/json.h"
 #include "trainer/cli/command.h"
-#include "trainer/run/saved_model.h"
+#include "trainer/model/saved_model.h"
 
 #include <math.h>
 #include <stdio.h>
 
 struct prediction {
     const struct invocation *invocation;
-    struct draft output;
+    struct atomic_file output;
     struct buffer text;
     uint64_t rows;
 };
@@ -74,20 +74,20 @@ static enum status write_scores(void *context, const struct batch *batch,
     }
     return prediction->text.failed
                ? FAIL_NO_MEMORY(err)
-               : draft_append(&prediction->output, buffer_bytes(&prediction->text), err);
+               : atomic_file_append(&prediction->output, buffer_bytes(&prediction->text), err);
 }
 
 static enum status predict(const struct invocation *invocation, const struct setup *setup,
                            const struct dataset *dataset, struct error *err)
 {
     struct prediction prediction = {.invocation = invocation};
-    TRY(draft_open_output(&prediction.output, invocation->output, err));
+    TRY(atomic_file_open_output(&prediction.output, invocation->output, err));
     struct saved_model model;
     enum status status = open_chosen_model(invocation, setup, &model, err);
     if (status == STATUS_OK) {
         status = scorer_run(&model.scorer, dataset, write_scores, &prediction, err);
     }
-    status = draft_close(&prediction.output, status, err);
+    status = atomic_file_close(&prediction.output, status, err);
     if (status == STATUS_OK && invocation->json) {
         struct json event = {0};
         json_text(&event, "event", "done");

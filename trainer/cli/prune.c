@@ -1,4 +1,4 @@
-/* trainer checkpoints prune. Which checkpoints stay is settled here, since each server's disk may
+/* trainer checkpoints prune. Which checkpoints stay is decided here, since each server's disk may
  * know only some. Declared in command.h. */
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -22,7 +22,7 @@ static enum status take_as_newest(void *context, const struct manifest *manifest
     TRY(session_verify(pruning->session, pruning->dir, manifest, err));
     pruning->request.step = manifest->step;
     pruning->request.save_id = manifest->save_id;
-    pruning->best_step = manifest->standing.best_step;
+    pruning->best_step = manifest->validation.best_step;
     return STATUS_OK;
 }
 

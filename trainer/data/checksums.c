@@ -4,8 +4,8 @@
 #include "common/base/record.h"
 #include "common/wire/message.h"
 #include "trainer/data/dataset_files.h"
-#include "trainer/data/source.h"
-#include "trainer/data/stall.h"
+#include "trainer/data/input/source.h"
+#include "trainer/data/input/stall.h"
 
 #include <stdlib.h>
 

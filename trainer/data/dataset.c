@@ -3,11 +3,11 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "trainer/data/dataset_files.h"
-#include "trainer/data/landing.h"
-#include "trainer/data/line.h"
-#include "trainer/data/paths.h"
+#include "trainer/data/input/paths.h"
+#include "trainer/data/input/stall.h"
+#include "trainer/data/parse/line.h"
 #include "trainer/data/probe.h"
-#include "trainer/data/stall.h"
+#include "trainer/data/watch/watched_files.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -119,7 +119,7 @@ static enum status list_files(void *context, struct error *err)
     const struct conf_strings *paths = listing->options->paths;
     const struct job_data *data = &listing->request.job->data;
     if (data->watch && paths == &data->train) {
-        return landing_visit(paths->items[0], add_file, listing, err);
+        return watched_files_visit(paths->items[0], add_file, listing, err);
     }
     for (size_t i = 0; i < paths->count; i++) {
         TRY(paths_visit(paths->items[i], add_file, listing, err));

@@ -3,7 +3,7 @@
 #define SHERD_DATA_DATASET_FILES_H
 
 #include "common/wire/data_checksum.h"
-#include "trainer/data/layout.h"
+#include "trainer/data/parse/column_layout.h"
 
 struct data_file {
     char *path;

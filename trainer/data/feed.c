@@ -8,9 +8,9 @@
 #include "trainer/data/feed.h"
 
 #include "common/base/thread.h"
-#include "trainer/data/parser.h"
-#include "trainer/data/round.h"
-#include "trainer/data/stall.h"
+#include "trainer/data/input/stall.h"
+#include "trainer/data/parse/parser.h"
+#include "trainer/data/watch/round.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

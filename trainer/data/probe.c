@@ -1,6 +1,6 @@
 #include "trainer/data/probe.h"
 
-#include "trainer/data/recipe.h"
+#include "trainer/job/recipe.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -111,8 +111,8 @@ static void note_decimal_mark(struct layout *layout, const struct cells *cells, 
 }
 
 /* Holding a file to one mark is what exposes a thousands separator. */
-static enum status settle_decimal_mark(struct probe *probe, const struct layout_request *request,
-                                       struct error *err)
+static enum status resolve_decimal_mark(struct probe *probe, const struct layout_request *request,
+                                        struct error *err)
 {
     const struct features *features = request->features;
     struct layout *layout = probe->layout;
@@ -158,7 +158,7 @@ static enum status examine(struct probe *probe, const struct layout_request *req
         TRY(probe_next(probe, err));
     }
     TRY(check_first_row(probe, request->job, err));
-    return layout->decimal_mark == DECIMAL_EITHER ? settle_decimal_mark(probe, request, err)
+    return layout->decimal_mark == DECIMAL_EITHER ? resolve_decimal_mark(probe, request, err)
                                                   : STATUS_OK;
 }
 

@@ -2,8 +2,8 @@
 #ifndef SHERD_DATA_PROBE_H
 #define SHERD_DATA_PROBE_H
 
-#include "trainer/data/layout.h"
-#include "trainer/data/records.h"
+#include "trainer/data/input/record_reader.h"
+#include "trainer/data/parse/column_layout.h"
 
 /* Starts as {0}. */
 struct probe {

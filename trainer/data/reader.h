@@ -4,7 +4,7 @@
 #define SHERD_DATA_READER_H
 
 #include "trainer/data/feed.h"
-#include "trainer/data/records.h"
+#include "trainer/data/input/record_reader.h"
 #include "trainer/data/share.h"
 
 #include <stdatomic.h>

@@ -3,8 +3,8 @@
 #define SHERD_DEVICE_DEVICE_H
 
 #include "common/base/error.h"
-#include "trainer/device/call.h"
 #include "trainer/device/collective.h"
+#include "trainer/device/kernel_call.h"
 #include "trainer/device/update.h"
 #include "trainer/job/batch.h"
 #include "trainer/job/features.h"
@@ -64,7 +64,7 @@ struct device_ops {
 
     enum status (*begin)(struct device *device, const struct device_input *input,
                          struct error *err);
-    void (*launch)(struct device *device, const struct call *call);
+    void (*launch)(struct device *device, const struct kernel_call *call);
     enum status (*end)(struct device *device, struct error *err);
     enum status (*finish)(struct device *device, struct device_output *output, struct error *err);
 

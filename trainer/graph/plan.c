@@ -142,7 +142,7 @@ static bool holds(const struct value *input, size_t reader)
     return input->in_place && input->last_reader == reader;
 }
 
-static void emit(struct buffer *calls, struct call call)
+static void emit(struct buffer *calls, struct kernel_call call)
 {
     buffer_append(calls, &call, sizeof call);
 }
@@ -165,24 +165,24 @@ static const struct {
     [OP_DROPOUT] = {KERNEL_DROPOUT, KERNEL_DROPOUT, true},
 };
 
-static struct call call_of(const struct lowering *lowering, size_t index, enum kernel kernel)
+static struct kernel_call call_of(const struct lowering *lowering, size_t index, enum kernel kernel)
 {
     const struct op *op = graph_op(lowering->graph, index);
-    struct call call = {.kernel = kernel,
-                        .op = index,
-                        .y = lowering->values[index].data,
-                        .dy = lowering->values[index].gradient,
-                        .first_field = op->first_field,
-                        .field_count = op->field_count,
-                        .first_column = op->first_column,
-                        .dim = op->dim,
-                        .weights = op->weights,
-                        .bias = op->bias,
-                        .statistics = op->statistics,
-                        .moments = lowering->values[index].moments,
-                        .amount = op->kind == OP_NORM ? lowering->statistic_share : op->rate,
-                        .no_bias = op->no_bias,
-                        .relu = op->relu && lowering->strategy->fuse_ops};
+    struct kernel_call call = {.kernel = kernel,
+                               .op = index,
+                               .y = lowering->values[index].data,
+                               .dy = lowering->values[index].gradient,
+                               .first_field = op->first_field,
+                               .field_count = op->field_count,
+                               .first_column = op->first_column,
+                               .dim = op->dim,
+                               .weights = op->weights,
+                               .bias = op->bias,
+                               .statistics = op->statistics,
+                               .moments = lowering->values[index].moments,
+                               .amount = op->kind == OP_NORM ? lowering->statistic_share : op->rate,
+                               .no_bias = op->no_bias,
+                               .relu = op->relu && lowering->strategy->fuse_ops};
     if (op->input_count > 0) {
         const struct value *input = &lowering->values[op->inputs[0]];
         call.x = input->data;
@@ -211,11 +211,11 @@ static void emit_forward(const struct lowering *lowering, size_t index, struct b
         if (!holds(input, index)) {
             struct view to = slice(lowering->values[index].data, first_column(lowering, op, side),
                                    input->data.columns);
-            emit(calls, (struct call){.kernel = KERNEL_COPY,
-                                      .op = index,
-                                      .x = input->data,
-                                      .y = to,
-                                      .accumulate = op->kind == OP_ADD && side > 0});
+            emit(calls, (struct kernel_call){.kernel = KERNEL_COPY,
+                                             .op = index,
+                                             .x = input->data,
+                                             .y = to,
+                                             .accumulate = op->kind == OP_ADD && side > 0});
         }
     }
 }
@@ -240,13 +240,13 @@ static void emit_backward(struct lowering *lowering, size_t index, struct buffer
             struct view from =
                 slice(value->gradient, first_column(lowering, op, side), input->gradient.columns);
             size_t other = op->inputs[op->input_count - 1 - side];
-            emit(calls, (struct call){.kernel = op_kernels[op->kind].backward,
-                                      .op = index,
-                                      .x = from,
-                                      .y = input->gradient,
-                                      .factor = lowering->values[other].data,
-                                      .amount = op->rate,
-                                      .accumulate = input->has_gradient});
+            emit(calls, (struct kernel_call){.kernel = op_kernels[op->kind].backward,
+                                             .op = index,
+                                             .x = from,
+                                             .y = input->gradient,
+                                             .factor = lowering->values[other].data,
+                                             .amount = op->rate,
+                                             .accumulate = input->has_gradient});
         }
         input->has_gradient = true;
     }
@@ -261,23 +261,23 @@ static void emit_adjustments(const struct lowering *lowering, const struct job *
     for (size_t index = 0; index < count && job->model.dense_l2 > 0; index++) {
         const struct op *op = graph_op(graph, index);
         if (op->kind == OP_AFFINE && lowering->values[index].has_gradient) {
-            emit(&plan->train, (struct call){.kernel = KERNEL_DECAY,
-                                             .op = index,
-                                             .weights = op->weights,
-                                             .floats = op->bias - op->weights,
-                                             .amount = (float)job->model.dense_l2});
+            emit(&plan->train, (struct kernel_call){.kernel = KERNEL_DECAY,
+                                                    .op = index,
+                                                    .weights = op->weights,
+                                                    .floats = op->bias - op->weights,
+                                                    .amount = (float)job->model.dense_l2});
         }
     }
     if (job->model.sparse_l2 > 0) {
-        emit(&plan->train, (struct call){.kernel = KERNEL_DECAY_ROWS,
-                                         .op = count,
-                                         .amount = (float)job->model.sparse_l2});
+        emit(&plan->train, (struct kernel_call){.kernel = KERNEL_DECAY_ROWS,
+                                                .op = count,
+                                                .amount = (float)job->model.sparse_l2});
     }
     if (job->train.clip_norm > 0) {
-        emit(&plan->train, (struct call){.kernel = KERNEL_CLIP,
-                                         .op = count,
-                                         .floats = graph->trained_floats,
-                                         .amount = (float)job->train.clip_norm});
+        emit(&plan->train, (struct kernel_call){.kernel = KERNEL_CLIP,
+                                                .op = count,
+                                                .floats = graph->trained_floats,
+                                                .amount = (float)job->train.clip_norm});
     }
     plan->adjusts_gradient = job->model.dense_l2 > 0 || job->train.clip_norm > 0;
 }
@@ -311,12 +311,12 @@ enum status plan_init(struct plan *plan, const struct graph *graph, const struct
     }
 
     struct value *logit = &lowering.values[count - 1];
-    struct call score = {.kernel = KERNEL_SCORE,
-                         .op = count,
-                         .x = logit->data,
-                         .y = allocate(&lowering, 1),
-                         .dx = logit->gradient,
-                         .regression = job->model.task == TASK_REGRESSION};
+    struct kernel_call score = {.kernel = KERNEL_SCORE,
+                                .op = count,
+                                .x = logit->data,
+                                .y = allocate(&lowering, 1),
+                                .dx = logit->gradient,
+                                .regression = job->model.task == TASK_REGRESSION};
     emit(&plan->predict, score);
     score.kernel = KERNEL_LOSS;
     emit(&plan->train, score);

@@ -3,14 +3,15 @@
 #ifndef SHERD_GRAPH_PLAN_H
 #define SHERD_GRAPH_PLAN_H
 
-#include "trainer/device/call.h"
+#include "trainer/device/kernel_call.h"
 #include "trainer/graph/graph.h"
 #include "trainer/job/job.h"
 
 struct plan {
-    struct buffer predict; /* Of struct call: the forward pass and the scores. */
-    struct buffer train;   /* Of struct call: the forward pass, the loss and the backward pass. */
-    size_t scope_floats;   /* Of one place's values and gradients; SIZE_MAX if they overflow. */
+    struct buffer predict; /* Of struct kernel_call: the forward pass and the scores. */
+    struct buffer
+        train; /* Of struct kernel_call: the forward pass, the loss and the backward pass. */
+    size_t scope_floats; /* Of one place's values and gradients; SIZE_MAX if they overflow. */
     size_t columns_max;
     bool adjusts_gradient; /* L2 or clipping changes the dense gradient after the backward pass. */
 };
@@ -23,7 +24,7 @@ void plan_fini(struct plan *plan);
 
 static inline size_t plan_call_count(const struct buffer *calls)
 {
-    return calls->size / sizeof(struct call);
+    return calls->size / sizeof(struct kernel_call);
 }
 
 #endif

@@ -25,7 +25,7 @@ static enum status blame(const struct job *job, const char *key, struct error *e
 
 #define FAIL_KEY(job, key, err, ...) (error_set((err), __VA_ARGS__), blame((job), (key), (err)))
 
-static enum status settle_name(struct job *job, struct error *err)
+static enum status resolve_name(struct job *job, struct error *err)
 {
     job->is_named = job->name != NULL;
     if (job->name == NULL) {
@@ -49,8 +49,8 @@ static enum status settle_name(struct job *job, struct error *err)
     return STATUS_OK;
 }
 
-static enum status settle_optimizer(const struct job *job, const char *key,
-                                    struct optimizer *optimizer, struct error *err)
+static enum status resolve_optimizer(const struct job *job, const char *key,
+                                     struct optimizer *optimizer, struct error *err)
 {
     if (optimizer->lr == 0) {
         optimizer->lr = optimizer->type == OPTIMIZER_SGD    ? 0.1
@@ -181,7 +181,7 @@ static enum status check_model(const struct job *job, struct error *err)
     return STATUS_OK;
 }
 
-static enum status settle_devices(struct job *job, struct error *err)
+static enum status resolve_devices(struct job *job, struct error *err)
 {
     const struct conf_integers *gpus = &job->train.devices;
     if (job->train.device != DEVICE_CUDA) {
@@ -222,7 +222,7 @@ static enum status check_sync_keys(const struct job *job, struct error *err)
     return STATUS_OK;
 }
 
-static enum status settle_evaluation(struct job *job, struct error *err)
+static enum status resolve_evaluation(struct job *job, struct error *err)
 {
     struct job_train *train = &job->train;
     const char *every = train->eval_every;
@@ -282,15 +282,15 @@ enum status job_load(struct job *job, const char *path, const char *const *overr
     for (size_t i = 0; i < override_count; i++) {
         TRY(conf_set(job->conf, overrides[i], err));
     }
-    TRY(settle_optimizer(job, "train.dense_optimizer", &job->train.dense_optimizer, err));
-    TRY(settle_optimizer(job, "train.sparse_optimizer", &job->train.sparse_optimizer, err));
-    TRY(settle_name(job, err));
+    TRY(resolve_optimizer(job, "train.dense_optimizer", &job->train.dense_optimizer, err));
+    TRY(resolve_optimizer(job, "train.sparse_optimizer", &job->train.sparse_optimizer, err));
+    TRY(resolve_name(job, err));
     TRY(check_data(job, err));
     TRY(check_watch(job, err));
     TRY(check_model(job, err));
-    TRY(settle_devices(job, err));
+    TRY(resolve_devices(job, err));
     TRY(check_sync_keys(job, err));
-    TRY(settle_evaluation(job, err));
+    TRY(resolve_evaluation(job, err));
     return check_cluster(job, err);
 }
 

@@ -3,9 +3,9 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "trainer/exchange/pretrained_rows.h"
+#include "trainer/model/stored_settings.h"
 #include "trainer/run/data_changes.h"
-#include "trainer/run/history.h"
-#include "trainer/run/pretraining.h"
 
 #include <stdlib.h>
 
@@ -26,7 +26,8 @@ static enum status check_consent(const struct trainer *trainer, const struct man
                                  bool *has_changed, struct error *err)
 {
     struct buffer changes = {0};
-    *has_changed = history_changes(manifest, buffer_bytes(&trainer->settings), &changes) > 0;
+    *has_changed =
+        stored_settings_changes(manifest, buffer_bytes(&trainer->settings), &changes) > 0;
     error_set(err,
               "the job has changed since %s/step-%" PRIu64
               " was saved: %s%.450s. Pass --resume to go "
@@ -42,7 +43,7 @@ static enum status check_finished(void *context, const struct manifest *manifest
     struct trainer *trainer = context;
     bool has_changed;
     TRY(check_consent(trainer, manifest, &has_changed, err));
-    if (!has_changed && history_is_finished(manifest, trainer->job)) {
+    if (!has_changed && stored_settings_is_finished(manifest, trainer->job)) {
         TRY(session_verify(&trainer->store.session, trainer->dir, manifest, err));
         trainer->was_finished = true;
         trainer->summary->steps = manifest->step;
@@ -146,7 +147,7 @@ static enum status read_newest(void *context, const struct manifest *manifest, s
     }
     TRY(check_finished(trainer, manifest, err));
     /* The batches depend on the count of threads, so a run keeps the one that it began with. */
-    uint64_t threads = history_integer(manifest, THREADS_KEY);
+    uint64_t threads = stored_settings_integer(manifest, THREADS_KEY);
     TRY(trainer->job->train.device == DEVICE_CUDA ? fit_gpus(trainer, manifest, &threads, err)
                                                   : STATUS_OK);
     if (threads >= 1 && threads <= JOB_THREADS_MAX && threads != trainer->threads) {
@@ -194,8 +195,8 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
     if (!is_warm_start) {
         bool has_changed;
         TRY(check_consent(trainer, manifest, &has_changed, err));
-        history_places(manifest, join->settings, marks, join->trainers * join->workers);
-        session->standing = history_standing(manifest, trainer->job, join->settings);
+        stored_settings_places(manifest, join->settings, marks, join->trainers * join->workers);
+        session->validation = stored_settings_validation(manifest, trainer->job, join->settings);
         session->epochs = 0;
         for (size_t i = 0; i < join->trainers * join->workers; i++) {
             session->epochs = MAX_OF(session->epochs, position_epoch(marks[i]) + 1);
@@ -210,7 +211,7 @@ static enum status check_own_finished(void *context, const struct manifest *mani
 {
     const struct session *session = &((struct trainer *)context)->store.session;
     bool is_own =
-        !session->starts_anew || (session->has_settled && manifest->run.id == session->run.id);
+        !session->starts_anew || (session->has_synchronized && manifest->run.id == session->run.id);
     return is_own ? check_finished(context, manifest, err) : STATUS_OK;
 }
 

@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/data/stall.h"
+#include "trainer/data/input/stall.h"
 #include "trainer/run/trainer_private.h"
 
 enum {
@@ -130,10 +130,10 @@ static void announce(const struct trainer *trainer)
     }
 }
 
-enum status rounds_settle(struct trainer *trainer, struct error *err)
+enum status rounds_open(struct trainer *trainer, struct error *err)
 {
     struct session *session = &trainer->store.session;
-    TRY(session_settle(session, err));
+    TRY(session_synchronize(session, err));
     if (trainer->rounds.first_generation == 0) {
         trainer->rounds.first_generation = session->link->generation;
     }
@@ -174,10 +174,10 @@ static enum status evaluate(struct trainer *trainer, uint64_t saved_step, struct
 {
     const struct job_train *train = &trainer->job->train;
     uint64_t step = trainer->summary->steps;
-    uint64_t evaluated_step = trainer->store.session.standing.evaluated_step;
+    uint64_t evaluated_step = trainer->store.session.validation.evaluated_step;
     bool is_due = train->eval_each_epoch ? step > evaluated_step
                                          : train->eval_steps == 0 && saved_step > evaluated_step;
-    return is_due && trainer->eval != NULL ? judge_evaluate(trainer, step, err) : STATUS_OK;
+    return is_due && trainer->eval != NULL ? validation_run(trainer, step, err) : STATUS_OK;
 }
 
 /* Once the session has the next round, no signal may keep it from the servers: a save follows. */

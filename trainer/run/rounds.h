@@ -7,7 +7,7 @@
 #define SHERD_RUN_ROUNDS_H
 
 #include "common/checkpoint/manifest.h"
-#include "trainer/data/watcher.h"
+#include "trainer/data/watch/watcher.h"
 
 struct trainer;
 
@@ -17,7 +17,7 @@ struct rounds {
     struct round current;
     uint64_t scan_due_ms;
     uint64_t first_generation; /* The one that this process joined. */
-    bool is_between;           /* Rank 0 has begun a round, and not yet its shift. */
+    bool is_between;           /* Rank 0 has begun a round, and not yet its pool. */
 };
 
 void rounds_fini(struct rounds *rounds);
@@ -25,9 +25,9 @@ void rounds_fini(struct rounds *rounds);
 /* Rank 0, before it loads a checkpoint: takes up its round and its record. */
 MUST_USE enum status rounds_restore(struct trainer *trainer, const struct manifest *manifest,
                                     struct error *err);
-/* In place of session_settle: settles, and opens the round as the trainer's `train`. */
-MUST_USE enum status rounds_settle(struct trainer *trainer, struct error *err);
-/* Once the round's shift has started, or has failed to with `status`, which it returns. If a signal
+/* In place of session_synchronize: synchronizes, and opens the round as the trainer's `train`. */
+MUST_USE enum status rounds_open(struct trainer *trainer, struct error *err);
+/* Once the round's pool has started, or has failed to with `status`, which it returns. If a signal
  * has come since the last round, it saves, as the supervisor would have. */
 MUST_USE enum status rounds_note_start(struct trainer *trainer, enum status status,
                                        struct error *err);

@@ -79,14 +79,14 @@ static enum status ask_for_save(struct trainer *trainer, enum status failure, st
     }
 }
 
-/* `shift` is NULL if no workers run. */
-static enum status save_last(struct trainer *trainer, struct shift *shift, enum save_reason reason,
-                             struct error *err)
+/* `pool` is NULL if no workers run. */
+static enum status save_last(struct trainer *trainer, struct worker_pool *pool,
+                             enum save_reason reason, struct error *err)
 {
     struct session *session = &trainer->store.session;
     struct message state;
-    if (shift != NULL) {
-        TRY(shift_await_model(shift, err));
+    if (pool != NULL) {
+        TRY(worker_pool_await_model(pool, err));
     }
     /* If the servers are stopping too, no other rank must train past this save. */
     session->is_ending = true;
@@ -148,7 +148,7 @@ void supervisor_save_before_failing(struct trainer *trainer, enum status failure
     bool is_leader = trainer->options->rank == 0;
     /* A model that has diverged is not worth a save. Rank 0 sees by itself who is away. */
     if (trainer->dir == NULL || status_exit_code(failure) == 3 ||
-        !(is_leader ? session->is_leading : session->has_settled) ||
+        !(is_leader ? session->is_leading : session->has_synchronized) ||
         (!is_leader && (failure == STATUS_UNAVAILABLE || failure == STATUS_CANCELLED))) {
         return;
     }
@@ -170,7 +170,8 @@ enum status supervisor_fail_interrupted(bool is_saved, struct error *err)
                     : FAIL_WRAP(err, STATUS_IO, "interrupted, and the newest steps are not saved");
 }
 
-static enum status stop_and_save(struct trainer *trainer, struct shift *shift, struct error *err)
+static enum status stop_and_save(struct trainer *trainer, struct worker_pool *pool,
+                                 struct error *err)
 {
     trainer->has_parted = true;
     if (trainer->dir == NULL) {
@@ -182,13 +183,13 @@ static enum status stop_and_save(struct trainer *trainer, struct shift *shift, s
     }
     log_info("interrupted: saving a checkpoint first (Ctrl-C again quits at once)");
     /* The save is consistent wherever the workers are; the wait only gets all their work in. */
-    shift->crew.should_stop = true;
+    pool->group.should_stop = true;
     uint64_t until_ms = clock_ms() + WIND_DOWN_MS;
-    while (clock_ms() < until_ms && crew_wait(&shift->crew, POLL_MS, err) == STATUS_AGAIN) {
+    while (clock_ms() < until_ms && thread_group_wait(&pool->group, POLL_MS, err) == STATUS_AGAIN) {
     }
     trainer->store.session.stop = NULL;
     enum status status = trainer->options->rank == 0
-                             ? save_last(trainer, shift, REASON_INTERRUPTED, err)
+                             ? save_last(trainer, pool, REASON_INTERRUPTED, err)
                              : ask_for_save(trainer, STATUS_OK, err);
     /* After a restart of the servers there is nothing to ask for, and rank 0 tells of any loss. */
     return supervisor_fail_interrupted(
@@ -228,31 +229,31 @@ static enum status save_on_the_way(struct trainer *trainer, enum save_reason rea
 }
 
 /* Fails if a worker has, or if a signal has come. */
-static enum status check_workers(const struct trainer *trainer, struct shift *shift,
+static enum status check_workers(const struct trainer *trainer, struct worker_pool *pool,
                                  struct error *err)
 {
     if (*trainer->options->stop) {
         return FAIL(err, STATUS_CANCELLED, "interrupted");
     }
-    enum status status = shift == NULL ? STATUS_OK : crew_wait(&shift->crew, 0, err);
+    enum status status = pool == NULL ? STATUS_OK : thread_group_wait(&pool->group, 0, err);
     return status == STATUS_AGAIN ? STATUS_OK : status;
 }
 
 /* Some server has reached the step of an evaluation. The others get there by themselves. */
-static enum status evaluate_on_the_way(struct trainer *trainer, struct shift *shift,
+static enum status evaluate_on_the_way(struct trainer *trainer, struct worker_pool *pool,
                                        struct message *state, struct error *err)
 {
     struct session *session = &trainer->store.session;
     uint64_t due_step = session_next_evaluation(session);
     while (state->step < due_step) {
-        TRY(check_workers(trainer, shift, err));
+        TRY(check_workers(trainer, pool, err));
         clock_sleep_ms(1);
         TRY(session_state(session, state, err));
     }
     /* Its reply waits for the updates that are still being applied. */
     TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold_step = due_step}, err));
     note_state(trainer, state);
-    TRY(judge_evaluate(trainer, state->step, err));
+    TRY(validation_run(trainer, state->step, err));
     if (trainer->stops_early) {
         return STATUS_OK;
     }
@@ -264,14 +265,15 @@ static enum status evaluate_on_the_way(struct trainer *trainer, struct shift *sh
                        : session_release(session, state->step, err);
 }
 
-static enum status save_for_server(struct trainer *trainer, struct shift *shift, struct error *err)
+static enum status save_for_server(struct trainer *trainer, struct worker_pool *pool,
+                                   struct error *err)
 {
     struct message state;
     TRY(session_state(&trainer->store.session, &state, err));
     bool is_full = state.failure == STATUS_NO_MEMORY;
     for (int tries = 1;; tries++) {
         enum status status =
-            save_last(trainer, shift, is_full ? REASON_FAILURE : REASON_SERVER_STOPS, err);
+            save_last(trainer, pool, is_full ? REASON_FAILURE : REASON_SERVER_STOPS, err);
         if (!session_can_retry_save(status) || tries == LAST_SAVE_TRIES) {
             return status;
         }
@@ -281,22 +283,22 @@ static enum status save_for_server(struct trainer *trainer, struct shift *shift,
 
 /* A server is stopping. The job is saved and stays held, so no update comes after the checkpoint
  * that it will load once the server is back. */
-static enum status park(struct trainer *trainer, struct shift *shift, struct error *err)
+static enum status park(struct trainer *trainer, struct worker_pool *pool, struct error *err)
 {
     struct session *session = &trainer->store.session;
     log_info(trainer->store.is_remote
                  ? "a server is stopping or is full: saving a checkpoint, then waiting for it"
                  : "memory is near its limit: saving a checkpoint");
-    enum status status = save_for_server(trainer, shift, err);
+    enum status status = save_for_server(trainer, pool, err);
     if (session_can_retry_save(status)) {
         log_warning("%s; the server stops without it", err->message);
     } else {
         TRY(status);
         trainer->is_parked = true;
     }
-    TRY(check_workers(trainer, shift, err));
+    TRY(check_workers(trainer, pool, err));
     status = session_call(session, &(struct message){.type = MESSAGE_HOLD, .stopping = true}, err);
-    while (status == STATUS_OK && (status = check_workers(trainer, shift, err)) == STATUS_OK) {
+    while (status == STATUS_OK && (status = check_workers(trainer, pool, err)) == STATUS_OK) {
         struct message state;
         clock_sleep_ms(POLL_MS);
         status = session_state(session, &state, err);
@@ -327,7 +329,7 @@ static bool is_time_to_save(const struct trainer *trainer, const struct message 
            (state->step > state->saved_step || trainer->store.session.last_save.save_id != 0);
 }
 
-static enum status lead(struct trainer *trainer, struct shift *shift, struct error *err)
+static enum status lead(struct trainer *trainer, struct worker_pool *pool, struct error *err)
 {
     struct session *session = &trainer->store.session;
     if (trainer->save_due_ms == 0) {
@@ -335,7 +337,7 @@ static enum status lead(struct trainer *trainer, struct shift *shift, struct err
     }
     struct message watched = {0};
     for (bool is_complete = false; !trainer->stops_early;) {
-        TRY(check_workers(trainer, shift, err));
+        TRY(check_workers(trainer, pool, err));
         struct message state;
         uint64_t until_ms = is_complete ? trainer->rounds.scan_due_ms : UINT64_MAX;
         TRY(session_watch_until(session, until_ms, &watched, err));
@@ -347,14 +349,14 @@ static enum status lead(struct trainer *trainer, struct shift *shift, struct err
             return STATUS_OK;
         }
         if (state.stopping) {
-            return park(trainer, shift, err);
+            return park(trainer, pool, err);
         }
         if (state.held && session_next_evaluation(session) <= session->hold_step) {
-            TRY(shift_await_model(shift, err));
-            TRY(evaluate_on_the_way(trainer, shift, &state, err));
+            TRY(worker_pool_await_model(pool, err));
+            TRY(evaluate_on_the_way(trainer, pool, &state, err));
         } else if (trainer->dir != NULL &&
                    (state.held || state.save_wanted || is_time_to_save(trainer, &state))) {
-            TRY(shift_await_model(shift, err));
+            TRY(worker_pool_await_model(pool, err));
             bool is_failing = state.save_wanted && state.failure != STATUS_OK;
             TRY(save_on_the_way(trainer, is_failing ? reason_for(state.failure) : REASON_ON_THE_WAY,
                                 err));
@@ -365,7 +367,7 @@ static enum status lead(struct trainer *trainer, struct shift *shift, struct err
 }
 
 /* A rank stays after it has completed: a rollback may need its last batches again. */
-static enum status await_end(struct trainer *trainer, struct shift *shift, struct error *err)
+static enum status await_end(struct trainer *trainer, struct worker_pool *pool, struct error *err)
 {
     struct session *session = &trainer->store.session;
     struct message state = {0};
@@ -374,7 +376,7 @@ static enum status await_end(struct trainer *trainer, struct shift *shift, struc
         if (*trainer->options->stop) {
             return STATUS_CANCELLED;
         }
-        enum status status = crew_wait(&shift->crew, POLL_MS, err);
+        enum status status = thread_group_wait(&pool->group, POLL_MS, err);
         if (status != STATUS_AGAIN) {
             TRY(status);
             status = session_watch(session, &state, err);
@@ -389,24 +391,24 @@ static enum status await_end(struct trainer *trainer, struct shift *shift, struc
     return STATUS_END;
 }
 
-static enum status follow(struct trainer *trainer, struct shift *shift, struct error *err)
+static enum status follow(struct trainer *trainer, struct worker_pool *pool, struct error *err)
 {
     struct message state;
-    enum status status = await_end(trainer, shift, err);
+    enum status status = await_end(trainer, pool, err);
     if (status == STATUS_END && session_state(&trainer->store.session, &state, err) == STATUS_END) {
         note_state(trainer, &state);
     }
     return status;
 }
 
-enum status supervise(struct trainer *trainer, struct shift *shift, struct error *err)
+enum status supervise(struct trainer *trainer, struct worker_pool *pool, struct error *err)
 {
     trainer->is_parked = false;
     activity_set_phase(ACTIVITY_TRAINING);
     enum status status =
-        trainer->options->rank == 0 ? lead(trainer, shift, err) : follow(trainer, shift, err);
+        trainer->options->rank == 0 ? lead(trainer, pool, err) : follow(trainer, pool, err);
     if (status == STATUS_STALE && trainer->is_parked) {
         return STATUS_AGAIN; /* Nothing is rolled back, so there is nothing to warn of. */
     }
-    return status == STATUS_CANCELLED ? stop_and_save(trainer, shift, err) : status;
+    return status == STATUS_CANCELLED ? stop_and_save(trainer, pool, err) : status;
 }

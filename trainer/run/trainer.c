@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/data/preview.h"
+#include "trainer/data/infer/preview.h"
 #include "trainer/run/pull_dense_worker.h"
 
 #include <math.h>
@@ -68,7 +68,7 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
     struct message *join = &session->join;
     join->rank = trainer->options->rank;
     join->trainers = job->cluster.trainers;
-    join->workers = shift_senders(job, trainer->threads);
+    join->workers = worker_pool_senders(job, trainer->threads);
     join->sync = job->train.mode == TRAIN_SYNC;
     join->supervised = true;
     join->settings = buffer_bytes(&trainer->settings);
@@ -104,25 +104,26 @@ static void announce(const struct trainer *trainer)
     }
 }
 
-static enum status work_one_shift(struct trainer *trainer, struct error *err)
+static enum status run_workers(struct trainer *trainer, struct error *err)
 {
     activity_set_phase(ACTIVITY_JOINING);
-    enum status status = trainer->job->data.watch ? rounds_settle(trainer, err)
-                                                  : session_settle(&trainer->store.session, err);
+    enum status status = trainer->job->data.watch
+                             ? rounds_open(trainer, err)
+                             : session_synchronize(&trainer->store.session, err);
     if (status != STATUS_OK) {
         return rounds_note_start(trainer, status, err);
     }
-    struct shift shift = {.setup = &trainer->setup,
-                          .dataset = trainer->train,
-                          .store = &trainer->store,
-                          .program = trainer->program,
-                          .progress = &trainer->progress,
-                          .threads = trainer->threads};
-    status = rounds_note_start(trainer, shift_start(&shift, err), err);
+    struct worker_pool pool = {.setup = &trainer->setup,
+                               .dataset = trainer->train,
+                               .store = &trainer->store,
+                               .program = trainer->program,
+                               .progress = &trainer->progress,
+                               .threads = trainer->threads};
+    status = rounds_note_start(trainer, worker_pool_start(&pool, err), err);
     if (status == STATUS_OK) {
-        status = supervise(trainer, &shift, err);
+        status = supervise(trainer, &pool, err);
     }
-    shift_end(&shift);
+    worker_pool_end(&pool);
     if (trainer->progress.weight > 0) {
         trainer->summary->loss = progress_loss(&trainer->progress);
     }
@@ -136,15 +137,15 @@ static enum status conclude(struct trainer *trainer, struct error *err)
     if (trainer->job->train.early_stopping > 0 && !trainer->stops_early) {
         /* The last model may be the best, which the last manifest must say. */
         TRY(saves ? supervisor_save(trainer, REASON_ON_THE_WAY, err) : STATUS_OK);
-        TRY(judge_evaluate(trainer, trainer->summary->steps, err));
+        TRY(validation_run(trainer, trainer->summary->steps, err));
     }
     trainer->has_parted = true;
     TRY(saves ? supervisor_save(trainer, REASON_FINISHED, err) : STATUS_OK);
-    enum status status = trainer->eval == NULL ? STATUS_OK : judge_sum_up(trainer, err);
+    enum status status = trainer->eval == NULL ? STATUS_OK : validation_sum_up(trainer, err);
     /* The other ranks may have seen the last checkpoint and left, so there is no going back. */
     while (status == STATUS_STALE && saves) {
         log_warning("%s; evaluating the checkpoint instead", err->message);
-        status = judge_evaluate_saved(trainer, err);
+        status = validation_run_saved(trainer, err);
     }
     return status;
 }
@@ -154,7 +155,7 @@ static enum status review(struct trainer *trainer, struct error *err)
 {
     struct session *session = &trainer->store.session;
     if (!trainer->stops_early && session->epochs < trainer->job->train.epochs) {
-        TRY(judge_evaluate(trainer, trainer->summary->steps, err));
+        TRY(validation_run(trainer, trainer->summary->steps, err));
     }
     if (trainer->stops_early || session->epochs >= trainer->job->train.epochs) {
         return conclude(trainer, err);
@@ -174,7 +175,7 @@ static enum status run(struct trainer *trainer, struct error *err)
     }
     TRY(session_join(&trainer->store.session, err));
     for (;;) {
-        enum status status = work_one_shift(trainer, err);
+        enum status status = run_workers(trainer, err);
         if (status == STATUS_OK) {
             status = review(trainer, err);
         }
@@ -198,7 +199,7 @@ static enum status run(struct trainer *trainer, struct error *err)
 
 static enum status acknowledge_finished(struct trainer *trainer, struct error *err)
 {
-    bool has_trained = trainer->store.session.has_settled;
+    bool has_trained = trainer->store.session.has_synchronized;
     if (!trainer->options->is_quiet && !has_trained) {
         log_info("this job has already finished, at %s/step-%" PRIu64
                  "; raise train.epochs%s to go on, or pass --fresh to start again",
@@ -209,7 +210,7 @@ static enum status acknowledge_finished(struct trainer *trainer, struct error *e
         return STATUS_OK;
     }
     resume_seal(trainer);
-    return has_trained && trainer->eval != NULL ? judge_evaluate_saved(trainer, err) : STATUS_OK;
+    return has_trained && trainer->eval != NULL ? validation_run_saved(trainer, err) : STATUS_OK;
 }
 
 /* The other servers do not know, and other ranks may be waiting for them. */

@@ -7,7 +7,7 @@
 #define SHERD_RUN_TRAINER_H
 
 #include "trainer/job/job.h"
-#include "trainer/run/report.h"
+#include "trainer/report/results.h"
 
 struct trainer_options {
     size_t rank;

@@ -1,13 +1,13 @@
 /* trainer_private.h: the inside of a trainer. trainer.c has its steps, resume.c what it makes of
- * checkpoints, judge.c its evaluations, and supervisor.c what its main thread does while the
+ * checkpoints, validation.c its evaluations, and supervisor.c what its main thread does while the
  * workers train. */
 #ifndef SHERD_RUN_TRAINER_PRIVATE_H
 #define SHERD_RUN_TRAINER_PRIVATE_H
 
 #include "common/base/activity.h"
-#include "trainer/run/event_log.h"
+#include "trainer/report/tensorboard.h"
+#include "trainer/run/device_worker.h"
 #include "trainer/run/rounds.h"
-#include "trainer/run/shift.h"
 #include "trainer/run/trainer.h"
 #include "trainer/run/warm_start.h"
 
@@ -29,11 +29,11 @@ struct trainer {
     size_t threads;
     struct buffer settings;
     char changed_file[256]; /* "FILE has changed; ", if a training file has since the checkpoint. */
-    struct program *program;
+    struct compiled_program *program;
     struct progress progress;
     struct event_log log;
     uint64_t save_due_ms, log_due_ms;
-    struct program *eval_program; /* NULL until it is needed. */
+    struct compiled_program *eval_program; /* NULL until it is needed. */
     struct evaluation best;
     bool stops_early;
     bool has_parted;   /* Its last save has been tried. */
@@ -51,21 +51,22 @@ struct session_hooks resume_hooks(struct trainer *trainer);
  * and other ranks waiting; this joins them, if it can, and tidies up. */
 void resume_seal(struct trainer *trainer);
 
-/* judge.c: rank 0 only, while no updates are applied. */
+/* validation.c: rank 0 only, while no updates are applied. */
 
 /* Evaluates the model at `step`, unless that has been done. May save, and may set `stops_early`. */
-MUST_USE enum status judge_evaluate(struct trainer *trainer, uint64_t step, struct error *err);
+MUST_USE enum status validation_run(struct trainer *trainer, uint64_t step, struct error *err);
 /* Both leave in the summary the evaluation of the model that `trainer eval` would pick. The second
  * loads it anew, and needs no running job. */
-MUST_USE enum status judge_sum_up(struct trainer *trainer, struct error *err);
-MUST_USE enum status judge_evaluate_saved(struct trainer *trainer, struct error *err);
+MUST_USE enum status validation_sum_up(struct trainer *trainer, struct error *err);
+MUST_USE enum status validation_run_saved(struct trainer *trainer, struct error *err);
 
 /* supervisor.c */
 
 /* Rank 0 saves and evaluates on the way, and returns STATUS_OK once all ranks have completed or
  * the job stops early. The others return STATUS_END once the job has finished, and STATUS_AGAIN
- * when it goes on to another epoch. After that or STATUS_STALE, settle and begin another shift. */
-MUST_USE enum status supervise(struct trainer *trainer, struct shift *shift, struct error *err);
+ * when it goes on to another epoch. After that or STATUS_STALE, settle and begin another pool. */
+MUST_USE enum status supervise(struct trainer *trainer, struct worker_pool *pool,
+                               struct error *err);
 /* Rank 0. It cannot be interrupted. */
 MUST_USE enum status supervisor_save(struct trainer *trainer, enum save_reason reason,
                                      struct error *err);

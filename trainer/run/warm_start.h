@@ -4,7 +4,7 @@
 #ifndef SHERD_RUN_WARM_START_H
 #define SHERD_RUN_WARM_START_H
 
-#include "trainer/run/model_change.h"
+#include "trainer/model/model_change.h"
 #include "trainer/store/transfer.h"
 
 /* Starts as {0}. */

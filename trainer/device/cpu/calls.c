@@ -20,7 +20,7 @@ static void read_dense(const struct cpu_device *cpu, size_t first_column, struct
     }
 }
 
-static const struct lookup *bind_lookups(struct cpu_device *cpu, const struct call *call)
+static const struct lookup *bind_lookups(struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct features *features = cpu->layout.features;
     const struct batch *batch = cpu->input.batch;
@@ -46,7 +46,7 @@ static void multiply(const struct cpu_device *cpu, const struct product *product
     multiply_matrices(cpu->kernels, cpu->input.training ? cpu->bf16 : NULL, product, cpu->scratch);
 }
 
-static void affine(const struct cpu_device *cpu, const struct call *call)
+static void affine(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     struct matrix x = matrix_of(cpu, call->x);
     struct matrix y = matrix_of(cpu, call->y);
@@ -65,7 +65,7 @@ static void affine(const struct cpu_device *cpu, const struct call *call)
     multiply(cpu, &product);
 }
 
-static void affine_backward(const struct cpu_device *cpu, const struct call *call)
+static void affine_backward(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct cpu_kernels *kernels = cpu->kernels;
     struct matrix x = matrix_of(cpu, call->x);
@@ -110,7 +110,7 @@ static void relu(struct matrix y)
     }
 }
 
-static void score(struct cpu_device *cpu, const struct call *call)
+static void score(struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct batch *batch = cpu->input.batch;
     cpu->loss = (struct loss){.rows = batch->rows,
@@ -123,7 +123,7 @@ static void score(struct cpu_device *cpu, const struct call *call)
     cpu->kernels->loss(&cpu->loss);
 }
 
-static struct norm norm_of(const struct cpu_device *cpu, const struct call *call)
+static struct norm norm_of(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     const float *dense = cpu->input.dense;
     const float *mean = cpu->input.training ? cpu->scope + call->moments : dense + call->statistics;
@@ -136,7 +136,7 @@ static struct norm norm_of(const struct cpu_device *cpu, const struct call *call
                          .relu = call->relu};
 }
 
-static void normalize(const struct cpu_device *cpu, const struct call *call)
+static void normalize(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     struct matrix x = matrix_of(cpu, call->x);
     if (cpu->input.training) {
@@ -147,7 +147,7 @@ static void normalize(const struct cpu_device *cpu, const struct call *call)
     cpu->kernels->norm(x, &norm, matrix_of(cpu, call->y), cpu->scratch);
 }
 
-static void normalize_backward(const struct cpu_device *cpu, const struct call *call)
+static void normalize_backward(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     struct matrix x = matrix_of(cpu, call->x);
     struct matrix dy = matrix_of(cpu, call->dy);
@@ -182,7 +182,7 @@ static void decay_rows(const struct cpu_device *cpu, float strength)
     }
 }
 
-static void clip(const struct cpu_device *cpu, const struct call *call)
+static void clip(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct cpu_kernels *kernels = cpu->kernels;
     float *dense = cpu->dense_gradient;
@@ -197,7 +197,7 @@ static void clip(const struct cpu_device *cpu, const struct call *call)
     }
 }
 
-void cpu_run(struct cpu_device *cpu, const struct call *call)
+void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct cpu_kernels *kernels = cpu->kernels;
     struct matrix x = matrix_of(cpu, call->x);

@@ -112,7 +112,7 @@ static enum status cpu_finish(struct device *device, struct device_output *outpu
     return STATUS_OK;
 }
 
-static void cpu_launch(struct device *device, const struct call *call)
+static void cpu_launch(struct device *device, const struct kernel_call *call)
 {
     struct cpu_device *cpu = (struct cpu_device *)device;
     double start = cpu->input.seconds == NULL ? 0 : clock_seconds();

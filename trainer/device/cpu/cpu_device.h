@@ -26,6 +26,6 @@ struct cpu_device {
 };
 
 /* Runs one call of the step. */
-void cpu_run(struct cpu_device *cpu, const struct call *call);
+void cpu_run(struct cpu_device *cpu, const struct kernel_call *call);
 
 #endif

@@ -1,9 +1,9 @@
 /* template.h: the kernels, written once for any width of vector. A source file defines LANES, and
  * KERNELS as the name of the table that it wants, and then includes this once. */
 #include "common/base/memory.h"
-#include "trainer/device/call.h"
 #include "trainer/device/cpu/kernels.h"
 #include "trainer/device/cpu/vector.h"
+#include "trainer/device/kernel_call.h"
 
 #include <math.h>
 

@@ -78,7 +78,7 @@ void stage_batch(struct gpu *gpu);
 void stage_index(struct gpu *gpu);
 
 enum status step_begin(struct device *device, const struct device_input *input, struct error *err);
-void step_launch(struct device *device, const struct call *call);
+void step_launch(struct device *device, const struct kernel_call *call);
 enum status step_end(struct device *device, struct error *err);
 enum status step_finish(struct device *device, struct device_output *output, struct error *err);
 

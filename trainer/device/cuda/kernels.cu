@@ -29,7 +29,7 @@ static __device__ float pool(const gpu_field *batch, const gpu_field &field, siz
 
 /* An element of [rows][the call's fields][dim_max]. */
 static __global__ void embed(size_t threads, const gpu_field *fields, size_t dim_max, float *scope,
-                             call c)
+                             kernel_call c)
 {
     THREAD(i);
     size_t column = i % dim_max, row = i / dim_max / c.field_count;
@@ -41,7 +41,7 @@ static __global__ void embed(size_t threads, const gpu_field *fields, size_t dim
 }
 
 /* A row. */
-static __global__ void linear(size_t threads, const gpu_field *fields, float *scope, call c)
+static __global__ void linear(size_t threads, const gpu_field *fields, float *scope, kernel_call c)
 {
     THREAD(row);
     float sum = 0;
@@ -53,7 +53,7 @@ static __global__ void linear(size_t threads, const gpu_field *fields, float *sc
 
 /* An element of sums[runs][columns]: the gradient from those uses that the call has read. */
 static __global__ void sum_uses(size_t threads, const gpu_field *fields, const gpu_run *runs,
-                                const gpu_use *uses, float *scope, call c, size_t columns,
+                                const gpu_use *uses, float *scope, kernel_call c, size_t columns,
                                 float *sums)
 {
     THREAD(i);
@@ -91,7 +91,7 @@ static __global__ void sum_runs(size_t threads, const gpu_id *ids, const float *
     }
 }
 
-static cudaError_t lookup_backward(const gpu_step &s, const call &c)
+static cudaError_t lookup_backward(const gpu_step &s, const kernel_call &c)
 {
     bool is_linear = c.kernel == KERNEL_LINEAR_BACKWARD;
     size_t columns = is_linear ? 1 : s.dim_max;
@@ -103,7 +103,7 @@ static cudaError_t lookup_backward(const gpu_step &s, const call &c)
 }
 
 /* An element of products[dim][rows]. Each vector meets the sum of those before it. */
-static __global__ void pair_products(size_t threads, float *scope, call c, size_t rows,
+static __global__ void pair_products(size_t threads, float *scope, kernel_call c, size_t rows,
                                      float *products)
 {
     THREAD(i);
@@ -117,7 +117,7 @@ static __global__ void pair_products(size_t threads, float *scope, call c, size_
     products[first * rows + row] = sum;
 }
 
-static cudaError_t pairs(const gpu_step &s, const call &c)
+static cudaError_t pairs(const gpu_step &s, const kernel_call &c)
 {
     size_t dim = c.x.columns == 0 ? 0 : c.dim;
     cudaError_t result =
@@ -128,7 +128,7 @@ static cudaError_t pairs(const gpu_step &s, const call &c)
 }
 
 /* An element of [rows][dim]. A vector's gradient is dy times the sum of the other vectors. */
-static __global__ void pairs_backward(size_t threads, float *scope, call c)
+static __global__ void pairs_backward(size_t threads, float *scope, kernel_call c)
 {
     THREAD(i);
     size_t row = i / c.dim, first = i % c.dim;
@@ -144,7 +144,7 @@ static __global__ void pairs_backward(size_t threads, float *scope, call c)
 }
 
 /* An element of y. */
-static __global__ void multiply(size_t threads, float *scope, call c)
+static __global__ void multiply(size_t threads, float *scope, kernel_call c)
 {
     THREAD(i);
     size_t row = i / c.y.columns, column = i % c.y.columns;
@@ -159,7 +159,7 @@ static __device__ size_t pair_of(size_t a, size_t b)
 }
 
 /* An element of [rows][vectors][vectors]. Only those below the diagonal have work. */
-static __global__ void dots(size_t threads, float *scope, call c, size_t vectors)
+static __global__ void dots(size_t threads, float *scope, kernel_call c, size_t vectors)
 {
     THREAD(i);
     size_t row = i / vectors / vectors, left = i / vectors % vectors, right = i % vectors;
@@ -173,7 +173,7 @@ static __global__ void dots(size_t threads, float *scope, call c, size_t vectors
 }
 
 /* An element of dx: the sum of the other vectors, each times the gradient of their pair. */
-static __global__ void dots_backward(size_t threads, float *scope, call c)
+static __global__ void dots_backward(size_t threads, float *scope, kernel_call c)
 {
     THREAD(i);
     size_t row = i / c.dx.columns, column = i % c.dx.columns, own = column / c.dim;
@@ -199,7 +199,7 @@ static __global__ void activate(size_t threads, float *scope, view y, bool has_p
 }
 
 /* An element of sums[runs of rows][dy.columns]. On the way, dy goes back through any ReLU. */
-static __global__ void activate_backward(size_t threads, float *scope, call c, size_t rows,
+static __global__ void activate_backward(size_t threads, float *scope, kernel_call c, size_t rows,
                                          bool relu, float *sums)
 {
     THREAD(i);
@@ -214,7 +214,7 @@ static __global__ void activate_backward(size_t threads, float *scope, call c, s
     sums[i] = sum;
 }
 
-static cudaError_t layer_backward(const gpu_step &s, const call &c)
+static cudaError_t layer_backward(const gpu_step &s, const kernel_call &c)
 {
     bool only_relu = c.kernel == KERNEL_RELU_BACKWARD;
     size_t runs = (s.rows + RUN_LENGTH - 1) / RUN_LENGTH;
@@ -227,7 +227,7 @@ static cudaError_t layer_backward(const gpu_step &s, const call &c)
 }
 
 /* A row. */
-static __global__ void score(size_t threads, float *scope, call c, const float *labels,
+static __global__ void score(size_t threads, float *scope, kernel_call c, const float *labels,
                              const float *weights, float *results)
 {
     THREAD(row);
@@ -246,10 +246,10 @@ static __global__ void score(size_t threads, float *scope, call c, const float *
     }
 }
 
-cudaError_t kernels_launch(const gpu_step *step, const call *the_call)
+cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
 {
     const gpu_step &s = *step;
-    const call &c = *the_call;
+    const kernel_call &c = *the_call;
     size_t elements = s.rows * c.y.columns;
     switch (c.kernel) {
     case KERNEL_READ_DENSE:

@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-#include "trainer/device/call.h"
+#include "trainer/device/kernel_call.h"
 #include "trainer/device/update.h"
 
 enum {
@@ -74,7 +74,7 @@ struct gpu_step {
 
 /* Queues all of `call` but an affine call's matrix products. The forward product goes before this,
  * and the backward products after. */
-cudaError_t kernels_launch(const struct gpu_step *step, const struct call *call);
+cudaError_t kernels_launch(const struct gpu_step *step, const struct kernel_call *call);
 cudaError_t kernels_update(cudaStream_t stream, const struct update *rule, float *model,
                            const float *gradient);
 

@@ -64,11 +64,11 @@ static __global__ void sum_columns(size_t threads, const float *terms, size_t co
 }
 
 /* The calls that regularize.cu queues. A norm's dy is back through any ReLU, and summed. */
-cudaError_t launch_dropout(const gpu_step &s, const call &c);
-cudaError_t launch_norm(const gpu_step &s, const call &c);
-cudaError_t launch_norm_backward(const gpu_step &s, const call &c);
-cudaError_t launch_decay(const gpu_step &s, const call &c);
-cudaError_t launch_decay_rows(const gpu_step &s, const call &c);
-cudaError_t launch_clip(const gpu_step &s, const call &c);
+cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_norm(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_norm_backward(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_decay(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_clip(const gpu_step &s, const kernel_call &c);
 
 #endif

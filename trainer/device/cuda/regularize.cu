@@ -3,7 +3,7 @@
 #include "trainer/device/dropout.h"
 
 /* An element of y. */
-static __global__ void drop_out(size_t threads, float *scope, call c, dropout mask)
+static __global__ void drop_out(size_t threads, float *scope, kernel_call c, dropout mask)
 {
     THREAD(i);
     size_t row = i / c.y.columns, column = i % c.y.columns;
@@ -12,21 +12,21 @@ static __global__ void drop_out(size_t threads, float *scope, call c, dropout ma
     at(scope, c.y, row, column) = c.accumulate ? at(scope, c.y, row, column) + value : value;
 }
 
-cudaError_t launch_dropout(const gpu_step &s, const call &c)
+cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c)
 {
     return launch(s.stream, drop_out, s.rows * c.y.columns, s.scope, c,
                   dropout_make(s.random_key, c.op, c.amount));
 }
 
 /* `moments` is [2][x.columns]: the means, then the variances. */
-static __device__ float inverse_deviation(const float *moments, const call &c, size_t column)
+static __device__ float inverse_deviation(const float *moments, const kernel_call &c, size_t column)
 {
     float variance = moments[c.x.columns + column];
     return 1 / sqrtf((variance < 0 ? 0 : variance) + NORM_EPSILON);
 }
 
-static __device__ float standardized(float *scope, const float *moments, const call &c, size_t row,
-                                     size_t column)
+static __device__ float standardized(float *scope, const float *moments, const kernel_call &c,
+                                     size_t row, size_t column)
 {
     return (at(scope, c.x, row, column) - moments[column]) * inverse_deviation(moments, c, column);
 }
@@ -38,8 +38,8 @@ enum norm_term {
 };
 
 /* An element of sums[runs of rows][x.columns]. */
-static __global__ void sum_terms(size_t threads, float *scope, call c, size_t rows, norm_term term,
-                                 float *sums)
+static __global__ void sum_terms(size_t threads, float *scope, kernel_call c, size_t rows,
+                                 norm_term term, float *sums)
 {
     THREAD(i);
     const float *moments = scope + c.moments;
@@ -59,7 +59,7 @@ static __global__ void sum_terms(size_t threads, float *scope, call c, size_t ro
 }
 
 /* out[x.columns] = the sum of `term` over the rows, divided by `divisor`. */
-static cudaError_t sum_rows(const gpu_step &s, const call &c, norm_term term, size_t divisor,
+static cudaError_t sum_rows(const gpu_step &s, const kernel_call &c, norm_term term, size_t divisor,
                             float *out)
 {
     size_t runs = (s.rows + RUN_LENGTH - 1) / RUN_LENGTH;
@@ -70,7 +70,7 @@ static cudaError_t sum_rows(const gpu_step &s, const call &c, norm_term term, si
 }
 
 /* An element of y. */
-static __global__ void normalize(size_t threads, float *scope, call c, const float *dense,
+static __global__ void normalize(size_t threads, float *scope, kernel_call c, const float *dense,
                                  const float *moments)
 {
     THREAD(i);
@@ -81,7 +81,7 @@ static __global__ void normalize(size_t threads, float *scope, call c, const flo
     at(scope, c.y, row, column) = c.relu ? value * 0 + (value > 0 ? value : 0) : value;
 }
 
-cudaError_t launch_norm(const gpu_step &s, const call &c)
+cudaError_t launch_norm(const gpu_step &s, const kernel_call &c)
 {
     float *moments = s.scope + c.moments;
     if (s.training) {
@@ -93,7 +93,7 @@ cudaError_t launch_norm(const gpu_step &s, const call &c)
 }
 
 /* An element of dx. */
-static __global__ void normalize_backward(size_t threads, float *scope, call c, size_t rows,
+static __global__ void normalize_backward(size_t threads, float *scope, kernel_call c, size_t rows,
                                           const float *dense, const float *gradient)
 {
     THREAD(i);
@@ -108,8 +108,8 @@ static __global__ void normalize_backward(size_t threads, float *scope, call c, 
 
 /* A running mean or variance. The latter is of the unbiased estimates, of which one row gives none.
  */
-static __global__ void track(size_t threads, const float *scope, call c, size_t rows, float weight,
-                             const float *dense, float *gradient)
+static __global__ void track(size_t threads, const float *scope, kernel_call c, size_t rows,
+                             float weight, const float *dense, float *gradient)
 {
     THREAD(i);
     float unbias = i >= c.x.columns && rows > 1 ? (float)rows / (float)(rows - 1) : 1;
@@ -117,7 +117,7 @@ static __global__ void track(size_t threads, const float *scope, call c, size_t 
     gradient[c.statistics + i] = pull * (dense[c.statistics + i] - unbias * scope[c.moments + i]);
 }
 
-cudaError_t launch_norm_backward(const gpu_step &s, const call &c)
+cudaError_t launch_norm_backward(const gpu_step &s, const kernel_call &c)
 {
     TRY_LAUNCH(sum_rows(s, c, TERM_SCALE_GRADIENT, 1, s.dense_gradient + c.weights));
     TRY_LAUNCH(launch(s.stream, normalize_backward, s.rows * c.dx.columns, s.scope, c, s.rows,
@@ -133,7 +133,7 @@ static __global__ void decay(size_t threads, const float *weights, float scale, 
     gradients[i] += scale * weights[i];
 }
 
-cudaError_t launch_decay(const gpu_step &s, const call &c)
+cudaError_t launch_decay(const gpu_step &s, const kernel_call &c)
 {
     return launch(s.stream, decay, c.floats, s.dense + c.weights, c.amount * (float)s.weight,
                   s.dense_gradient + c.weights);
@@ -167,7 +167,7 @@ static __global__ void decay_rows(size_t threads, const gpu_id *ids, const float
     }
 }
 
-cudaError_t launch_decay_rows(const gpu_step &s, const call &c)
+cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c)
 {
     TRY_LAUNCH(launch(s.stream, weigh_uses, s.run_count, s.runs, s.uses, s.weights, s.scratch));
     return launch(s.stream, decay_rows, s.id_count * (s.dim_max + 1), s.ids, s.scratch,
@@ -206,7 +206,7 @@ static __global__ void shrink(size_t threads, const double *factor, float *dense
     (i < dense_floats ? dense[i] : rows[i - dense_floats]) *= (float)*factor;
 }
 
-cudaError_t launch_clip(const gpu_step &s, const call &c)
+cudaError_t launch_clip(const gpu_step &s, const kernel_call &c)
 {
     double *sums = (double *)s.scratch;
     TRY_LAUNCH(launch(s.stream, sum_squares, CLIP_SUMS, s.dense_gradient, c.floats, s.row_gradients,

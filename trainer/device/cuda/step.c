@@ -69,7 +69,7 @@ static void multiply(struct gpu *gpu, struct factor a, struct factor b, size_t d
     }
 }
 
-static void affine_product(struct gpu *gpu, const struct call *call)
+static void affine_product(struct gpu *gpu, const struct kernel_call *call)
 {
     const struct gpu_step *step = &gpu->step;
     struct factor x = {step->scope + call->x.offset, call->x.stride, false};
@@ -91,7 +91,7 @@ static void bring_down_early(struct gpu *gpu, size_t first, size_t floats)
     }
 }
 
-static void affine_backward_products(struct gpu *gpu, const struct call *call)
+static void affine_backward_products(struct gpu *gpu, const struct kernel_call *call)
 {
     const struct gpu_step *step = &gpu->step;
     size_t outputs = call->dy.columns;
@@ -125,7 +125,7 @@ static void mark(struct gpu *gpu, size_t index)
     CUDA(gpu, cudaEventRecord(((cudaEvent_t *)gpu->marks.data)[index], gpu->compute));
 }
 
-void step_launch(struct device *device, const struct call *call)
+void step_launch(struct device *device, const struct kernel_call *call)
 {
     struct gpu *gpu = (struct gpu *)device;
     enum kernel kernel = call->kernel;

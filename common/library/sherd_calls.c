@@ -1,0 +1,371 @@
+/* libsherd: the calls and their handles. */
+#include "common/library/sherd_private.h"
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/table/table.h"
+
+#include <stdlib.h>
+
+#define ROW_COUNT_MAX ((size_t)1 << 40)
+
+void sherd_free_handles(struct handle_queue *handles)
+{
+    sherd_handle *next = TAILQ_FIRST(handles);
+    for (sherd_handle *handle; (handle = next) != NULL; free(handle)) {
+        next = TAILQ_NEXT(handle, queue);
+        call_destroy(handle->call);
+        buffer_fini(&handle->blocks);
+        for (size_t t = 0; handle->sums != NULL && t < handle->client->schema.count; t++) {
+            merge_fini(&handle->sums[t]);
+        }
+        free(handle->sums);
+    }
+}
+
+static sherd_handle *take_handle(sherd_client *client, uint64_t type, uint64_t timeout_ms)
+{
+    monitor_lock(&client->monitor);
+    sherd_handle *handle = TAILQ_FIRST(&client->spare);
+    if (handle != NULL) {
+        TAILQ_REMOVE(&client->spare, handle, queue);
+    } else if ((handle = calloc(1, sizeof *handle)) != NULL &&
+               (handle->call = call_create(client->link, false)) == NULL) {
+        free(handle);
+        handle = NULL;
+    }
+    client->lost_a_call |= handle == NULL;
+    monitor_unlock(&client->monitor);
+    if (handle != NULL) {
+        handle->client = client;
+        handle->type = type;
+        handle->started_ms = clock_ms();
+        handle->timeout_ms = timeout_ms == 0 ? WAIT_FOREVER : timeout_ms;
+        handle->dense_values = NULL;
+        handle->refusal = STATUS_OK;
+    }
+    return handle;
+}
+
+/* Starts the request, unless the handle was refused, and makes it one that sherd_wait sees. */
+static sherd_handle *issue(sherd_handle *handle, const struct message *request,
+                           const struct rows *rows)
+{
+    sherd_client *client = handle->client;
+    if (handle->refusal == STATUS_OK && request != NULL) {
+        call_start(handle->call, request, rows);
+    }
+    monitor_lock(&client->monitor);
+    handle->is_open = true;
+    TAILQ_INSERT_TAIL(&client->open, handle, queue);
+    monitor_unlock(&client->monitor);
+    return handle;
+}
+
+/* Puts one variable's part into `rows`, which has an entry for each and starts zeroed. */
+static enum status add_part(const sherd_client *client, size_t var, bool may_be_dense,
+                            struct rows part, struct rows *rows, struct error *err)
+{
+    if (var >= client->schema.count || client->tables[var].counts_for != 0) {
+        return FAIL(err, STATUS_INVALID, "there is no variable %zu", var);
+    }
+    const struct table_spec *spec = &client->tables[var];
+    if (rows[var].count > 0 || (spec->dense && !may_be_dense)) {
+        return FAIL(err, STATUS_INVALID, "'%s' is %s", spec->name,
+                    rows[var].count > 0 ? "named twice" : "dense; use sherd_async_get_var");
+    }
+    if (spec->dense) {
+        part = dense_rows(&client->layouts[var], part.values);
+    }
+    if (part.count > ROW_COUNT_MAX || (part.count > 0 && (!part.ids || !part.values))) {
+        return FAIL(err, STATUS_INVALID, "the ids or values for '%s' are missing", spec->name);
+    }
+    rows[var] = part;
+    return STATUS_OK;
+}
+
+/* Gives each dense variable in `rows` room for whole blocks, and copies its values if `fill`. */
+static enum status pad_dense(sherd_handle *handle, struct rows *rows, bool fill, struct error *err)
+{
+    const sherd_client *client = handle->client;
+    size_t blocks = 0;
+    for (size_t t = 0; t < client->schema.count; t++) {
+        blocks += client->tables[t].dense ? rows[t].count : 0;
+    }
+    buffer_clear(&handle->blocks);
+    float *room = buffer_extend(&handle->blocks, blocks * sizeof(float[DENSE_BLOCK_FLOATS]));
+    if (room == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t t = 0; t < client->schema.count; t++) {
+        if (client->tables[t].dense && rows[t].count > 0) {
+            if (fill) {
+                dense_to_blocks(&client->layouts[t], rows[t].values, room);
+            }
+            rows[t].values = room;
+            room += rows[t].count * DENSE_BLOCK_FLOATS;
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Leaves each table in `rows` with distinct ids. An optimizer would take a step for each repeat. */
+static enum status sum_repeats(sherd_handle *handle, struct rows *rows, struct error *err)
+{
+    const struct schema *schema = &handle->client->schema;
+    if (handle->sums == NULL) {
+        handle->sums = calloc(schema->count, sizeof *handle->sums);
+    }
+    if (handle->sums == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t t = 0; t < schema->count; t++) {
+        if (!schema->tables[t].dense && rows[t].count > 1) {
+            merge_reset(&handle->sums[t], schema->tables[t].dim);
+            TRY(merge_add(&handle->sums[t], &rows[t], err));
+            rows[t] = merge_result(&handle->sums[t]);
+        }
+    }
+    return STATUS_OK;
+}
+
+sherd_handle *sherd_async_prefetch_var(sherd_client *client, const struct sherd_rows *rows,
+                                       size_t count, uint64_t timeout_ms)
+{
+    sherd_handle *handle = take_handle(client, MESSAGE_PREFETCH, timeout_ms);
+    if (handle == NULL) {
+        return NULL;
+    }
+    struct rows parts[TABLES_MAX] = {{0}};
+    for (size_t i = 0; i < count && handle->refusal == STATUS_OK; i++) {
+        struct rows part = {rows[i].ids, rows[i].values, rows[i].count};
+        handle->refusal = add_part(client, rows[i].var, false, part, parts, &handle->cause);
+    }
+    return issue(handle, &(struct message){.type = MESSAGE_PREFETCH, .kind = READ_TRAINING}, parts);
+}
+
+sherd_handle *sherd_async_get_var(sherd_client *client, size_t var, float *values,
+                                  uint64_t timeout_ms)
+{
+    sherd_handle *handle = take_handle(client, MESSAGE_PREFETCH, timeout_ms);
+    if (handle == NULL) {
+        return NULL;
+    }
+    struct rows parts[TABLES_MAX] = {{0}};
+    handle->refusal =
+        add_part(client, var, true, (struct rows){.values = values}, parts, &handle->cause);
+    if (handle->refusal == STATUS_OK) {
+        handle->refusal =
+            client->tables[var].dense
+                ? pad_dense(handle, parts, false, &handle->cause)
+                : FAIL(&handle->cause, STATUS_INVALID,
+                       "'%s' is a table; use sherd_async_prefetch_var", client->tables[var].name);
+    }
+    handle->dense_var = var;
+    handle->dense_values = values;
+    return issue(handle, &(struct message){.type = MESSAGE_PREFETCH, .kind = READ_TRAINING}, parts);
+}
+
+sherd_handle *sherd_async_send_var(sherd_client *client, size_t worker, uint64_t sequence,
+                                   const struct sherd_gradient *gradients, size_t count,
+                                   uint64_t timeout_ms)
+{
+    sherd_handle *handle = take_handle(client, MESSAGE_SEND, timeout_ms);
+    if (handle == NULL) {
+        return NULL;
+    }
+    struct rows parts[TABLES_MAX] = {{0}};
+    for (size_t i = 0; i < count && handle->refusal == STATUS_OK; i++) {
+        struct rows part = {gradients[i].ids, (float *)gradients[i].values, gradients[i].count};
+        handle->refusal = add_part(client, gradients[i].var, true, part, parts, &handle->cause);
+    }
+    if (handle->refusal == STATUS_OK) {
+        handle->refusal = pad_dense(handle, parts, true, &handle->cause);
+    }
+    if (handle->refusal == STATUS_OK) {
+        handle->refusal = sum_repeats(handle, parts, &handle->cause);
+    }
+    if (handle->refusal == STATUS_OK) {
+        handle->refusal = rows_check_sound(&client->schema, WRITE_GRADIENT, parts, &handle->cause);
+    }
+    struct message send = {.type = MESSAGE_SEND,
+                           .kind = WRITE_GRADIENT,
+                           .worker = worker,
+                           .sequence = sequence,
+                           .steps = 1,
+                           .weight = 1};
+    return issue(handle, &send, parts);
+}
+
+static sherd_handle *send_signal(sherd_client *client, uint64_t type, uint64_t timeout_ms)
+{
+    sherd_handle *handle = take_handle(client, type, timeout_ms);
+    monitor_lock(&client->monitor);
+    struct message request = {.type = type, .step = client->step};
+    monitor_unlock(&client->monitor);
+    return handle == NULL ? NULL : issue(handle, &request, NULL);
+}
+
+sherd_handle *sherd_async_send_batch_barrier(sherd_client *client, uint64_t timeout_ms)
+{
+    return send_signal(client, MESSAGE_BATCH_BARRIER, timeout_ms);
+}
+
+sherd_handle *sherd_async_send_fetch_barrier(sherd_client *client, uint64_t timeout_ms)
+{
+    return send_signal(client, MESSAGE_FETCH_BARRIER, timeout_ms);
+}
+
+sherd_handle *sherd_async_send_complete(sherd_client *client, uint64_t timeout_ms)
+{
+    return send_signal(client, MESSAGE_COMPLETE, timeout_ms);
+}
+
+enum sherd_status sherd_send_complete(sherd_client *client, uint64_t timeout_ms,
+                                      struct sherd_error *err)
+{
+    return sherd_handle_wait(sherd_async_send_complete(client, timeout_ms), err);
+}
+
+/* A save is several calls in a row, so it has a thread. One save answers all who asked before. */
+static void *run_saver(void *argument)
+{
+    sherd_client *client = argument;
+    monitor_lock(&client->monitor);
+    while (!client->closing) {
+        uint64_t wanted = client->saves_wanted;
+        if (wanted == client->saves_done) {
+            monitor_wait(&client->monitor);
+            continue;
+        }
+        monitor_unlock(&client->monitor);
+        struct saved saved;
+        struct error cause = {""};
+        enum status status = session_save(&client->session, REASON_ON_THE_WAY, &saved, &cause);
+        monitor_lock(&client->monitor);
+        client->saves_done = wanted;
+        client->save_status = status;
+        client->save_cause = cause;
+        monitor_notify(&client->monitor);
+    }
+    monitor_unlock(&client->monitor);
+    return NULL;
+}
+
+sherd_handle *sherd_async_checkpoint_notify(sherd_client *client, uint64_t timeout_ms)
+{
+    sherd_handle *handle = take_handle(client, MESSAGE_SAVE, timeout_ms);
+    if (handle == NULL) {
+        return NULL;
+    }
+    monitor_lock(&client->monitor);
+    if (client->session.join.rank != 0 || client->session.join.dir[0] == '\0') {
+        handle->refusal =
+            FAIL(&handle->cause, STATUS_INVALID, "only rank 0 saves, and it needs checkpoint_dir");
+    } else if (!client->saver.running) {
+        handle->refusal =
+            thread_start(&client->saver, "sherd-save", run_saver, client, &handle->cause);
+    }
+    if (handle->refusal == STATUS_OK) {
+        handle->save_ticket = ++client->saves_wanted;
+        monitor_notify(&client->monitor);
+    }
+    monitor_unlock(&client->monitor);
+    return issue(handle, NULL, NULL);
+}
+
+static uint64_t time_left_ms(const sherd_handle *handle)
+{
+    return handle->timeout_ms - MIN_OF(handle->timeout_ms, clock_ms() - handle->started_ms);
+}
+
+static enum status wait_for_save(sherd_handle *handle, struct error *err)
+{
+    sherd_client *client = handle->client;
+    monitor_lock(&client->monitor);
+    while (client->saves_done < handle->save_ticket && time_left_ms(handle) > 0) {
+        monitor_wait_ms(&client->monitor, MIN_OF(time_left_ms(handle), UINT32_MAX));
+    }
+    *err = client->save_cause;
+    enum status status = client->saves_done < handle->save_ticket
+                             ? FAIL(err, STATUS_AGAIN, "the save")
+                             : client->save_status;
+    monitor_unlock(&client->monitor);
+    return status;
+}
+
+/* The handle has been taken off the open queue. */
+static enum status finish_handle(sherd_handle *handle, struct error *err)
+{
+    sherd_client *client = handle->client;
+    enum status status = handle->refusal;
+    if (status != STATUS_OK) {
+        *err = handle->cause;
+    } else if (handle->type == MESSAGE_SAVE) {
+        status = wait_for_save(handle, err);
+    } else {
+        status = call_wait(handle->call, time_left_ms(handle), err);
+    }
+    if (status == STATUS_AGAIN) {
+        status = FAIL(err, STATUS_TIMEOUT, "%s: no answer within %s", err->message,
+                      text_duration(handle->timeout_ms).text);
+    }
+    if (status == STATUS_OK && handle->dense_values != NULL) {
+        dense_from_blocks(&client->layouts[handle->dense_var], (const float *)handle->blocks.data,
+                          handle->dense_values);
+    }
+    monitor_lock(&client->monitor);
+    if (status == STATUS_OK && handle->type == MESSAGE_BATCH_BARRIER) {
+        client->step = MAX_OF(client->step, handle->call->replies[0]->step);
+    }
+    TAILQ_INSERT_TAIL(&client->spare, handle, queue);
+    monitor_unlock(&client->monitor);
+    return status;
+}
+
+/* Needs the lock. */
+static void claim(sherd_handle *handle)
+{
+    handle->is_open = false;
+    TAILQ_REMOVE(&handle->client->open, handle, queue);
+}
+
+enum sherd_status sherd_handle_wait(sherd_handle *handle, struct sherd_error *err)
+{
+    struct error cause;
+    if (handle == NULL) {
+        return sherd_report(FAIL_NO_MEMORY(&cause), &cause, err);
+    }
+    monitor_lock(&handle->client->monitor);
+    bool was_open = handle->is_open;
+    if (was_open) {
+        claim(handle);
+    }
+    monitor_unlock(&handle->client->monitor);
+    enum status status = was_open
+                             ? finish_handle(handle, &cause)
+                             : FAIL(&cause, STATUS_INVALID, "this handle was waited for before");
+    return sherd_report(status, &cause, err);
+}
+
+enum sherd_status sherd_wait(sherd_client *client, struct sherd_error *err)
+{
+    struct error first;
+    monitor_lock(&client->monitor);
+    enum status result = client->lost_a_call ? FAIL_NO_MEMORY(&first) : STATUS_OK;
+    client->lost_a_call = false;
+    sherd_handle *handle;
+    while ((handle = TAILQ_FIRST(&client->open)) != NULL) {
+        claim(handle);
+        monitor_unlock(&client->monitor);
+        struct error cause;
+        enum status status = finish_handle(handle, &cause);
+        if (result == STATUS_OK && status != STATUS_OK) {
+            result = status;
+            first = cause;
+        }
+        monitor_lock(&client->monitor);
+    }
+    monitor_unlock(&client->monitor);
+    return sherd_report(result, &first, err);
+}

@@ -1,0 +1,56 @@
+/* sherd_private.h: the inside of libsherd's client, shared by sherd_client.c and sherd_calls.c. */
+#ifndef SHERD_LIBRARY_SHERD_PRIVATE_H
+#define SHERD_LIBRARY_SHERD_PRIVATE_H
+
+#include "common/base/thread.h"
+#include "common/client/session.h"
+#include "common/client/sherd.h"
+#include "common/table/dense.h"
+#include "common/table/merge.h"
+
+#include <sys/queue.h>
+
+struct sherd_handle {
+    sherd_client *client;
+    struct call *call;
+    uint64_t type;
+    uint64_t started_ms, timeout_ms;
+    enum status refusal; /* With `cause`, if the call could not even start. */
+    struct error cause;
+    struct buffer blocks; /* Of dense variables. */
+    struct merge *sums;   /* [tables], from its first send on. */
+    size_t dense_var;     /* For a get, with `dense_values`. */
+    float *dense_values;
+    uint64_t save_ticket;
+    bool is_open; /* Under the client's lock. */
+    TAILQ_ENTRY(sherd_handle) queue;
+};
+
+TAILQ_HEAD(handle_queue, sherd_handle);
+
+struct sherd_client {
+    struct table_spec tables[2 * TABLES_MAX]; /* With room for each one's counts. */
+    struct dense_layout layouts[TABLES_MAX];  /* Empty for a lookup table. */
+    struct schema schema;
+    struct buffer settings;
+    struct link *link;
+    struct session session; /* The saver thread's, once the client is open. */
+
+    struct monitor monitor;
+    struct handle_queue open, spare;
+    bool lost_a_call; /* For lack of memory, since the last sherd_wait. */
+    uint64_t step;
+
+    struct thread saver;
+    uint64_t saves_wanted, saves_done;
+    enum status save_status;
+    struct error save_cause;
+    _Atomic bool closing;
+};
+
+/* Turns an inner status and message into the public ones. */
+enum sherd_status sherd_report(enum status status, const struct error *cause,
+                               struct sherd_error *err);
+void sherd_free_handles(struct handle_queue *handles);
+
+#endif

@@ -1,0 +1,99 @@
+#include "common/shard/job_report.h"
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/checkpoint/manifest.h"
+#include "common/shard/shard_private.h"
+
+#include <stdlib.h>
+
+static bool saves(const struct shard *shard)
+{
+    return shard->job.dir[0] != '\0' && !shard->job.read_only;
+}
+
+void shard_note_outcome(struct shard *shard, const struct message *request, enum status status)
+{
+    if (request->type != MESSAGE_SAVE && request->type != MESSAGE_COMMIT) {
+        return;
+    }
+    if (status == STATUS_IO || status == STATUS_NO_MEMORY) {
+        shard->failed_saves++;
+    }
+    /* A job that resumes commits its manifest again, so the time outlives a restart. */
+    if (status == STATUS_OK && request->type == MESSAGE_COMMIT) {
+        struct manifest manifest = {0};
+        struct error unused;
+        if (manifest_decode(request->manifest, &manifest, &unused) == STATUS_OK) {
+            shard->saved_at_us = manifest.saved_at_us;
+        }
+        manifest_fini(&manifest);
+    }
+}
+
+/* Needs the lock. */
+static void report_ranks(struct ledger *ledger, struct job_report *report)
+{
+    ledger->now_ms = clock_ms();
+    struct pace pace = ledger_pace(ledger);
+    for (size_t i = 0; i < ledger->trainers; i++) {
+        struct rank_report *rank = &report->ranks[report->rank_count++];
+        TEXT_COPY(rank->host, ledger->ranks[i].host);
+        rank->barrier_wait_ms = ledger_barrier_wait_ms(ledger, i);
+        rank->late = ledger_lateness(ledger, &pace, i);
+        report->absent += rank->late.reason == LATE_ABSENT;
+    }
+}
+
+/* Needs the lock. */
+static void report_tables(const struct shard *shard, struct job_report *report)
+{
+    for (size_t t = 0; t < shard->schema.count; t++) {
+        if (shard->tables[t] != NULL) {
+            struct table_report *table = &report->tables[report->table_count++];
+            TEXT_COPY(table->name, shard->schema.tables[t].name);
+            table->rows = table_row_count(shard->tables[t]);
+            table->bytes = table_bytes(shard->tables[t]);
+            table->losses = table_losses(shard->tables[t]);
+        }
+    }
+}
+
+bool shard_report(struct shard *shard, struct job_report *report)
+{
+    *report = (struct job_report){.sync = shard->job.sync != 0,
+                                  .saves = saves(shard),
+                                  .failed_saves = shard->failed_saves,
+                                  .checkpoint_age_ms =
+                                      elapsed_ms(shard->saved_at_us / 1000, clock_wall_us() / 1000),
+                                  .tables = calloc(shard->schema.count, sizeof *report->tables),
+                                  .ranks = calloc(shard->job.trainers, sizeof *report->ranks)};
+    if (report->tables == NULL || report->ranks == NULL) {
+        return false;
+    }
+    TEXT_COPY(report->name, shard->job.name);
+    TEXT_COPY(report->dir, shard->job.dir);
+    shard_lock(shard);
+    report->step = shard->ledger.step;
+    report->saved_step = shard->ledger.saved_step;
+    report_ranks(&shard->ledger, report);
+    report_tables(shard, report);
+    shard_unlock(shard);
+    return true;
+}
+
+void job_report_fini(struct job_report *report)
+{
+    free(report->tables);
+    free(report->ranks);
+}
+
+enum parting shard_stop(struct shard *shard, uint64_t *unsaved_steps)
+{
+    struct ledger *ledger = &shard->ledger;
+    shard_lock(shard);
+    enum parting parting = ledger_stop(ledger, saves(shard), clock_ms());
+    *unsaved_steps = ledger->step - MIN_OF(ledger->step, ledger->saved_step);
+    shard_unlock(shard);
+    return parting;
+}

@@ -1,0 +1,124 @@
+/* What a job leaves open comes from a checkpoint before it is inferred anew or given a default:
+ * the weights fit nothing else. Declared in command.h. */
+#include "trainer/data/infer/roles.h"
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/systemd.h"
+#include "trainer/cli/command.h"
+#include "trainer/data/watch/watcher.h"
+#include "trainer/job/stored.h"
+#include "trainer/run/warm_start.h"
+#include "trainer/store/store.h"
+
+enum {
+    POLL_MS = 100
+};
+
+struct restoring {
+    struct invocation *invocation;
+    bool is_source; /* The checkpoint is that of init_from. */
+    bool takes_roles;
+    bool checks_fit; /* Training checks that for itself. */
+};
+
+static enum status restore(void *context, const struct manifest *manifest, struct error *err)
+{
+    const struct restoring *restoring = context;
+    struct invocation *invocation = restoring->invocation;
+    struct job *job = &invocation->job;
+    /* What bad input left of a first run binds nobody who has mended that input. */
+    if (manifest->cause == SAVE_PROVISIONAL && invocation->trains && !invocation->resume &&
+        !restoring->is_source) {
+        return STATUS_END;
+    }
+    if (restoring->takes_roles) {
+        TRY(roles_restore(job, manifest->settings, err));
+    }
+    if (job->checkpoint.init_from.local == NULL) {
+        return STATUS_OK;
+    }
+    TRY(job_inherit(job, manifest->settings, err));
+    if (!restoring->checks_fit) {
+        return STATUS_OK;
+    }
+    if (!restoring->takes_roles) {
+        TRY(roles_infer(job, err));
+    }
+    return warm_start_check(job, manifest, err);
+}
+
+/* STATUS_END if there is no checkpoint at `path`. `place` says where to look for it. */
+static enum status restore_from(struct restoring *restoring, const struct job *place,
+                                const struct conf_path *path, struct error *err)
+{
+    static const struct parameters no_parameters;
+    if (path->local == NULL) {
+        return STATUS_END;
+    }
+    struct store store;
+    enum status status = store_open(&store, place, &no_parameters, err);
+    if (status == STATUS_OK) {
+        store.session.stop = restoring->invocation->stop;
+        status = session_try_checkpoints(&store.session, store_path(&store, path), NULL, false,
+                                         restore, restoring, err);
+    }
+    store_close(&store);
+    return status;
+}
+
+static enum status await_first_file(const struct invocation *invocation, struct error *err)
+{
+    struct watcher watcher;
+    struct buffer taken = {0};
+    struct buffer round = {0};
+    enum status status = watcher_init(&watcher, &invocation->job, err);
+    while (status == STATUS_OK &&
+           (status = watcher_scan(&watcher, clock_ms(), 0, &taken, &round, err)) == STATUS_AGAIN) {
+        if (watcher.scans == 1) {
+            log_info("waiting for a first file in %s, to infer the columns from",
+                     invocation->job.data.train.items[0]);
+            systemd_say_ready();
+        }
+        systemd_say_alive();
+        clock_sleep_ms(POLL_MS);
+        status = *invocation->stop ? FAIL(err, STATUS_CANCELLED, "interrupted") : STATUS_OK;
+    }
+    buffer_fini(&round);
+    buffer_fini(&taken);
+    watcher_fini(&watcher);
+    return status;
+}
+
+enum status resolve_roles(struct invocation *invocation,
+                          enum status (*command)(struct invocation *, struct error *),
+                          struct error *err)
+{
+    bool is_launch = command == command_launch;
+    invocation->trains = is_launch || command == command_train;
+    struct job *job = &invocation->job;
+    bool only_scores = invocation->input != NULL || invocation->format != NULL;
+    enum status status = STATUS_END;
+    struct restoring restoring = {.invocation = invocation,
+                                  .takes_roles =
+                                      roles_are_open(job) ||
+                                      ((only_scores || job->data.watch) && roles_need_data(job))};
+    if (restoring.takes_roles || job->checkpoint.init_from.local != NULL) {
+        struct job place = *job;
+        place.cluster.pservers.count = is_launch ? 0 : job->cluster.pservers.count;
+        if (!invocation->fresh) {
+            status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
+        }
+        if (status == STATUS_END) {
+            restoring.is_source = true;
+            restoring.checks_fit = command == command_check;
+            status = restore_from(&restoring, &place, &job->checkpoint.init_from, err);
+        }
+    }
+    if (status == STATUS_END && job->data.watch && roles_need_data(job) && invocation->trains) {
+        TRY(await_first_file(invocation, err));
+    }
+    bool is_decided = restoring.takes_roles || restoring.checks_fit;
+    return status == STATUS_END || (status == STATUS_OK && !is_decided) ? roles_infer(job, err)
+                                                                        : status;
+}

@@ -1,0 +1,172 @@
+#include "trainer/data/infer/census.h"
+
+#include "common/base/clock.h"
+#include "common/base/hash.h"
+#include "common/base/thread.h"
+#include "trainer/data/feed.h"
+#include "trainer/job/recipe.h"
+
+#include <stdlib.h>
+
+enum {
+    BATCH_ROWS = 512,
+    PLACES_FIRST = 64,
+    PLACES_MAX = 1 << 18, /* Filled at most half. */
+    STOP_CHECK_MS = 5
+};
+
+/* The counting has a thread of its own, so that the caller's can cancel a blocked read. */
+struct counting {
+    struct census *census;
+    const struct features *features;
+    struct feed *feed;
+    struct batch *batch;
+    enum status status;
+    struct error *err;
+    _Atomic bool is_done;
+};
+
+static void insert(struct census_field *field, uint64_t hash)
+{
+    if (hash == 0 || __builtin_clzll(hash) < field->level) {
+        return;
+    }
+    size_t at = hash & (field->places - 1);
+    while (field->hashes[at] != 0 && field->hashes[at] != hash) {
+        at = (at + 1) & (field->places - 1);
+    }
+    field->kept += field->hashes[at] == 0;
+    field->hashes[at] = hash;
+}
+
+static bool make_room(struct census_field *field)
+{
+    struct census_field old = *field;
+    size_t places = MIN_OF(MAX_OF(2 * old.places, PLACES_FIRST), PLACES_MAX);
+    uint64_t *hashes = calloc(places, sizeof *hashes);
+    if (hashes == NULL) {
+        return false;
+    }
+    field->hashes = hashes;
+    field->places = places;
+    field->kept = 0;
+    field->level += places == old.places;
+    for (size_t i = 0; i < old.places; i++) {
+        insert(field, old.hashes[i]);
+    }
+    free(old.hashes);
+    return true;
+}
+
+static bool count_field(const struct counting *counting, size_t index)
+{
+    const struct recipe *recipe = recipe_of(counting->features);
+    const struct batch_field *entries = &counting->batch->fields[index];
+    const uint64_t *ids = counting->batch->tables[recipe->features.fields[index].table].ids;
+    struct census_field *field = &counting->census->fields[index];
+    uint64_t empty_id = hash_bytes("", 0, recipe->seeds[index]);
+    for (size_t row = 0, entry = 0; row < counting->batch->rows; row++) {
+        bool is_empty = true;
+        for (size_t end = entries->offsets == NULL ? row + 1 : entries->offsets[row + 1];
+             entry < end; entry++) {
+            uint64_t id = ids[entries->slots[entry]];
+            if (id == empty_id && !recipe->rules[index].is_numeric) {
+                continue;
+            }
+            if (2 * field->kept >= field->places && !make_room(field)) {
+                return false;
+            }
+            is_empty = false;
+            field->has_zero |= hash_mix(id) == 0;
+            insert(field, hash_mix(id));
+        }
+        field->empty_rows += is_empty;
+    }
+    return true;
+}
+
+static enum status count_batch(const struct counting *counting)
+{
+    const struct batch *batch = counting->batch;
+    struct census *census = counting->census;
+    const float *dense = batch->dense;
+    for (size_t row = 0; row < batch->rows; row++, census->rows++) {
+        census->label_sum += batch->labels[row];
+        for (size_t i = 0; i < counting->features->dense_count; i++, dense++) {
+            struct census_column *column = &census->columns[i];
+            column->lowest = census->rows == 0 ? *dense : MIN_OF(column->lowest, *dense);
+            column->highest = census->rows == 0 ? *dense : MAX_OF(column->highest, *dense);
+            column->zero_rows += *dense == 0;
+        }
+    }
+    for (size_t field = 0; field < census->field_count; field++) {
+        if (!count_field(counting, field)) {
+            return FAIL_NO_MEMORY(counting->err);
+        }
+    }
+    return STATUS_OK;
+}
+
+static void *count_batches(void *argument)
+{
+    struct counting *counting = argument;
+    enum status status = STATUS_OK;
+    while (status == STATUS_OK) {
+        status = feed_next(counting->feed, 0, counting->batch, counting->err);
+        status = status == STATUS_OK ? count_batch(counting) : status;
+    }
+    counting->census->skipped_rows = feed_skipped_rows(counting->feed);
+    counting->status = status == STATUS_END ? STATUS_OK : status;
+    counting->is_done = true;
+    return NULL;
+}
+
+static enum status run(struct counting *counting, const struct dataset *dataset,
+                       const _Atomic bool *stop, struct error *err)
+{
+    struct feed_options options = {
+        .trainers = 1, .workers = 1, .batch_size = BATCH_ROWS, .epochs = 1};
+    TRY(feed_create(dataset, counting->features, &options, &counting->feed, err));
+    struct thread thread = {0};
+    TRY(thread_start(&thread, "sherd-census", count_batches, counting, err));
+    while (!counting->is_done && !*stop) {
+        clock_sleep_ms(STOP_CHECK_MS);
+    }
+    feed_cancel(counting->feed);
+    thread_join(&thread);
+    return counting->status;
+}
+
+enum status census_take(struct census *census, const struct dataset *dataset,
+                        const struct features *features, const _Atomic bool *stop,
+                        struct error *err)
+{
+    *census = (struct census){
+        .columns = memory_aligned(features->dense_count, sizeof(struct census_column)),
+        .fields = memory_aligned(features->field_count, sizeof(struct census_field)),
+        .field_count = features->field_count};
+    struct counting counting = {.census = census,
+                                .features = features,
+                                .batch = batch_create(features, BATCH_ROWS),
+                                .err = err};
+    bool allocated = census->columns != NULL && census->fields != NULL && counting.batch != NULL;
+    enum status status = allocated ? run(&counting, dataset, stop, err) : FAIL_NO_MEMORY(err);
+    feed_destroy(counting.feed);
+    batch_destroy(counting.batch);
+    return status;
+}
+
+void census_fini(struct census *census)
+{
+    for (size_t i = 0; census->fields != NULL && i < census->field_count; i++) {
+        free(census->fields[i].hashes);
+    }
+    free(census->fields);
+    free(census->columns);
+    *census = (struct census){0};
+}
+
+uint64_t census_distinct(const struct census_field *field)
+{
+    return ((uint64_t)field->kept << field->level) + field->has_zero;
+}

@@ -1,0 +1,39 @@
+/* census.h: reads a whole dataset as training would, and counts what it holds. */
+#ifndef SHERD_INFER_CENSUS_H
+#define SHERD_INFER_CENSUS_H
+
+#include "trainer/data/dataset.h"
+
+/* Counts distinct ids in bounded memory: past a limit it keeps only those whose hash starts with
+ * `level` zero bits, and scales up. */
+struct census_field {
+    uint64_t empty_rows;
+    uint64_t *hashes; /* [places], open addressing; 0 is free. */
+    size_t places, kept;
+    bool has_zero; /* The one hash that cannot be stored. */
+    int level;     /* 0 while the count is exact. */
+};
+
+struct census_column {
+    float lowest, highest; /* After the transform. */
+    uint64_t zero_rows;    /* Missing values are among them. */
+};
+
+struct census {
+    uint64_t rows, skipped_rows;
+    double label_sum;
+    struct census_column *columns; /* [dense_count] */
+    struct census_field *fields;   /* [field_count] */
+    size_t field_count;
+};
+
+/* Ends with STATUS_CANCELLED once `*stop` is set. Call census_fini whatever the result. */
+MUST_USE enum status census_take(struct census *census, const struct dataset *dataset,
+                                 const struct features *features, const _Atomic bool *stop,
+                                 struct error *err);
+void census_fini(struct census *census);
+
+/* Less the empty value. */
+uint64_t census_distinct(const struct census_field *field);
+
+#endif

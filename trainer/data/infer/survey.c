@@ -1,0 +1,255 @@
+#include "trainer/data/infer/survey.h"
+
+#include "trainer/data/input/stall.h"
+#include "trainer/data/parse/line.h"
+#include "trainer/data/probe.h"
+#include "trainer/data/watch/watched_files.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+
+enum {
+    SURVEY_ROWS_MAX = 10000,
+    SURVEY_BYTES_MAX = 16 << 20,
+    SURVEY_SLOTS_MAX = 1024,
+    UNIT_BYTES_MAX = 6 /* Around and among a number's digits. */
+};
+
+struct surveyor {
+    struct survey *survey;
+    const struct job *job;
+    struct probe probe;
+    struct line line;
+    struct error first_error; /* Why the first wrong row was passed over. */
+};
+
+static enum status add_column(struct survey *survey, struct bytes name, struct error *err)
+{
+    struct survey_column column = {
+        .name = arena_printf(&survey->arena, "%.*s", (int)name.size, (const char *)name.data)};
+    buffer_append(&survey->storage, &column, sizeof column);
+    if (column.name == NULL || survey->storage.failed) {
+        return FAIL_NO_MEMORY(err);
+    }
+    survey->columns = (void *)survey->storage.data;
+    survey->count++;
+    return STATUS_OK;
+}
+
+static enum status split_cells(struct probe *probe, struct error *err)
+{
+    return cells_split(&probe->cells, (const char *)probe->row.data, probe->row.size,
+                       probe->layout->delimiter, err);
+}
+
+static enum status name_columns(struct surveyor *surveyor, struct error *err)
+{
+    struct survey *survey = surveyor->survey;
+    struct probe *probe = &surveyor->probe;
+    const struct conf_strings *names = &surveyor->job->data.columns;
+    if (probe->layout->has_header) {
+        TRY(probe_next(probe, err));
+        TRY(split_cells(probe, err));
+    }
+    size_t count = probe->layout->has_header ? probe->cells.count : names->count;
+    if (count > CONF_LIST_ITEMS_MAX) {
+        return FAIL(err, STATUS_INVALID,
+                    "over %d columns are too many to infer; list the wanted "
+                    "ones in data.sparse and data.dense",
+                    CONF_LIST_ITEMS_MAX);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(add_column(survey,
+                       probe->layout->has_header ? cells_at(&probe->cells, i)
+                                                 : text_bytes(names->items[i]),
+                       err));
+        survey->columns[i].is_target = i == probe->layout->label || i == probe->layout->weight;
+    }
+    return STATUS_OK;
+}
+
+/* As 4.5, "4,5" and "$4.50" do, and "1.2.3" does not. */
+static bool resembles_fraction(struct bytes cell)
+{
+    const uint8_t *text = cell.data;
+    size_t points = 0;
+    size_t commas = 0;
+    size_t others = 0;
+    for (size_t i = 0; i < cell.size && others <= UNIT_BYTES_MAX; i++) {
+        bool is_inner = i > 0 && i + 1 < cell.size && isdigit(text[i - 1]) && isdigit(text[i + 1]);
+        points += is_inner && text[i] == '.';
+        commas += is_inner && text[i] == ',';
+        others += !isdigit(text[i]);
+    }
+    return MAX_OF(points, commas) == 1 && others <= UNIT_BYTES_MAX;
+}
+
+static enum status note_cells(struct surveyor *surveyor, struct error *err)
+{
+    struct probe *probe = &surveyor->probe;
+    TRY(split_cells(probe, err));
+    if (probe->cells.count != probe->layout->column_count) {
+        layout_explain_count(probe->layout, probe->cells.count, buffer_bytes(&probe->row), err);
+        return STATUS_INVALID;
+    }
+    float number;
+    TRY(value_label(surveyor->job, cells_at(&probe->cells, probe->layout->label),
+                    probe->layout->decimal_mark, &number, err));
+    for (size_t i = 0; i < surveyor->survey->count; i++) {
+        struct survey_column *column = &surveyor->survey->columns[i];
+        struct bytes cell = cells_at(&probe->cells, i);
+        if (!column->has_text &&
+            value_number(cell, probe->layout->decimal_mark, &number, err) != STATUS_OK) {
+            column->has_text = true;
+            column->first_text = arena_printf(&surveyor->survey->arena, "%.*s", QUOTED(cell));
+        }
+        column->fraction_likes += resembles_fraction(cell);
+        column->has_fraction |= !column->has_text && !isnan(number) && number != floorf(number);
+    }
+    return STATUS_OK;
+}
+
+/* Slots mostly come in the same order, so the search starts where the last one ended. */
+static enum status find_slot(struct survey *survey, struct bytes name, size_t *at,
+                             struct error *err)
+{
+    for (size_t tried = 0; tried < survey->count; tried++, *at = (*at + 1) % survey->count) {
+        if (bytes_equal(text_bytes(survey->columns[*at].name), name)) {
+            return STATUS_OK;
+        }
+    }
+    if (survey->count == SURVEY_SLOTS_MAX) {
+        return FAIL(err, STATUS_INVALID,
+                    "there are over %d slots; check data.format, or list the wanted ones in "
+                    "data.sparse",
+                    SURVEY_SLOTS_MAX);
+    }
+    *at = survey->count;
+    return add_column(survey, name, err);
+}
+
+static enum status note_line(struct surveyor *surveyor, struct error *err)
+{
+    struct survey *survey = surveyor->survey;
+    const struct job_data *data = &surveyor->job->data;
+    bool has_values = line_format_of(data->format)->has_values;
+    TRY(line_split(&surveyor->line, data, buffer_bytes(&surveyor->probe.row), err));
+    for (size_t i = 0; i < survey->count; i++) {
+        survey->columns[i].values_in_row = 0;
+    }
+    for (size_t i = 0, at = 0; i < surveyor->line.count; i++) {
+        const struct line_item *item = &surveyor->line.items[i];
+        TRY(find_slot(survey, item->slot, &at, err));
+        struct survey_column *column = &survey->columns[at];
+        column->values_in_row++;
+        column->values_max = MAX_OF(column->values_max, column->values_in_row);
+        if (has_values) {
+            continue;
+        }
+        uint64_t id;
+        float number;
+        if (value_id(item->text, &id, err) != STATUS_OK) {
+            bool is_number = value_number(item->text, DECIMAL_POINT, &number, err) == STATUS_OK;
+            *(is_number ? &column->has_fraction : &column->has_text) = true;
+        }
+        column->is_target = strcmp(column->name, data->label) == 0 ||
+                            (data->weight != NULL && strcmp(column->name, data->weight) == 0);
+    }
+    return STATUS_OK;
+}
+
+/* Wrong rows are passed over: the real read reports them, or skips them. */
+static enum status note_rows(struct surveyor *surveyor, const char *path, struct error *err)
+{
+    struct probe *probe = &surveyor->probe;
+    bool has_cells = probe->layout->delimiter != 0;
+    TRY(probe_rewind(probe, err));
+    TRY(has_cells ? name_columns(surveyor, err) : STATUS_OK);
+    for (size_t rows = 0, bytes = 0; rows < SURVEY_ROWS_MAX && bytes < SURVEY_BYTES_MAX; rows++) {
+        TRY(probe_next(probe, err));
+        bytes += probe->row.size;
+        struct record record = {(const char *)probe->row.data, probe->row.size, probe->line};
+        if (probe_is_filler(surveyor->job, probe->layout, true, &record)) {
+            continue;
+        }
+        enum status status = has_cells ? note_cells(surveyor, err) : note_line(surveyor, err);
+        surveyor->survey->rows += status == STATUS_OK;
+        if (status != STATUS_OK) {
+            error_prefix(err, "%s:%" PRIu64, path, probe->line);
+        }
+        bool has_too_many_slots = !has_cells && surveyor->survey->count == SURVEY_SLOTS_MAX;
+        if (status != STATUS_OK && (status != STATUS_INVALID || has_too_many_slots)) {
+            return status;
+        }
+        if (status == STATUS_INVALID && surveyor->first_error.message[0] == '\0') {
+            surveyor->first_error = *err;
+        }
+    }
+    return STATUS_END;
+}
+
+/* STATUS_END once a file has been surveyed. */
+static enum status survey_file(void *context, const char *path, struct error *err)
+{
+    static const struct features no_inputs;
+    struct surveyor *surveyor = context;
+    uint64_t size = 0;
+    if (source_is_file(path)) {
+        int fd;
+        TRY(source_open_regular(path, &fd, &size, err));
+        close(fd);
+    }
+    probe_fini(&surveyor->probe);
+    struct layout_request request = {surveyor->job, &no_inputs, true, NULL, false};
+    TRY(probe_open(&surveyor->probe, &request, path, size, err));
+    return surveyor->probe.layout->has_rows ? note_rows(surveyor, path, err) : STATUS_OK;
+}
+
+static enum status find_namesakes(struct survey *survey, struct error *err)
+{
+    struct name_index names;
+    TRY(name_index_init(&names, &value_loose_names, survey->count, err));
+    for (size_t i = 0; i < survey->count; i++) {
+        size_t first = name_index_add(&names, text_bytes(survey->columns[i].name), i);
+        if (first != i) {
+            survey->columns[first].has_namesake = survey->columns[i].has_namesake = true;
+        }
+    }
+    name_index_fini(&names);
+    return STATUS_OK;
+}
+
+static enum status read_files(void *context, struct error *err)
+{
+    struct surveyor surveyor = *(const struct surveyor *)context;
+    struct survey *survey = surveyor.survey;
+    const struct job *job = surveyor.job;
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < job->data.train.count && status == STATUS_OK; i++) {
+        status = (job->data.watch ? watched_files_visit : paths_visit)(job->data.train.items[i],
+                                                                       survey_file, &surveyor, err);
+    }
+    probe_fini(&surveyor.probe);
+    line_fini(&surveyor.line);
+    status = status == STATUS_END ? STATUS_OK : status;
+    if (status == STATUS_OK && survey->rows == 0) {
+        const char *cause = surveyor.first_error.message;
+        status = cause[0] != '\0' ? FAIL(err, STATUS_INVALID, "%s", cause)
+                                  : FAIL(err, STATUS_INVALID, "there are no rows in %s",
+                                         job->data.train.items[0]);
+    }
+    return status == STATUS_OK ? find_namesakes(survey, err) : FAIL_WRAP(err, status, "data.train");
+}
+
+enum status survey_read(struct survey *survey, const struct job *job, struct error *err)
+{
+    return stall_run(read_files, &(struct surveyor){.survey = survey, .job = job}, err);
+}
+
+void survey_fini(struct survey *survey)
+{
+    buffer_fini(&survey->storage);
+    arena_fini(&survey->arena);
+}

@@ -1,0 +1,183 @@
+#include "trainer/data/input/record_reader.h"
+
+#include "common/base/memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* Small enough to stay in the core's own cache between the read and the copy out. */
+    BUFFER_FIRST_BYTES = 128 << 10
+};
+
+/* Moves the unfinished record to the front, and fills the rest of the buffer. */
+static enum status refill(struct records *records, struct error *err)
+{
+    size_t kept = records->end - records->start;
+    if (kept >= records->capacity / 2) {
+        size_t capacity = MAX_OF(2 * records->capacity, BUFFER_FIRST_BYTES);
+        char *data = realloc(records->data, capacity);
+        if (data == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+        records->data = data;
+        records->capacity = capacity;
+    }
+    memmove(records->data, records->data + records->start, kept);
+    records->holds_start &= records->start == 0;
+    records->start = 0;
+    records->end = kept;
+    size_t size;
+    TRY(encoding_read(&records->encoding, records->data + kept, records->capacity - kept, &size,
+                      err));
+    records->end += size;
+    records->at_end = records->end < records->capacity;
+    return STATUS_OK;
+}
+
+enum status records_open(struct records *records, const struct source_name *name, struct error *err)
+{
+    *records = (struct records){.encoding = records->encoding,
+                                .name = *name,
+                                .holds_start = true,
+                                .data = records->data,
+                                .capacity = records->capacity};
+    TRY(encoding_open(&records->encoding, name, err));
+    return refill(records, err);
+}
+
+enum status records_seek(struct records *records, uint64_t line, struct error *err)
+{
+    /* Opening again would run data.pipe_command again. */
+    if (!records->holds_start) {
+        struct source_name name = records->name;
+        TRY(records_open(records, &name, err));
+    }
+    records->start = 0;
+    records->lines_given = 0;
+    while (records->lines_given + 1 < line && (records->start < records->end || !records->at_end)) {
+        const char *newline =
+            memchr(records->data + records->start, '\n', records->end - records->start);
+        records->start = newline == NULL ? records->end : (size_t)(newline + 1 - records->data);
+        records->lines_given += newline != NULL;
+        if (newline == NULL && !records->at_end) {
+            TRY(refill(records, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+void records_close(struct records *records)
+{
+    encoding_close(&records->encoding);
+}
+
+void records_fini(struct records *records)
+{
+    encoding_fini(&records->encoding);
+    free(records->data);
+    *records = (struct records){0};
+}
+
+struct extent {
+    const char *stop; /* The newline that ends the record, or the end of the bytes at hand. */
+    uint64_t lines;
+    bool in_quotes; /* At `stop`. */
+};
+
+static const char *find_or_end(const char *text, const char *end, char byte)
+{
+    const char *found = memchr(text, byte, (size_t)(end - text));
+    return found == NULL ? end : found;
+}
+
+/* A quote counts only at the start of a cell, so that 5" in the middle of one is plain text. */
+static bool opens_cell(const char *record, const char *quote, char delimiter)
+{
+    while (quote > record && quote[-1] == ' ') {
+        quote--;
+    }
+    return quote == record || quote[-1] == delimiter;
+}
+
+static struct extent measure_csv(const char *text, const char *end, char delimiter)
+{
+    struct extent extent = {find_or_end(text, end, '\n'), 1, false};
+    const char *just_closed = NULL;
+    for (const char *at = text;;) {
+        const char *quote = find_or_end(at, extent.stop, '"');
+        if (quote < extent.stop) {
+            if (extent.in_quotes) {
+                extent.in_quotes = false;
+                just_closed = quote + 1;
+            } else {
+                /* A doubled quote closes the cell and opens it again. */
+                extent.in_quotes = quote == just_closed || opens_cell(text, quote, delimiter);
+            }
+            at = quote + 1;
+        } else if (extent.in_quotes && extent.stop < end) {
+            at = extent.stop + 1;
+            extent.stop = find_or_end(at, end, '\n');
+            extent.lines++;
+        } else {
+            return extent;
+        }
+    }
+}
+
+static bool is_blank(const char *text, size_t size)
+{
+    while (size > 0 && text[size - 1] == ' ') {
+        size--;
+    }
+    return size == 0;
+}
+
+static enum status fail_unending(const struct records *records, struct extent extent,
+                                 struct error *err)
+{
+    if (extent.in_quotes || extent.lines > 1) {
+        error_set(err, "a quoted cell is never closed; end it with \", and write a quote inside "
+                       "it as \"\"");
+    } else {
+        error_set(err, "the line is longer than the limit of %d bytes", RECORD_BYTES_MAX);
+    }
+    return FAIL_WRAP(err, STATUS_INVALID, "%s:%" PRIu64, records->name.path,
+                     records->lines_given + 1);
+}
+
+enum status records_next(struct records *records, struct record *out, struct error *err)
+{
+    while (records->start < records->end || !records->at_end) {
+        const char *text = records->data + records->start;
+        const char *end = records->data + records->end;
+        struct extent extent = records->csv_delimiter != 0
+                                   ? measure_csv(text, end, records->csv_delimiter)
+                                   : (struct extent){find_or_end(text, end, '\n'), 1, false};
+        size_t size = (size_t)(extent.stop - text);
+        /* CR CR LF is what a CRLF writer leaves in a file opened as text on Windows. */
+        for (int i = 0; i < 2 && size > 0 && text[size - 1] == '\r'; i++) {
+            size--;
+        }
+        if (size > RECORD_BYTES_MAX || (extent.in_quotes && records->at_end)) {
+            return fail_unending(records, extent, err);
+        }
+        if (extent.stop == end && !records->at_end) {
+            TRY(refill(records, err));
+            continue;
+        }
+        *out = (struct record){text, size, records->lines_given + 1};
+        records->lines_given += extent.lines;
+        records->start = (size_t)(extent.stop - records->data) + (extent.stop < end);
+        if (!is_blank(text, size)) {
+            return STATUS_OK;
+        }
+    }
+    return STATUS_END;
+}
+
+double records_position(const struct records *records)
+{
+    return input_position(records->encoding.input, records->end - records->start);
+}

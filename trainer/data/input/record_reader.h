@@ -1,0 +1,46 @@
+/* record_reader.h: cuts a file into records: lines, or in CSV several lines if a quoted cell spans
+ * them. Drops line ends and blank lines. One thread at a time. */
+#ifndef SHERD_INPUT_RECORD_READER_H
+#define SHERD_INPUT_RECORD_READER_H
+
+#include "trainer/data/input/encoding.h"
+
+#include <stdbool.h>
+
+enum {
+    RECORD_BYTES_MAX = 4 << 20
+};
+
+struct record {
+    const char *text; /* Valid until the next call. */
+    size_t size;
+    uint64_t line; /* Where it starts, from 1. */
+};
+
+/* Starts as {0}, and keeps its buffer from one file to the next. */
+struct records {
+    struct encoding encoding;
+    struct source_name name;
+    char csv_delimiter; /* 0 if quotes are plain text. May be changed between records. */
+    bool at_end;
+    bool holds_start; /* `data` still begins with the file's first byte. */
+    char *data;
+    size_t capacity, start, end; /* Bytes from `start` to `end` are read but not yet given out. */
+    uint64_t lines_given;
+};
+
+/* Closes the file before, if any. */
+MUST_USE enum status records_open(struct records *records, const struct source_name *name,
+                                  struct error *err);
+/* Goes to the start of `line`, taking any quotes above it as plain text. */
+MUST_USE enum status records_seek(struct records *records, uint64_t line, struct error *err);
+void records_close(struct records *records);
+void records_fini(struct records *records);
+
+/* STATUS_END after the last record. STATUS_INVALID for one that is too long or never ends. */
+MUST_USE enum status records_next(struct records *records, struct record *out, struct error *err);
+
+/* About how many of the file's own bytes lie behind the records given out. */
+double records_position(const struct records *records);
+
+#endif

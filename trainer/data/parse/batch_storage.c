@@ -1,0 +1,74 @@
+#include "trainer/data/parse/batch_storage.h"
+
+#include <stdlib.h>
+
+struct batch *batch_create(const struct features *features, size_t batch_size)
+{
+    struct batch_storage *storage = calloc(1, sizeof *storage);
+    if (storage == NULL) {
+        return NULL;
+    }
+    size_t fields = features->field_count;
+    storage->capacity = batch_size;
+    storage->offset_stride = batch_field_stride(batch_size + 1, sizeof(uint32_t));
+    storage->labels = memory_aligned(batch_size, sizeof(float));
+    storage->weights = memory_aligned(batch_size, sizeof(float));
+    storage->skipped = memory_aligned(batch_size, sizeof(bool));
+    storage->dense = memory_aligned(batch_size * features->dense_count, sizeof(float));
+    storage->offsets = memory_aligned(storage->offset_stride * fields, sizeof(uint32_t));
+    storage->fields = memory_aligned(fields, sizeof(struct batch_field));
+    storage->tables = memory_aligned(features->table_count + 1, sizeof(struct batch_table));
+    storage->kept_starts = memory_aligned(batch_size + 1, sizeof(size_t));
+    if (storage->labels == NULL || storage->weights == NULL || storage->skipped == NULL ||
+        storage->dense == NULL || storage->offsets == NULL || storage->fields == NULL ||
+        storage->tables == NULL || storage->kept_starts == NULL || !batch_reserve(storage, 1)) {
+        batch_destroy(&storage->batch);
+        return NULL;
+    }
+    storage->batch = (struct batch){
+        .dense = storage->dense, .fields = storage->fields, .tables = storage->tables};
+    return &storage->batch;
+}
+
+bool batch_reserve(struct batch_storage *storage, size_t entries)
+{
+    return buffer_reserve(&storage->slots, entries * sizeof(uint32_t)) &&
+           buffer_reserve(&storage->values, entries * sizeof(float)) &&
+           buffer_reserve(&storage->ids, entries * sizeof(uint64_t));
+}
+
+void batch_destroy(struct batch *batch)
+{
+    if (batch == NULL) {
+        return;
+    }
+    struct batch_storage *storage = batch_storage_of(batch);
+    free(storage->labels);
+    free(storage->dense);
+    free(storage->weights);
+    free(storage->skipped);
+    free(storage->offsets);
+    free(storage->tables);
+    buffer_fini(&storage->slots);
+    buffer_fini(&storage->values);
+    buffer_fini(&storage->ids);
+    free(storage->fields);
+    free(storage->kept_starts);
+    buffer_fini(&storage->kept_text);
+    free(storage);
+}
+
+bool batch_row_is_skipped(const struct batch *batch, size_t row)
+{
+    ASSERT(row < batch->rows);
+    return ((const struct batch_storage *)batch)->skipped[row];
+}
+
+struct bytes batch_kept_text(const struct batch *batch, size_t row)
+{
+    const struct batch_storage *storage = (const struct batch_storage *)batch;
+    ASSERT(row < batch->rows);
+    size_t start = storage->kept_starts[row];
+    size_t size = storage->kept_starts[row + 1] - start;
+    return (struct bytes){size == 0 ? (const void *)"" : storage->kept_text.data + start, size};
+}

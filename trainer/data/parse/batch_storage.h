@@ -1,0 +1,54 @@
+/* batch_storage.h: the writable arrays behind a struct batch. Private to data/. */
+#ifndef SHERD_PARSE_BATCH_STORAGE_H
+#define SHERD_PARSE_BATCH_STORAGE_H
+
+#include "trainer/data/feed.h"
+
+struct batch_storage {
+    struct batch batch; /* First, so that a batch leads to its storage. */
+    size_t capacity;    /* In rows. */
+    float *labels;      /* [capacity] */
+    float *weights;     /* [capacity] */
+    bool *skipped;      /* [capacity] */
+    float *dense;       /* [capacity][dense_count] */
+    uint32_t *offsets;  /* [field_count][offset_stride]; each field's first is always 0. */
+    size_t offset_stride;
+    struct buffer slots, values, ids; /* Each has room for all entries. */
+    struct batch_field *fields;
+    struct batch_table *tables;
+    struct buffer kept_text;
+    size_t *kept_starts; /* [capacity + 1] */
+};
+
+static inline struct batch_storage *batch_storage_of(struct batch *batch)
+{
+    return (struct batch_storage *)batch;
+}
+
+/* Makes room for so many entries in all fields together. False if out of memory. */
+MUST_USE bool batch_reserve(struct batch_storage *storage, size_t entries);
+
+static inline uint32_t *batch_offsets(struct batch_storage *storage, size_t field)
+{
+    return storage->offsets + field * storage->offset_stride;
+}
+
+static inline uint32_t *batch_slots(struct batch_storage *storage)
+{
+    return (uint32_t *)(void *)storage->slots.data;
+}
+
+static inline uint64_t *batch_ids(struct batch_storage *storage)
+{
+    return (uint64_t *)(void *)storage->ids.data;
+}
+
+/* The items from one field's array to the next. Arrays that lie a power of two apart would compete
+ * for the same few cache lines when a row touches them all. */
+static inline size_t batch_field_stride(size_t rows, size_t item_bytes)
+{
+    size_t per_line = CACHE_LINE_BYTES / item_bytes;
+    return round_up(rows, 2 * per_line) + per_line;
+}
+
+#endif

@@ -1,0 +1,130 @@
+#include "trainer/data/parse/builder.h"
+
+#include "trainer/data/parse/number.h"
+#include "trainer/data/parse/slot_routes.h"
+
+#include <stdlib.h>
+
+enum status builder_init(struct builder *builder, const struct layout_request *request,
+                         size_t batch_size, struct error *err)
+{
+    const struct recipe *recipe = recipe_of(request->features);
+    size_t stride = recipe->is_plain ? batch_field_stride(batch_size, sizeof(uint64_t)) : 0;
+    *builder = (struct builder){
+        .recipe = recipe,
+        .with_labels = request->with_labels,
+        .keep_column = request->keep_column,
+        .route_counts =
+            memory_aligned(recipe->routes == NULL ? 0 : recipe->routes->count, sizeof(uint32_t)),
+        .plain_ids = memory_aligned(stride * recipe->features.field_count, sizeof(uint64_t)),
+        .plain_stride = stride,
+    };
+    bool allocated = builder->route_counts != NULL && builder->plain_ids != NULL &&
+                     entries_init(&builder->entries, recipe) &&
+                     unique_init(&builder->unique, batch_size);
+    return allocated ? STATUS_OK : FAIL_NO_MEMORY(err);
+}
+
+void builder_fini(struct builder *builder)
+{
+    cells_fini(&builder->cells);
+    line_fini(&builder->line);
+    entries_fini(&builder->entries);
+    unique_fini(&builder->unique);
+    free(builder->route_counts);
+    free(builder->plain_ids);
+}
+
+void builder_start(struct builder *builder, struct batch *batch)
+{
+    struct batch_storage *storage = builder->storage = batch_storage_of(batch);
+    batch->rows = 0;
+    batch->labels = builder->with_labels ? storage->labels : NULL;
+    buffer_clear(&storage->kept_text);
+    entries_start_batch(&builder->entries);
+}
+
+static void start_row(struct builder *builder)
+{
+    struct batch_storage *storage = builder->storage;
+    ASSERT(storage->batch.rows < storage->capacity);
+    storage->weights[storage->batch.rows] = 1;
+    if (!builder->recipe->is_plain) {
+        entries_start_row(&builder->entries);
+    }
+}
+
+static enum status end_row(struct builder *builder, struct bytes kept, bool is_skipped,
+                           struct error *err)
+{
+    struct batch_storage *storage = builder->storage;
+    if (!builder->recipe->is_plain) {
+        TRY(entries_end_row(&builder->entries, storage, err));
+    }
+    if (kept.size > 0) {
+        buffer_append(&storage->kept_text, kept.data, kept.size);
+    }
+    storage->skipped[storage->batch.rows++] = is_skipped;
+    storage->kept_starts[storage->batch.rows] = storage->kept_text.size;
+    return storage->kept_text.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+enum status builder_add(struct builder *builder, const struct layout *layout, struct bytes text,
+                        struct error *err)
+{
+    struct bytes kept = {"", 0};
+    start_row(builder);
+    TRY(builder->recipe->format == NULL ? builder_read_cells(builder, layout, text, &kept, err)
+                                        : builder_read_line(builder, layout, text, &kept, err));
+    return end_row(builder, kept, false, err);
+}
+
+enum status builder_add_skipped(struct builder *builder, struct error *err)
+{
+    const struct recipe *recipe = builder->recipe;
+    size_t row = builder->storage->batch.rows;
+    size_t dense_count = recipe->features.dense_count;
+    start_row(builder);
+    memset(builder->storage->dense + row * dense_count, 0, dense_count * sizeof(float));
+    for (size_t field = 0; recipe->is_plain && field < recipe->features.field_count; field++) {
+        builder->plain_ids[field * builder->plain_stride + row] = recipe->seeds[field];
+    }
+    return end_row(builder, text_bytes(""), true, err);
+}
+
+static enum status finish_plain(struct builder *builder, struct error *err)
+{
+    struct batch_storage *storage = builder->storage;
+    size_t fields = builder->recipe->features.field_count;
+    size_t stride = batch_field_stride(storage->capacity, sizeof(uint32_t));
+    if (!batch_reserve(storage, stride * fields)) {
+        return FAIL_NO_MEMORY(err);
+    }
+    size_t count = 0;
+    for (size_t field = 0; field < fields; field++) {
+        uint32_t *slots = batch_slots(storage) + field * stride;
+        storage->fields[field] = (struct batch_field){.slots = slots};
+        count =
+            unique_add_field(&builder->unique, builder->plain_ids + field * builder->plain_stride,
+                             storage->batch.rows, slots, batch_ids(storage), count);
+    }
+    storage->tables[0] = (struct batch_table){batch_ids(storage), count};
+    return STATUS_OK;
+}
+
+enum status builder_finish(struct builder *builder, struct error *err)
+{
+    const struct recipe *recipe = builder->recipe;
+    struct batch_storage *storage = builder->storage;
+    size_t rows = storage->batch.rows;
+    if (recipe->job->data.dense_transform == TRANSFORM_LOG1P) {
+        number_log1p(storage->dense, rows * recipe->features.dense_count);
+    }
+    int any_weight = 0;
+    for (size_t row = 0; row < rows; row++) {
+        any_weight |= storage->weights[row] != 1;
+    }
+    storage->batch.weights = any_weight ? storage->weights : NULL;
+    return recipe->is_plain ? finish_plain(builder, err)
+                            : entries_finish(&builder->entries, &builder->unique, storage, err);
+}

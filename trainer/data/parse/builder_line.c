@@ -1,0 +1,127 @@
+/* A row of a line format. Declared in builder.h. */
+#include "trainer/data/parse/builder.h"
+#include "trainer/data/parse/slot_routes.h"
+
+#include <math.h>
+
+static const struct route *find_route(const struct recipe *recipe, const struct line_item *item)
+{
+    if (!recipe->format->names_numbers_by_text || !recipe->routes->has_numbers) {
+        return routes_find(recipe->routes, item->slot);
+    }
+    const struct route *route = routes_find(recipe->routes, item->text);
+    if (route != NULL && route->is_number) {
+        return route;
+    }
+    return routes_find(recipe->routes, item->slot);
+}
+
+/* `place` counts the values that the route has had before this one. */
+static enum status take_item(struct builder *builder, const struct route *route,
+                             const struct line_item *item, size_t place, struct error *err)
+{
+    const struct recipe *recipe = builder->recipe;
+    float number = item->value;
+    if (route->is_number && !recipe->format->has_values) {
+        TRY(value_number(item->text, DECIMAL_POINT, &number, err));
+    }
+    if (route->is_label || route->is_weight) {
+        *(route->is_label ? &builder->line.label : &builder->line.weight) = item->text;
+        if (place > 0) {
+            return FAIL(err, STATUS_INVALID,
+                        "a row has one label and one weight, but this has more");
+        }
+    }
+    if (place < route->dense.count) {
+        size_t row_start = builder->storage->batch.rows * recipe->features.dense_count;
+        builder->storage->dense[row_start + route->dense.first + place] =
+            isnan(number) ? 0 : number;
+    }
+    if (route->fields.count == 0) {
+        return STATUS_OK;
+    }
+    size_t field = route->fields.first + MIN_OF(place, route->fields.count - 1);
+    return recipe->rules[field].has_buckets
+               ? entries_add_bucket(&builder->entries, field, number, 1, err)
+               : entries_add_text(&builder->entries, field, item->text, item->value, DECIMAL_POINT,
+                                  err);
+}
+
+/* A dense slot may be left out whole. With only a part of it, nobody knows which part. */
+static enum status check_dense_counts(const struct builder *builder, struct error *err)
+{
+    const struct routes *routes = builder->recipe->routes;
+    for (size_t i = 0; routes->has_numbers && i < routes->count; i++) {
+        const struct route *route = &routes->items[i];
+        size_t count = builder->route_counts[i];
+        if (route->dense.count > 0 && count > 0 && count != route->dense.count) {
+            return FAIL(err, STATUS_INVALID,
+                        "'%.*s' has %zu values, but data.dense has room for %zu; name N values as "
+                        "%.*s.1..%.*s.N",
+                        QUOTED(route->name), count, route->dense.count, QUOTED(route->name),
+                        QUOTED(route->name));
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status read_label(const struct builder *builder, const struct layout *layout,
+                              struct error *err)
+{
+    const struct job *job = builder->recipe->job;
+    const struct line *line = &builder->line;
+    struct batch_storage *storage = builder->storage;
+    if (line->label.size == 0 && !builder->recipe->format->has_values) {
+        return FAIL(err, STATUS_INVALID,
+                    "there is no slot '%.200s'; name the label's in data.label", job->data.label);
+    }
+    TRY(value_label(job, line->label, DECIMAL_POINT, &storage->labels[storage->batch.rows], err));
+    if (line->weight.size == 0 && (job->data.weight == NULL || !layout->needs_weights)) {
+        return STATUS_OK;
+    }
+    return value_weight(line->weight, DECIMAL_POINT, &storage->weights[storage->batch.rows], err);
+}
+
+/* In a row to predict the label is not read, so a line of CSV would pass for a label alone. */
+static enum status check_unread_label(const struct builder *builder, struct error *err)
+{
+    const struct line *line = &builder->line;
+    float number;
+    if (line->count > 0 || value_number(line->label, DECIMAL_POINT, &number, err) == STATUS_OK ||
+        (builder->recipe->job->data.positive.count > 0 && !text_has(line->label, ','))) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "'%.*s' is neither a label nor features; give the rows in the training format",
+                QUOTED(line->label));
+}
+
+enum status builder_read_line(struct builder *builder, const struct layout *layout,
+                              struct bytes text, struct bytes *kept, struct error *err)
+{
+    const struct recipe *recipe = builder->recipe;
+    const struct line *line = &builder->line;
+    size_t dense_count = recipe->features.dense_count;
+    builder->line.absent_slot = layout->lacks_label_slot ? recipe->job->data.label : NULL;
+    TRY(line_split(&builder->line, &recipe->job->data, text, err));
+    memset(builder->storage->dense + builder->storage->batch.rows * dense_count, 0,
+           dense_count * sizeof(float));
+    memset(builder->route_counts, 0, recipe->routes->count * sizeof(uint32_t));
+    for (size_t i = 0; i < line->count; i++) {
+        const struct route *route = find_route(recipe, &line->items[i]);
+        if (route == NULL) {
+            continue;
+        }
+        size_t place = builder->route_counts[route - recipe->routes->items]++;
+        enum status status = take_item(builder, route, &line->items[i], place, err);
+        if (status != STATUS_OK) {
+            return FAIL_WRAP(err, status, "slot '%.*s'", QUOTED(route->name));
+        }
+    }
+    TRY(check_dense_counts(builder, err));
+    if (builder->keep_column != NULL) {
+        *kept = line_find(line, builder->keep_column);
+    }
+    return builder->with_labels ? read_label(builder, layout, err)
+                                : check_unread_label(builder, err);
+}

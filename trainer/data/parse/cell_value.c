@@ -1,0 +1,216 @@
+#include "trainer/data/parse/cell_value.h"
+
+#include "common/base/hash.h"
+#include "trainer/data/parse/number.h"
+
+#include <math.h>
+#include <strings.h>
+
+enum {
+    COMMA_NUMBER_BYTES_MAX = 64
+};
+
+static bool is_word(struct bytes text, const char *word)
+{
+    return strlen(word) == text.size && strncasecmp(text.data, word, text.size) == 0;
+}
+
+/* Exact spellings, so that "Na" and "Nan" stay the names that they are. */
+const char *const value_missing_words[] = {"NA",   "N/A",  "n/a", "#N/A", "<NA>",
+                                           "null", "NULL", "NaN", "nan",  "\\N"};
+const size_t value_missing_word_count = COUNT_OF(value_missing_words);
+
+bool value_is_missing_word(struct bytes text)
+{
+    for (size_t i = 0; i < COUNT_OF(value_missing_words); i++) {
+        if (bytes_equal(text, text_bytes(value_missing_words[i]))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Where a number belongs, more words can only mean that there is none. */
+static bool is_missing_number(struct bytes text)
+{
+    static const char *const words[] = {"?", "na", "nan", "null", "none"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (is_word(text, words[i])) {
+            return true;
+        }
+    }
+    return value_is_missing(text);
+}
+
+static bool parse_marked(struct bytes text, enum decimal_mark mark, float *out)
+{
+    if (text.size == 0 || (mark == DECIMAL_COMMA && text_has(text, '.'))) {
+        return false;
+    }
+    char copy[COMMA_NUMBER_BYTES_MAX];
+    if (mark == DECIMAL_POINT || text.size > sizeof copy) {
+        return number_parse(text.data, text.size, out);
+    }
+    for (size_t i = 0; i < text.size; i++) {
+        char byte = ((const char *)text.data)[i];
+        copy[i] = (char)(byte == ',' ? '.' : byte);
+    }
+    return number_parse(copy, text.size, out);
+}
+
+enum status value_number(struct bytes text, enum decimal_mark mark, float *out, struct error *err)
+{
+    if (parse_marked(text, mark, out)) {
+        return STATUS_OK;
+    }
+    if (is_missing_number(text)) {
+        *out = NAN;
+        return STATUS_OK;
+    }
+    const char *advice = "write plain digits with no unit, leave a missing value empty, or move "
+                         "the column to data.sparse";
+    if (mark == DECIMAL_COMMA && (text_has(text, '.') || text_has(text, ','))) {
+        advice = "the file has decimal commas, so write numbers with no point and no thousands "
+                 "separator";
+    } else if (text_has(text, ',')) {
+        advice = "write numbers with a decimal point and no thousands separator";
+    }
+    return FAIL(err, STATUS_INVALID, "'%.*s' is not a finite number that fits a float; %s",
+                QUOTED(text), advice);
+}
+
+enum status value_weight(struct bytes text, enum decimal_mark mark, float *out, struct error *err)
+{
+    if (!parse_marked(text, mark, out) || *out < 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the weight is '%.*s', not a number of 0 or more that fits a float",
+                    QUOTED(text));
+    }
+    return STATUS_OK;
+}
+
+enum status value_id(struct bytes text, uint64_t *out, struct error *err)
+{
+    const uint8_t *digits = text.data;
+    bool negative = text.size > 1 && digits[0] == '-';
+    bool valid = text.size > 0;
+    uint64_t id = 0;
+    for (size_t i = negative; valid && i < text.size; i++) {
+        unsigned digit = digits[i] - (unsigned)'0';
+        valid = digit <= 9 && !__builtin_mul_overflow(id, 10, &id) &&
+                !__builtin_add_overflow(id, digit, &id);
+    }
+    if (!valid || (negative && id > UINT64_C(1) << 63)) {
+        return FAIL(err, STATUS_INVALID, "the id '%.*s' is not a whole number that fits 64 bits",
+                    QUOTED(text));
+    }
+    *out = negative ? 0 - id : id;
+    return STATUS_OK;
+}
+
+bool value_labels_are_real(const struct job *job)
+{
+    return job->model.task == TASK_REGRESSION && job->data.positive.count == 0;
+}
+
+static struct bytes without_full_stop(struct bytes text)
+{
+    text.size -= text.size > 1 && ((const char *)text.data)[text.size - 1] == '.';
+    return text;
+}
+
+/* A near miss must not turn into a negative, so "Yes." is "yes", and 4.0 is 4. */
+static bool is_positive(const struct conf_strings *positives, struct bytes text,
+                        enum decimal_mark mark)
+{
+    float number;
+    bool is_number = parse_marked(text, mark, &number);
+    text = without_full_stop(text);
+    for (size_t i = 0; i < positives->count; i++) {
+        struct bytes positive = without_full_stop(text_bytes(positives->items[i]));
+        float other;
+        if ((positive.size == text.size && strncasecmp(positive.data, text.data, text.size) == 0) ||
+            (is_number && parse_marked(positive, DECIMAL_POINT, &other) && other == number)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse_class(const struct job_data *data, struct bytes text, enum decimal_mark mark,
+                        float *out)
+{
+    if (data->positive.count > 0) {
+        *out = is_positive(&data->positive, text, mark) ? 1 : 0;
+        bool is_name = is_word(text, data->label) && !parse_marked(text, mark, &(float){0});
+        return *out == 1 || !(value_is_missing(text) || is_name);
+    }
+    if (parse_marked(text, mark, out)) {
+        return *out == 0 || fabsf(*out) == 1;
+    }
+    *out = is_word(text, "true") ? 1 : 0;
+    return *out == 1 || is_word(text, "false");
+}
+
+enum status value_label(const struct job *job, struct bytes text, enum decimal_mark mark,
+                        float *out, struct error *err)
+{
+    bool is_real = value_labels_are_real(job);
+    if (is_real ? parse_marked(text, mark, out) : parse_class(&job->data, text, mark, out)) {
+        return STATUS_OK;
+    }
+    const char *advice = is_real
+                             ? "check data.label"
+                             : "list the positive labels in data.positive, or name another "
+                               "column in data.label; if the row is a title or units, remove it";
+    if (value_is_missing(text)) {
+        advice = "fill it in, remove the row, or set data.on_error to skip";
+    } else if (is_word(text, job->data.label)) {
+        advice = "the line repeats the header, so remove it";
+    } else if (parse_marked(text, mark, out)) {
+        advice = "list the positive labels in data.positive, set model.task to regression, or "
+                 "name another column in data.label";
+    }
+    const char *wanted = job->data.positive.count > 0 ? "a class" : "0 or 1";
+    return FAIL(err, STATUS_INVALID, "the label is '%.*s', not %s; %s", QUOTED(text),
+                is_real ? "a number" : wanted, advice);
+}
+
+/* The next byte of a name that counts, in lower case; -1 at the end. */
+static int next_letter(struct bytes name, size_t *at)
+{
+    while (*at < name.size) {
+        int byte = ((const uint8_t *)name.data)[(*at)++];
+        if (byte != ' ' && byte != '_' && byte != '-') {
+            return byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
+        }
+    }
+    return -1;
+}
+
+bool value_names_match(struct bytes a, struct bytes b)
+{
+    size_t in_a = 0;
+    size_t in_b = 0;
+    for (;;) {
+        int letter = next_letter(a, &in_a);
+        if (letter != next_letter(b, &in_b)) {
+            return false;
+        }
+        if (letter < 0) {
+            return true;
+        }
+    }
+}
+
+static uint64_t hash_loosely(struct bytes name)
+{
+    uint64_t hash = 0;
+    size_t at = 0;
+    for (int letter; (letter = next_letter(name, &at)) >= 0;) {
+        hash = hash_draw(hash, (uint64_t)letter);
+    }
+    return hash;
+}
+
+const struct name_rule value_loose_names = {hash_loosely, value_names_match};

@@ -1,0 +1,186 @@
+#include "trainer/data/parse/cells.h"
+
+#include <string.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum {
+    BLOCK_BYTES = 64,
+    STARTS_PER_ROUND = 8
+};
+
+/* A record has at most one cell more than it has bytes. */
+static uint32_t *reserve_starts(struct cells *cells, size_t size)
+{
+    struct buffer *storage = &cells->start_storage;
+    size_t bytes = (size + 2 + STARTS_PER_ROUND) * sizeof(uint32_t);
+    return bytes <= storage->capacity || buffer_reserve(storage, bytes) ? (void *)storage->data
+                                                                        : NULL;
+}
+
+static const char *skip_spaces(const char *at, const char *end)
+{
+    while (at < end && *at == ' ') {
+        at++;
+    }
+    return at;
+}
+
+/* Copies the quoted text that opens at `at`, and moves `*out` on. Returns what follows the closing
+ * quote and any spaces, or NULL if there is no closing quote. */
+static const char *copy_quoted(const char *at, const char *end, char **out)
+{
+    char *target = *out;
+    for (at++; at < end; at++) {
+        if (*at == '"' && (++at == end || *at != '"')) {
+            *out = target;
+            return skip_spaces(at, end);
+        }
+        *target++ = *at;
+    }
+    return NULL;
+}
+
+/* Copies the cell at `at`, and moves `*out` on. Returns its delimiter or `end`; NULL if wrong. */
+static const char *copy_cell(const char *at, const char *end, char delimiter, char **out)
+{
+    at = skip_spaces(at, end);
+    bool quoted = at < end && *at == '"';
+    if (quoted && delimiter != '\t') {
+        const char *after = copy_quoted(at, end, out);
+        return after == NULL || (after < end && *after != delimiter) ? NULL : after;
+    }
+    const char *stop = memchr(at, delimiter, (size_t)(end - at));
+    stop = stop == NULL ? end : stop;
+    char *start = *out;
+    if (quoted && copy_quoted(at, stop, out) == stop) {
+        return stop;
+    }
+    size_t size = (size_t)(stop - at);
+    while (size > 0 && at[size - 1] == ' ') {
+        size--;
+    }
+    memcpy(start, at, size);
+    *out = start + size;
+    return stop;
+}
+
+enum status cells_split_portable(struct cells *cells, const char *text, size_t size, char delimiter,
+                                 struct error *err)
+{
+    uint32_t *starts = reserve_starts(cells, size);
+    if (starts == NULL || !buffer_reserve(&cells->cleaned, size + 1 + CELLS_PADDING_BYTES)) {
+        return FAIL_NO_MEMORY(err);
+    }
+    char *cleaned = (char *)cells->cleaned.data;
+    char *out = cleaned;
+    cells->text = cleaned;
+    cells->starts = starts;
+    cells->count = 0;
+    starts[0] = 0;
+    for (const char *at = text;; at++) {
+        at = copy_cell(at, text + size, delimiter, &out);
+        if (at == NULL) {
+            return FAIL(err, STATUS_INVALID,
+                        "column %zu: a quoted cell does not end at its closing quote; write a "
+                        "quote inside it as \"\"",
+                        cells->count + 1);
+        }
+        *out++ = delimiter;
+        starts[++cells->count] = (uint32_t)(out - cleaned);
+        if (at == text + size) {
+            return STATUS_OK;
+        }
+    }
+}
+
+#ifdef __SSE2__
+
+/* One bit for each byte of a block. */
+struct block_marks {
+    uint64_t delimiters;
+    uint64_t unclean; /* Spaces and quotes. */
+};
+
+static inline struct block_marks mark_block(const char *block, __m128i delimiter)
+{
+    struct block_marks marks = {0, 0};
+    for (int i = 0; i < BLOCK_BYTES; i += 16) {
+        __m128i bytes = _mm_loadu_si128((const void *)(block + i));
+        /* A space and a quote differ in one bit. */
+        __m128i unclean =
+            _mm_cmpeq_epi8(_mm_or_si128(bytes, _mm_set1_epi8(' ' ^ '"')), _mm_set1_epi8('"'));
+        marks.delimiters |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, delimiter)) << i;
+        marks.unclean |= (uint64_t)_mm_movemask_epi8(unclean) << i;
+    }
+    return marks;
+}
+
+/* Baseline x86-64 has no instruction for this, and the builtin is a call. */
+static inline size_t count_bits(uint64_t bits)
+{
+    bits -= bits >> 1 & 0x5555555555555555;
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+    return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
+/* Writes the start of the cell after each delimiter. It works in whole rounds, with spare writes
+ * past the end, because a loop that stops at the last bit is mispredicted once a block. */
+static inline uint32_t *write_starts(uint32_t *out, uint64_t delimiters, uint32_t base)
+{
+    uint32_t *end = out + count_bits(delimiters);
+    do {
+        for (int i = 0; i < STARTS_PER_ROUND; i++) {
+            out[i] = base + 1 + (uint32_t)__builtin_ctzll(delimiters | UINT64_C(1) << 63);
+            delimiters &= delimiters - 1;
+        }
+        out += STARTS_PER_ROUND;
+    } while (out < end);
+    return end;
+}
+
+enum status cells_split(struct cells *cells, const char *text, size_t size, char delimiter,
+                        struct error *err)
+{
+    uint32_t *starts = reserve_starts(cells, size);
+    if (starts == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    uint32_t *out = starts;
+    *out++ = 0;
+    for (size_t base = 0; base < size; base += BLOCK_BYTES) {
+        struct block_marks marks = mark_block(text + base, _mm_set1_epi8(delimiter));
+        uint64_t inside = UINT64_MAX >> (BLOCK_BYTES - MIN_OF(size - base, BLOCK_BYTES));
+        /* Only the first and last byte of a cell can call for cleaning. A block's own ends count
+         * as such, so that blocks need not look at each other. */
+        uint64_t edges = marks.delimiters << 1 | marks.delimiters >> 1 | 1 | ~(inside >> 1);
+        if ((marks.unclean & edges & inside) != 0) {
+            return cells_split_portable(cells, text, size, delimiter, err);
+        }
+        out = write_starts(out, marks.delimiters & inside, (uint32_t)base);
+    }
+    *out = (uint32_t)size + 1;
+    cells->count = (size_t)(out - starts);
+    cells->text = text;
+    cells->starts = starts;
+    return STATUS_OK;
+}
+
+#else
+
+enum status cells_split(struct cells *cells, const char *text, size_t size, char delimiter,
+                        struct error *err)
+{
+    return cells_split_portable(cells, text, size, delimiter, err);
+}
+
+#endif
+
+void cells_fini(struct cells *cells)
+{
+    buffer_fini(&cells->start_storage);
+    buffer_fini(&cells->cleaned);
+    *cells = (struct cells){0};
+}

@@ -1,0 +1,38 @@
+/* cells.h: splits one record into cells. One thread at a time.
+ *
+ * Spaces around a cell are dropped. In CSV a quoted cell follows RFC 4180. In TSV a tab always
+ * ends a cell, and quotes are plain text unless they wrap a whole cell in the RFC's way. */
+#ifndef SHERD_PARSE_CELLS_H
+#define SHERD_PARSE_CELLS_H
+
+#include "common/base/memory.h"
+
+enum {
+    /* This many bytes after a record must be readable, and then they are after each cell too. */
+    CELLS_PADDING_BYTES = 64
+};
+
+/* Starts as {0}, and grows until it is warm. */
+struct cells {
+    size_t count;
+    const char *text;       /* The record itself, or `cleaned`. */
+    const uint32_t *starts; /* [count + 1]; one byte lies between a cell and the next. */
+    struct buffer start_storage, cleaned;
+};
+
+/* Any `delimiter` but a tab means CSV. The cells are valid while `text` is, until the next call.
+ * Text after a closing quote is STATUS_INVALID; the message does not say which file or line. */
+MUST_USE enum status cells_split(struct cells *cells, const char *text, size_t size, char delimiter,
+                                 struct error *err);
+/* The same result, one cell at a time. cells_split uses it where there is something to clean. */
+MUST_USE enum status cells_split_portable(struct cells *cells, const char *text, size_t size,
+                                          char delimiter, struct error *err);
+void cells_fini(struct cells *cells);
+
+static inline struct bytes cells_at(const struct cells *cells, size_t index)
+{
+    uint32_t start = cells->starts[index];
+    return (struct bytes){cells->text + start, cells->starts[index + 1] - start - 1};
+}
+
+#endif

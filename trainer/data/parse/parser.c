@@ -1,0 +1,158 @@
+#include "trainer/data/parse/parser.h"
+
+#include "common/base/log.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Inputs above this swamp the first weights and saturate the loss. */
+#define DENSE_SCALE_MAX 1000.0F
+
+enum {
+    SKIPS_LOGGED = 5,
+    PREFETCH_ROWS = 4,
+    PREFETCH_BYTES_MAX = 1024,
+    SAW_ZERO = 1,
+    SAW_MINUS_ONE = 2
+};
+
+enum status parser_shared_init(struct parser_shared *shared, const struct dataset *dataset,
+                               const struct features *features, bool training, struct error *err)
+{
+    *shared = (struct parser_shared){
+        .dataset = dataset,
+        .features = features,
+        .training = training,
+        .has_classes = dataset->with_labels && !value_labels_are_real(dataset->job),
+        .scale_warned = memory_aligned(features->dense_count, sizeof(atomic_bool)),
+        .negative_labels = memory_aligned(dataset->file_count, sizeof(_Atomic(uint8_t))),
+    };
+    if (shared->scale_warned == NULL || shared->negative_labels == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    return STATUS_OK;
+}
+
+void parser_shared_fini(struct parser_shared *shared)
+{
+    free((void *)shared->scale_warned);
+    free((void *)shared->negative_labels);
+}
+
+enum status parser_init(struct parser *parser, struct parser_shared *shared, size_t batch_size,
+                        struct error *err)
+{
+    const struct dataset *dataset = shared->dataset;
+    struct layout_request request = {dataset->job, shared->features, dataset->with_labels,
+                                     dataset->keep_column, false};
+    *parser = (struct parser){.shared = shared};
+    return builder_init(&parser->builder, &request, batch_size, err);
+}
+
+void parser_fini(struct parser *parser)
+{
+    builder_fini(&parser->builder);
+}
+
+/* Turns -1 into 0. A file with both has three classes, and no one row of it is the wrong one, so
+ * this failure is never skipped. */
+static enum status resolve_label(struct parser_shared *shared, uint32_t file, float *label,
+                                 struct error *err)
+{
+    static const uint8_t sightings[] = {SAW_MINUS_ONE, SAW_ZERO, 0};
+    static const float classes[] = {0, 0, 1};
+    int index = (int)*label + 1;
+    *label = classes[index];
+    _Atomic(uint8_t) *seen = &shared->negative_labels[file];
+    if ((sightings[index] & ~atomic_load_explicit(seen, memory_order_relaxed)) != 0 &&
+        (atomic_fetch_or(seen, sightings[index]) & ~sightings[index]) != 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the file has both 0 and -1 as labels; use 0 and 1, or -1 and +1, or list the "
+                    "positive labels in data.positive");
+    }
+    return STATUS_OK;
+}
+
+static void count_skip(struct parser *parser, const struct error *reason)
+{
+    parser->last_skipped = *reason;
+    uint64_t count = atomic_fetch_add(&parser->shared->skipped_rows, 1) + 1;
+    if (count <= SKIPS_LOGGED) {
+        log_warning("skipped %s%s", reason->message,
+                    count == SKIPS_LOGGED ? " (further skipped rows are only counted)" : "");
+    }
+}
+
+static enum status add_row(struct parser *parser, const struct window *window,
+                           const struct window_row *row, struct error *err)
+{
+    const struct dataset *dataset = parser->shared->dataset;
+    const struct data_file *file = &dataset->files[row->file];
+    struct batch_storage *storage = parser->builder.storage;
+    struct bytes text = {window->text.data + row->offset, row->size};
+    enum status status = builder_add(&parser->builder, file->layout, text, err);
+    bool skip = status == STATUS_INVALID && dataset->job->data.on_error == ON_ERROR_SKIP;
+    if (status == STATUS_OK && parser->shared->has_classes) {
+        status = resolve_label(parser->shared, row->file, &storage->labels[storage->batch.rows - 1],
+                               err);
+    }
+    if (status == STATUS_OK) {
+        return STATUS_OK;
+    }
+    error_prefix(err, "%s:%" PRIu64, file->path, row->line);
+    if (!skip) {
+        return status;
+    }
+    count_skip(parser, err);
+    return dataset->with_labels ? STATUS_OK : builder_add_skipped(&parser->builder, err);
+}
+
+/* Shuffled rows lie all over the window, which is too large for the core's own cache. */
+static void prefetch_row(const struct window *window, const struct window_row *row)
+{
+    size_t size = MIN_OF(row->size, PREFETCH_BYTES_MAX) + CACHE_LINE_BYTES;
+    for (size_t offset = 0; offset < size; offset += CACHE_LINE_BYTES) {
+        __builtin_prefetch(window->text.data + row->offset + offset);
+    }
+}
+
+static void warn_of_wild_scales(struct parser_shared *shared, const float *dense, size_t rows)
+{
+    size_t columns = shared->features->dense_count;
+    int any_wild = 0;
+    for (size_t i = 0; i < rows * columns; i++) {
+        any_wild |= fabsf(dense[i]) > DENSE_SCALE_MAX;
+    }
+    for (size_t column = 0; any_wild && column < columns; column++) {
+        atomic_bool *warned = &shared->scale_warned[column];
+        for (size_t row = 0; row < rows && !atomic_load(warned); row++) {
+            float value = dense[row * columns + column];
+            if (fabsf(value) > DENSE_SCALE_MAX && !atomic_exchange(warned, true)) {
+                log_warning("dense column '%s' has values on a wild scale, such as %g, which can "
+                            "stall training; rescale it, or set data.dense_transform to log1p",
+                            shared->features->dense_names[column], (double)value);
+            }
+        }
+    }
+}
+
+enum status parser_fill(struct parser *parser, const struct window *window, size_t first,
+                        size_t count, struct batch *batch, struct error *err)
+{
+    struct parser_shared *shared = parser->shared;
+    builder_start(&parser->builder, batch);
+    const struct window_row *rows = (const void *)window->rows.data;
+    for (size_t i = first; i < first + count; i++) {
+        if (i + PREFETCH_ROWS < first + count) {
+            prefetch_row(window, &rows[i + PREFETCH_ROWS]);
+        }
+        TRY(add_row(parser, window, &rows[i], err));
+    }
+    TRY(builder_finish(&parser->builder, err));
+    /* After log1p no float is above 89, so only raw values can be wild. */
+    if (shared->training && shared->dataset->job->data.dense_transform == TRANSFORM_NONE) {
+        warn_of_wild_scales(shared, batch->dense, batch->rows);
+    }
+    return STATUS_OK;
+}

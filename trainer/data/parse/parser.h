@@ -1,0 +1,39 @@
+/* parser.h: the parallel part of feeding: rows of text to a batch. Each worker has its own. */
+#ifndef SHERD_PARSE_PARSER_H
+#define SHERD_PARSE_PARSER_H
+
+#include "trainer/data/parse/builder.h"
+#include "trainer/data/reader.h"
+
+/* What the parsers of one feed share. Any thread. */
+struct parser_shared {
+    const struct dataset *dataset;
+    const struct features *features;
+    bool training, has_classes;
+    atomic_bool *scale_warned;         /* [dense_count] */
+    _Atomic(uint8_t) *negative_labels; /* [file_count]: which of 0 and -1 each file has used. */
+    _Atomic(uint64_t) skipped_rows;
+};
+
+/* parser_shared_fini is safe after a failure too. */
+MUST_USE enum status parser_shared_init(struct parser_shared *shared, const struct dataset *dataset,
+                                        const struct features *features, bool training,
+                                        struct error *err);
+void parser_shared_fini(struct parser_shared *shared);
+
+struct parser {
+    struct parser_shared *shared;
+    struct builder builder;
+    struct error last_skipped; /* Why this parser last dropped a row; "" if it never has. */
+};
+
+/* parser_fini is safe after a failure too, and on zeroed memory. */
+MUST_USE enum status parser_init(struct parser *parser, struct parser_shared *shared,
+                                 size_t batch_size, struct error *err);
+void parser_fini(struct parser *parser);
+
+/* Fills all of `batch` but its position from `count` rows of the window, less any that it skips. */
+MUST_USE enum status parser_fill(struct parser *parser, const struct window *window, size_t first,
+                                 size_t count, struct batch *batch, struct error *err);
+
+#endif

@@ -1,0 +1,103 @@
+#include "trainer/data/parse/slot_routes.h"
+
+#include "common/base/hash.h"
+
+#include <stdlib.h>
+
+struct bytes routes_slot_of(const char *input)
+{
+    const char *dot = strrchr(input, '.');
+    bool is_placed = dot != NULL && dot > input && dot[1] >= '1' && dot[1] <= '9' &&
+                     dot[1 + strspn(dot + 1, "0123456789")] == '\0';
+    return (struct bytes){input, is_placed ? (size_t)(dot - input) : strlen(input)};
+}
+
+/* The place in the index that has the name, or would. */
+static uint32_t *find_place(const struct routes *routes, struct bytes name)
+{
+    for (size_t at = hash_bytes(name.data, name.size, 0);; at++) {
+        uint32_t *place = &routes->index[at & routes->mask];
+        if (*place == 0 || bytes_equal(routes->items[*place - 1].name, name)) {
+            return place;
+        }
+    }
+}
+
+const struct route *routes_find(const struct routes *routes, struct bytes name)
+{
+    uint32_t number = *find_place(routes, name);
+    return number == 0 ? NULL : &routes->items[number - 1];
+}
+
+static struct route *find_or_add(struct routes *routes, struct bytes name)
+{
+    uint32_t *place = find_place(routes, name);
+    if (*place == 0) {
+        routes->items[routes->count].name = name;
+        *place = (uint32_t)++routes->count;
+    }
+    return &routes->items[*place - 1];
+}
+
+static enum status extend_run(struct route_run *run, const char *input, size_t index,
+                              struct error *err)
+{
+    struct bytes slot = routes_slot_of(input);
+    size_t place = input[slot.size] == '\0' ? 1 : strtoull(input + slot.size + 1, NULL, 10);
+    if (place != run->count + 1 || (run->count > 0 && index != run->first + run->count)) {
+        return FAIL(err, STATUS_INVALID,
+                    "'%.200s' is out of place; list a slot's parts together and in order, as in "
+                    "s.1..s.9",
+                    input);
+    }
+    run->first = index - run->count++;
+    return STATUS_OK;
+}
+
+static enum status add_inputs(const struct recipe *recipe, struct routes *routes, struct error *err)
+{
+    const struct features *features = &recipe->features;
+    for (size_t i = 0; i < features->dense_count; i++) {
+        struct route *route = find_or_add(routes, routes_slot_of(features->dense_names[i]));
+        route->is_number = routes->has_numbers = true;
+        TRY(extend_run(&route->dense, features->dense_names[i], i, err));
+    }
+    for (size_t i = 0; i < features->field_count; i++) {
+        if (recipe->rules[i].crossed_count == 0) {
+            struct route *route = find_or_add(routes, routes_slot_of(features->fields[i].name));
+            route->is_number |= recipe->rules[i].has_buckets;
+            routes->has_numbers |= route->is_number;
+            TRY(extend_run(&route->fields, features->fields[i].name, i, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status routes_create(struct recipe *recipe, struct error *err)
+{
+    const struct job *job = recipe->job;
+    size_t most = recipe->features.dense_count + recipe->features.field_count + 2;
+    size_t places = 1;
+    while (places < 4 * most) {
+        places *= 2;
+    }
+    struct routes *routes = recipe->routes = arena_alloc(&recipe->arena, sizeof *routes);
+    struct route *items = arena_alloc(&recipe->arena, most * sizeof *items);
+    uint32_t *index = arena_alloc(&recipe->arena, places * sizeof *index);
+    if (routes == NULL || items == NULL || index == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    *routes = (struct routes){.items = items, .index = index, .mask = places - 1};
+    if (!recipe->format->has_values) {
+        find_or_add(routes, text_bytes(job->data.label))->is_label = true;
+    }
+    if (job->data.weight != NULL) {
+        if (recipe->format->has_values) {
+            return FAIL(err, STATUS_INVALID, "%s: data.weight: this format has no column to name",
+                        job_origin(job, "data.weight"));
+        }
+        find_or_add(routes, text_bytes(job->data.weight))->is_weight = true;
+    }
+    enum status status = add_inputs(recipe, routes, err);
+    return status == STATUS_OK ? status : FAIL_WRAP(err, status, "%s", job->path);
+}

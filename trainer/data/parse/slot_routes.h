@@ -1,0 +1,37 @@
+/* slot_routes.h: which inputs a slot of a line format feeds. Read-only once made; any thread.
+ *
+ * An input named `s` takes all values of slot `s`. A run of inputs named `s.1`, `s.2`, ... takes
+ * them one each, in order, and the last field of the run takes any that are left. */
+#ifndef SHERD_PARSE_SLOT_ROUTES_H
+#define SHERD_PARSE_SLOT_ROUTES_H
+
+#include "trainer/job/recipe.h"
+
+struct route_run {
+    size_t first, count;
+};
+
+struct route {
+    struct bytes name;
+    struct route_run dense, fields;
+    bool is_label, is_weight;
+    bool is_number; /* It feeds dense columns or buckets. */
+};
+
+struct routes {
+    struct route *items;
+    size_t count;
+    bool has_numbers;
+    uint32_t *index; /* [mask + 1], open addressing: an item's number, plus 1. */
+    size_t mask;
+};
+
+/* Sets `recipe->routes`, in its arena. */
+MUST_USE enum status routes_create(struct recipe *recipe, struct error *err);
+/* NULL if the job has no use for the slot. */
+const struct route *routes_find(const struct routes *routes, struct bytes name);
+
+/* An input's name, less any ".N". */
+struct bytes routes_slot_of(const char *input);
+
+#endif

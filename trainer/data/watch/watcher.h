@@ -1,0 +1,46 @@
+/* watcher.h: finds the files that data.watch has yet to train on. It polls, since a network file
+ * system tells of no changes. One thread.
+ *
+ * `taken` is the job's record of the files that its rounds have had: a struct taken_file for each,
+ * in order of `name_hash`. It goes into checkpoints as it is. */
+#ifndef SHERD_WATCH_WATCHER_H
+#define SHERD_WATCH_WATCHER_H
+
+#include "trainer/data/watch/round.h"
+
+enum {
+    /* A file that has gone is remembered this long: its disk may only have been unmounted. */
+    WATCHER_MEMORY_S = 24 * 3600
+};
+
+struct taken_file {
+    uint64_t name_hash;
+    uint64_t stamp;  /* A hash of its size and its time of change. */
+    uint64_t gone_s; /* When it was first missed, since 1970; 0 while it is there. */
+};
+
+struct watcher {
+    const struct job *job;
+    struct buffer root;
+    struct buffer settling; /* The new files, and since when each has been as it is. */
+    uint64_t scans, last_scan_ms;
+    struct error trouble; /* The last that it has warned of. */
+};
+
+/* watcher_fini is safe after a failure, and on a zeroed watcher. */
+MUST_USE enum status watcher_init(struct watcher *watcher, const struct job *job,
+                                  struct error *err);
+void watcher_fini(struct watcher *watcher);
+
+/* Looks once. Appends to `round`, which has its head, up to a round's worth of the files that have
+ * settled, and adds them to `taken`. STATUS_AGAIN if there are none. `now_ms` is monotonic.
+ * After STATUS_CANCELLED, `round` may list files that `taken` lacks. */
+MUST_USE enum status watcher_scan(struct watcher *watcher, uint64_t now_ms, uint64_t wall_s,
+                                  struct buffer *taken, struct buffer *round, struct error *err);
+/* How many milliseconds to rest after a scan that took `took_ms` and found nothing. */
+uint64_t watcher_plan_pause(struct watcher *watcher, uint64_t took_ms);
+
+/* Lets a later scan take the file again. */
+void watcher_forget(struct buffer *taken, struct bytes name);
+
+#endif

@@ -1,0 +1,18 @@
+/* export.h: the formats of `trainer export`, which docs/serving.md describes. Each streams the
+ * rows, and its result appears at `path` whole or not at all. */
+#ifndef SHERD_EXCHANGE_EXPORT_H
+#define SHERD_EXCHANGE_EXPORT_H
+
+#include "trainer/model/model_reader.h"
+
+MUST_USE enum status export_onnx(struct model_reader *reader, const char *path, struct error *err);
+MUST_USE enum status export_safetensors(struct model_reader *reader, const char *path,
+                                        struct error *err);
+MUST_USE enum status export_text(struct model_reader *reader, const char *path, struct error *err);
+MUST_USE enum status export_checkpoint(struct model_reader *reader, const char *path,
+                                       struct error *err);
+
+/* Appends what a server needs besides the weights, as one line of JSON. */
+void export_describe(const struct model_reader *reader, struct buffer *out);
+
+#endif

@@ -1,0 +1,131 @@
+/* The size of a header, the header as JSON, and then the tensors with no gaps between them. The
+ * manifest gives every size beforehand. Declared in export.h. */
+#include "common/base/json.h"
+#include "trainer/exchange/export.h"
+#include "trainer/exchange/export_format.h"
+#include "trainer/exchange/row_arrays.h"
+
+#include <stdio.h>
+
+struct header {
+    struct json json;
+    uint64_t end; /* Of the tensors so far, counted from the end of the header. */
+    struct table_offsets {
+        uint64_t ids, embeddings, linear;
+    } tables[TABLES_MAX];
+    uint64_t variables;
+};
+
+/* With no `columns` it is a vector. Returns its offset. */
+static uint64_t add_tensor(struct header *header, const char *name, bool is_ids, uint64_t rows,
+                           size_t columns)
+{
+    uint64_t start = header->end;
+    header->end += rows * MAX_OF(columns, 1) * (is_ids ? sizeof(uint64_t) : sizeof(float));
+    json_open(&header->json, name, '{');
+    json_text(&header->json, "dtype", is_ids ? "I64" : "F32");
+    json_open(&header->json, "shape", '[');
+    json_integer(&header->json, NULL, rows);
+    if (columns > 0) {
+        json_integer(&header->json, NULL, columns);
+    }
+    json_close(&header->json, ']');
+    json_open(&header->json, "data_offsets", '[');
+    json_integer(&header->json, NULL, start);
+    json_integer(&header->json, NULL, header->end);
+    json_close(&header->json, ']');
+    json_close(&header->json, '}');
+    return start;
+}
+
+static uint64_t add_part(struct header *header, const struct model_reader *reader, size_t table,
+                         const char *suffix, size_t columns)
+{
+    char name[2 * TABLE_NAME_BYTES];
+    snprintf(name, sizeof name, "%s%s", reader->setup.features->tables[table].name, suffix);
+    return add_tensor(header, name, strcmp(suffix, EXPORT_IDS) == 0,
+                      model_reader_row_count(reader, table), columns);
+}
+
+static void lay_out(struct header *header, const struct model_reader *reader,
+                    const char *description)
+{
+    const struct model_parameters *model = model_parameters(reader->setup.model);
+    size_t tables = reader->setup.features->table_count;
+    json_open(&header->json, "__metadata__", '{');
+    json_text(&header->json, EXPORT_VERSION_KEY, EXPORT_VERSION);
+    json_text(&header->json, EXPORT_DESCRIPTION_KEY, description);
+    json_close(&header->json, '}');
+    /* The widest type goes first, so that every tensor is aligned. */
+    for (size_t t = 0; t < tables; t++) {
+        header->tables[t].ids = add_part(header, reader, t, EXPORT_IDS, 0);
+    }
+    for (size_t t = 0; t < tables; t++) {
+        size_t dim = model->tables[t].random_width;
+        if (dim > 0) {
+            header->tables[t].embeddings = add_part(header, reader, t, EXPORT_EMBEDDINGS, dim);
+        }
+        if (model->tables[t].width > dim) {
+            header->tables[t].linear = add_part(header, reader, t, EXPORT_LINEAR, 0);
+        }
+    }
+    header->variables = header->end;
+    for (size_t i = 0; i < model->variable_count; i++) {
+        const struct model_variable *variable = &model->variables[i];
+        add_tensor(header, variable->name, false, variable->rows, variable->columns);
+    }
+}
+
+static enum status write_header(struct header *header, const struct model_reader *reader,
+                                const struct atomic_file *output, uint64_t *offset,
+                                struct error *err)
+{
+    struct buffer text = {0};
+    export_describe(reader, &text);
+    lay_out(header, reader, buffer_text(&text));
+    bool failed = text.failed || header->json.text.failed;
+    size_t object_bytes = header->json.text.size + strlen("{}");
+    uint64_t size = round_up(object_bytes, sizeof(uint64_t));
+    buffer_clear(&text);
+    buffer_append(&text, &size, sizeof size);
+    buffer_printf(&text, "{%s}%*s", buffer_text(&header->json.text), (int)(size - object_bytes),
+                  "");
+    enum status status =
+        failed ? FAIL_NO_MEMORY(err) : atomic_file_flush(output, offset, &text, err);
+    buffer_fini(&text);
+    buffer_fini(&header->json.text);
+    return status;
+}
+
+static enum status write_all(struct model_reader *reader, const struct atomic_file *output,
+                             struct error *err)
+{
+    const struct model_parameters *model = model_parameters(reader->setup.model);
+    struct header header = {0};
+    uint64_t base = 0;
+    TRY(write_header(&header, reader, output, &base, err));
+    for (size_t t = 0; t < reader->setup.features->table_count; t++) {
+        const struct table_offsets *at = &header.tables[t];
+        size_t dim = model->tables[t].random_width;
+        struct row_array arrays[] = {
+            row_array_of_ids(output, base + at->ids),
+            row_array_of_weights(0, dim, output, base + at->embeddings),
+            row_array_of_weights(dim, model->tables[t].width - dim, output, base + at->linear)};
+        TRY(row_arrays_write(reader, t, arrays, COUNT_OF(arrays), err));
+    }
+    uint64_t offset = base + header.variables;
+    for (size_t i = 0; i < model->variable_count; i++) {
+        const struct model_variable *variable = &model->variables[i];
+        struct bytes values = {reader->dense + variable->offset,
+                               variable->rows * variable->columns * sizeof(float)};
+        TRY(atomic_file_write(output, &offset, values, err));
+    }
+    return STATUS_OK;
+}
+
+enum status export_safetensors(struct model_reader *reader, const char *path, struct error *err)
+{
+    struct atomic_file output;
+    TRY(atomic_file_open(&output, path, err));
+    return atomic_file_close(&output, write_all(reader, &output, err), err);
+}

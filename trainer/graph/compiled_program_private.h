@@ -1,0 +1,32 @@
+/* compiled_program_private.h: a program's insides, for the other files of this folder. */
+#ifndef SHERD_GRAPH_COMPILED_PROGRAM_PRIVATE_H
+#define SHERD_GRAPH_COMPILED_PROGRAM_PRIVATE_H
+
+#include "trainer/device/device.h"
+#include "trainer/graph/compiled_program.h"
+#include "trainer/graph/plan.h"
+#include "trainer/graph/scaled_batch.h"
+
+struct compiled_program {
+    const struct job *job;
+    const struct model *model;
+    struct program_options options;
+    struct plan plan; /* Holds no addresses, so all places share it. */
+    size_t *table_widths;
+    struct device **devices;      /* [places]; each holds its place's local scope. */
+    struct scaled_batch *batches; /* [places]: of the step that each has started. */
+    double *seconds; /* [places][calls of plan.train]; NULL unless the program is timed. */
+};
+
+enum pass {
+    PASS_PREDICT,
+    PASS_TRAIN,
+    PASS_TRAIN_REPLICA /* The dense gradient stays on the device. */
+};
+
+/* The rows' weights are counted in `unit`. */
+MUST_USE enum status program_start(struct compiled_program *program, size_t place, enum pass pass,
+                                   const struct program_input *input, double unit,
+                                   struct error *err);
+
+#endif

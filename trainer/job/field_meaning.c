@@ -1,0 +1,39 @@
+#include "trainer/job/field_meaning.h"
+
+#include "trainer/job/recipe.h"
+
+static void describe_name(const char *name, struct buffer *out)
+{
+    static const struct conf_key key = {.type = CONF_STRING};
+    conf_format_value(&key, (const void *)&name, out);
+}
+
+void field_describe(const struct features *features, size_t field, struct buffer *out)
+{
+    const struct field_rule *rule = &recipe_of(features)->rules[field];
+    buffer_printf(out, "valued=%s\npooling=%s\nids=%s\nsplit=", rule->is_valued ? "true" : "false",
+                  rule->is_mean ? "mean" : "sum", rule->is_numeric ? "numbers" : "hashed");
+    describe_name(rule->split == 0 ? "none" : (char[]){rule->split, '\0'}, out);
+    buffer_printf(out, "\nspace=");
+    describe_name(rule->space, out);
+    buffer_printf(out, "\nbuckets=%s",
+                  rule->bound_count > 0 ? "["
+                  : rule->has_buckets   ? "log"
+                                        : "none");
+    for (size_t i = 0; i < rule->bound_count; i++) {
+        /* The sum turns -0 into 0. */
+        buffer_printf(out, "%.9g%s", (double)rule->bounds[i] + 0.0,
+                      i + 1 < rule->bound_count ? ", " : "]");
+    }
+    buffer_printf(out, "\ncross=%s", rule->crossed_count > 0 ? "[" : "none");
+    for (size_t i = 0; i < rule->crossed_count; i++) {
+        describe_name(features->fields[rule->crossed[i]].name, out);
+        buffer_printf(out, "%s", i + 1 < rule->crossed_count ? ", " : "]");
+    }
+    buffer_printf(out, "\n");
+}
+
+uint64_t field_seed(const struct features *features, size_t field)
+{
+    return recipe_of(features)->seeds[field];
+}

@@ -1,0 +1,152 @@
+/* Reads data.fields into the fields' rules. Declared in recipe.h. */
+#include "common/conf/scalar.h"
+#include "common/conf/spelling.h"
+#include "trainer/data/parse/number.h"
+#include "trainer/job/recipe.h"
+
+enum option {
+    OPTION_SPLIT,
+    OPTION_VALUED,
+    OPTION_POOLING,
+    OPTION_BUCKETS,
+    OPTION_CROSS,
+    OPTION_SPACE,
+    OPTION_DIM,
+    OPTION_COUNT
+};
+
+static const char *const option_names[OPTION_COUNT] = {"split", "valued", "pooling", "buckets",
+                                                       "cross", "space",  "dim"};
+
+static enum status read_buckets(struct recipe *recipe, const struct conf_option *option,
+                                struct field_rule *rule, struct error *err)
+{
+    const struct conf_strings *values = &option->values;
+    rule->has_buckets = true;
+    if (!option->is_list && strcmp(values->items[0], "log") == 0) {
+        return STATUS_OK;
+    }
+    rule->bounds = arena_alloc(&recipe->arena, values->count * sizeof(float));
+    if (rule->bounds == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    rule->bound_count = values->count;
+    bool valid = option->is_list && values->count > 0;
+    for (size_t i = 0; valid && i < values->count; i++) {
+        valid = number_parse(values->items[i], strlen(values->items[i]), &rule->bounds[i]) &&
+                (i == 0 || rule->bounds[i] > rule->bounds[i - 1]);
+    }
+    return valid ? STATUS_OK
+                 : FAIL(err, STATUS_INVALID, "must be log, or rising bounds such as [18, 30, 65]");
+}
+
+static enum status read_cross(struct recipe *recipe, const struct conf_strings *names,
+                              struct field_rule *rule, struct error *err)
+{
+    if (names->count < 2) {
+        return FAIL(err, STATUS_INVALID, "needs two fields or more, such as [user, genres]");
+    }
+    rule->crossed = arena_alloc(&recipe->arena, names->count * sizeof(size_t));
+    if (rule->crossed == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    rule->crossed_count = names->count;
+    for (size_t i = 0; i < names->count; i++) {
+        rule->crossed[i] = recipe_find_field(recipe, names->items[i]);
+        if (rule->crossed[i] == recipe->features.field_count) {
+            return FAIL(err, STATUS_INVALID, "'%.200s' is not a field; list it in data.sparse",
+                        names->items[i]);
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status read_scalar(enum option kind, const char *text, struct field_rule *rule,
+                               struct error *err)
+{
+    uint64_t dim;
+    switch (kind) {
+    case OPTION_SPLIT:
+        rule->split = text[0];
+        return text[1] == '\0' ? STATUS_OK
+                               : FAIL(err, STATUS_INVALID, "must be one character, such as \"|\"");
+    case OPTION_VALUED:
+        return scalar_bool(text, &rule->is_valued, err);
+    case OPTION_POOLING:
+        rule->is_mean = strcmp(text, "mean") == 0;
+        return rule->is_mean || strcmp(text, "sum") == 0
+                   ? STATUS_OK
+                   : FAIL(err, STATUS_INVALID, "must be sum or mean, not '%.64s'", text);
+    case OPTION_DIM:
+        TRY(scalar_integer(text, 1, JOB_DIM_MAX, &dim, err));
+        rule->dim = dim;
+        return STATUS_OK;
+    default:
+        rule->space = text;
+        return STATUS_OK;
+    }
+}
+
+static enum status read_option(struct recipe *recipe, const struct conf_option *option,
+                               struct error *err)
+{
+    struct field_rule *rule = &recipe->rules[recipe_find_field(recipe, option->owner)];
+    unsigned kind = 0;
+    while (kind < OPTION_COUNT && strcmp(option->name, option_names[kind]) != 0) {
+        kind++;
+    }
+    if (kind == OPTION_COUNT) {
+        return FAIL(err, STATUS_INVALID, "unknown option; did you mean '%s'?",
+                    spelling_nearest(option->name, option_names, OPTION_COUNT));
+    }
+    if ((rule->options_given >> kind & 1) != 0) {
+        return FAIL(err, STATUS_INVALID, "given twice");
+    }
+    rule->options_given |= 1U << kind;
+    if (kind == OPTION_BUCKETS) {
+        return read_buckets(recipe, option, rule, err);
+    }
+    if (kind == OPTION_CROSS) {
+        return read_cross(recipe, &option->values, rule, err);
+    }
+    return option->is_list ? FAIL(err, STATUS_INVALID, "needs one value, not a list")
+                           : read_scalar((enum option)kind, option->values.items[0], rule, err);
+}
+
+/* Why the options do not go together, or NULL. */
+static const char *find_conflict(const struct recipe *recipe, const struct field_rule *rule)
+{
+    if (rule->crossed_count > 0 && (rule->split != 0 || rule->is_valued || rule->has_buckets)) {
+        return "a cross has no column, so give split, valued or buckets to the fields that it "
+               "crosses";
+    }
+    if (rule->is_valued && rule->split == ':') {
+        return "':' cannot both split the values and mark their weights";
+    }
+    for (size_t i = 0; i < rule->crossed_count; i++) {
+        if (recipe->rules[rule->crossed[i]].crossed_count > 0) {
+            return "a cross cannot hold a cross; list all of the fields in one";
+        }
+    }
+    return NULL;
+}
+
+enum status recipe_read_options(struct recipe *recipe, struct error *err)
+{
+    const struct conf_options *options = &recipe->job->data.fields;
+    for (size_t i = 0; i < options->count; i++) {
+        const struct conf_option *option = &options->items[i];
+        enum status status = read_option(recipe, option, err);
+        if (status != STATUS_OK) {
+            return FAIL_WRAP(err, status, "%.200s.%.64s", option->owner, option->name);
+        }
+    }
+    for (size_t i = 0; i < recipe->features.field_count; i++) {
+        const char *conflict = find_conflict(recipe, &recipe->rules[i]);
+        if (conflict != NULL) {
+            return FAIL(err, STATUS_INVALID, "%.200s: %s", recipe->features.fields[i].name,
+                        conflict);
+        }
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,419 @@
+#include "trainer/model/model_change.h"
+
+#include "common/base/log.h"
+#include "common/base/name_index.h"
+#include "common/base/text.h"
+#include "trainer/job/field_meaning.h"
+#include "trainer/job/stored.h"
+
+#include <stdlib.h>
+
+#define RETIRED_KEY "retired_spaces"
+#define MISFIT "the checkpoint's weights do not fit"
+
+enum {
+    SEED_DIGITS = 16
+};
+
+static struct bytes bytes_of(const char *text)
+{
+    return (struct bytes){text, strlen(text)};
+}
+
+static int compare_seeds(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left;
+    uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static enum status read_retired(struct model_change *change, struct bytes settings,
+                                struct error *err)
+{
+    struct bytes text = {0};
+    settings_find(settings, RETIRED_KEY, &text);
+    for (size_t at = 0; at + SEED_DIGITS <= text.size; at += SEED_DIGITS + 1) {
+        char digits[SEED_DIGITS + 1] = "";
+        memcpy(digits, (const char *)text.data + at, SEED_DIGITS);
+        buffer_append(&change->retired, &(uint64_t){strtoull(digits, NULL, 16)}, sizeof(uint64_t));
+    }
+    return change->retired.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+void model_change_describe(const struct model_change *change, struct buffer *out)
+{
+    const uint64_t *seeds = (const void *)change->retired.data;
+    size_t count = change->retired.size / sizeof *seeds;
+    for (size_t i = 0; i < count; i++) {
+        buffer_printf(out, "%s%016" PRIx64 "%s", i == 0 ? RETIRED_KEY "=" : "", seeds[i],
+                      i + 1 < count ? " " : "\n");
+    }
+}
+
+/* Appends the side's spaces, and sorts. There is always room for one, so `data` is not NULL. */
+static enum status add_seeds(const struct model_side *side, struct buffer *seeds, struct error *err)
+{
+    for (size_t i = 0; i < side->features->field_count; i++) {
+        buffer_append(seeds, &(uint64_t){field_seed(side->features, i)}, sizeof(uint64_t));
+    }
+    if (seeds->failed || !buffer_reserve(seeds, sizeof(uint64_t))) {
+        return FAIL_NO_MEMORY(err);
+    }
+    qsort(seeds->data, seeds->size / sizeof(uint64_t), sizeof(uint64_t), compare_seeds);
+    return STATUS_OK;
+}
+
+static bool has_seed(const struct buffer *seeds, uint64_t seed)
+{
+    return bsearch(&seed, seeds->data, seeds->size / sizeof seed, sizeof seed, compare_seeds) !=
+           NULL;
+}
+
+/* Finds out how each new field starts, and brings `retired` up to date. */
+static enum status sort_new_fields(struct model_change *change, struct error *err)
+{
+    struct buffer *used = &change->retired;
+    TRY(add_seeds(&change->old, used, err));
+    const struct pretrained_field *sources = change->setup->pretrained.fields;
+    for (size_t i = 0; i < change->now.features->field_count; i++) {
+        enum input_state *state = &change->now.inputs[i].state;
+        if (*state != INPUT_KEPT && has_seed(used, field_seed(change->now.features, i))) {
+            *state = INPUT_SHARED;
+        } else if (*state != INPUT_KEPT) {
+            *state = sources != NULL && sources[i].file != NULL ? INPUT_PRETRAINED : INPUT_ZERO;
+        }
+    }
+    struct buffer live = {0};
+    enum status status = add_seeds(&change->now, &live, err);
+    uint64_t *seeds = (void *)used->data;
+    size_t count = 0;
+    for (size_t i = 0; status == STATUS_OK && i < used->size / sizeof *seeds; i++) {
+        if (!has_seed(&live, seeds[i]) && (count == 0 || seeds[count - 1] != seeds[i])) {
+            seeds[count++] = seeds[i];
+        }
+    }
+    used->size = count * sizeof *seeds;
+    buffer_fini(&live);
+    return status;
+}
+
+static enum status begin_side(struct model_change *change, struct model_side *side,
+                              const struct features *features, const struct model *model,
+                              struct error *err)
+{
+    size_t fields = features->field_count;
+    size_t count = fields + features->dense_count;
+    *side =
+        (struct model_side){.features = features,
+                            .model = model,
+                            .inputs = arena_alloc(&change->arena, count * sizeof *side->inputs)};
+    if (side->inputs == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *name =
+            i < fields ? features->fields[i].name : features->dense_names[i - fields];
+        side->inputs[i] = (struct input){name, INPUT_NONZERO};
+    }
+    return STATUS_OK;
+}
+
+/* Marks the inputs that both have. Sets places[i], if it is given, to the old place of now[i]. */
+static enum status match_inputs(struct input *old, size_t old_count, struct input *now,
+                                size_t count, size_t *places, struct error *err)
+{
+    struct name_index names;
+    TRY(name_index_init(&names, &exact_names, old_count, err));
+    for (size_t i = 0; i < old_count; i++) {
+        name_index_add(&names, bytes_of(old[i].name), i);
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct name_entry found = name_index_find(&names, bytes_of(now[i].name));
+        if (found.count > 0) {
+            now[i].state = old[found.first].state = INPUT_KEPT;
+        }
+        if (places != NULL) {
+            places[i] = found.first;
+        }
+    }
+    name_index_fini(&names);
+    return STATUS_OK;
+}
+
+static void describe_rows(const struct model_side *side, size_t field, struct buffer *out)
+{
+    size_t index = side->features->fields[field].table;
+    const struct model_table *table = &model_parameters(side->model)->tables[index];
+    buffer_printf(out, "dim=%zu\nweights in a row=%zu\ntable=%s\n", table->random_width,
+                  table->width, side->features->tables[index].name);
+}
+
+static void describe_options(const struct model_side *side, size_t field, struct buffer *out)
+{
+    field_describe(side->features, field, out);
+}
+
+static enum status check_fields(const struct model_change *change, const size_t *places,
+                                void (*describe)(const struct model_side *, size_t,
+                                                 struct buffer *),
+                                struct error *err)
+{
+    struct buffer old = {0};
+    struct buffer now = {0};
+    struct buffer changes = {0};
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < change->now.features->field_count; i++) {
+        if (change->now.inputs[i].state != INPUT_KEPT) {
+            continue;
+        }
+        buffer_clear(&old);
+        buffer_clear(&now);
+        describe(&change->old, places[i], &old);
+        describe(&change->now, i, &now);
+        if (old.failed || now.failed) {
+            status = FAIL_NO_MEMORY(err);
+        } else if (!bytes_equal(buffer_bytes(&old), buffer_bytes(&now))) {
+            settings_compare(buffer_bytes(&old), buffer_bytes(&now), NULL, &changes);
+            status = FAIL(err, STATUS_INVALID,
+                          MISFIT ", as field '%.200s' has changed: %.400s. Keep the checkpoint's "
+                                 "settings, or train a new model",
+                          change->now.inputs[i].name, buffer_text(&changes));
+        }
+    }
+    buffer_fini(&old);
+    buffer_fini(&now);
+    buffer_fini(&changes);
+    return status;
+}
+
+static enum status fail_key(const struct model_change *change, const char *key, struct error *err)
+{
+    return FAIL(err, STATUS_INVALID,
+                "%s: " MISFIT ", as they were trained with another %s. Keep the checkpoint's, or "
+                "train a new model",
+                job_origin(change->setup->job, key), key);
+}
+
+static enum status check_keys(const struct model_change *change, struct error *err)
+{
+    const struct job *job = change->setup->job;
+    if (job->model.task != change->old_job.model.task) {
+        return fail_key(change, "model.task", err);
+    }
+    const struct features *features = change->now.features;
+    for (size_t i = 0; i < features->dense_count; i++) {
+        if (change->now.inputs[features->field_count + i].state == INPUT_KEPT &&
+            job->data.dense_transform != change->old_job.data.dense_transform) {
+            return fail_key(change, "data.dense_transform", err);
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status label_columns(struct model_change *change, struct error *err)
+{
+    struct model_side *now = &change->now;
+    TRY(columns_init(&change->old.columns, model_graph(change->old.model), change->old.inputs,
+                     err));
+    TRY(columns_init(&now->columns, model_graph(now->model), now->inputs, err));
+    if (!now->columns.has_dead_product) {
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < now->features->field_count; i++) {
+        if (now->inputs[i].state == INPUT_ZERO) {
+            now->inputs[i].state = INPUT_NONZERO;
+        }
+    }
+    columns_fini(&now->columns);
+    return columns_init(&now->columns, model_graph(now->model), now->inputs, err);
+}
+
+static bool is_identity(const size_t *places, size_t count, size_t old_count)
+{
+    bool is_same = count == old_count;
+    for (size_t i = 0; is_same && i < count; i++) {
+        is_same = places[i] == i;
+    }
+    return is_same;
+}
+
+static enum status fail_misfit(const struct model_variable *old, const struct model_variable *now,
+                               struct error *err)
+{
+    if (old->rows == now->rows && old->columns == now->columns) {
+        return FAIL(err, STATUS_INVALID, MISFIT ", as %.200s now reads or feeds other layers",
+                    now->name);
+    }
+    return FAIL(err, STATUS_INVALID,
+                MISFIT ", as shapes have changed: %.200s (%zux%zu, now %zux%zu)", now->name,
+                old->rows, old->columns, now->rows, now->columns);
+}
+
+static enum status match_variable(struct model_change *change, size_t index, size_t old_index,
+                                  struct error *err)
+{
+    const struct model_variable *now = &model_parameters(change->now.model)->variables[index];
+    const struct model_variable *old = &model_parameters(change->old.model)->variables[old_index];
+    struct axes axes = change->now.columns.variables[index];
+    struct axes old_axes = change->old.columns.variables[old_index];
+    size_t *rows = arena_alloc(&change->arena, (now->rows + now->columns) * sizeof *rows);
+    if (rows == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    size_t *columns = rows + now->rows;
+    enum status status =
+        columns_match(old_axes.columns, old->columns, axes.columns, now->columns, columns, err);
+    if (status == STATUS_OK && axes.rows != NULL && old_axes.rows != NULL) {
+        status = columns_match(old_axes.rows, old->rows, axes.rows, now->rows, rows, err);
+    }
+    if (status != STATUS_OK) {
+        return status == STATUS_END ? fail_misfit(old, now, err) : status;
+    }
+    if (!is_identity(rows, now->rows, old->rows) ||
+        !is_identity(columns, now->columns, old->columns)) {
+        struct variable_move move = {index, old, rows, columns, true};
+        buffer_append(&change->moves, &move, sizeof move);
+    }
+    return STATUS_OK;
+}
+
+static struct bytes layer_of(const struct model_variable *variable)
+{
+    return (struct bytes){variable->name, strcspn(variable->name, ".")};
+}
+
+static enum status match_variables(struct model_change *change, struct error *err)
+{
+    const struct model_parameters *old = model_parameters(change->old.model);
+    const struct model_parameters *now = model_parameters(change->now.model);
+    struct name_index names;
+    TRY(name_index_init(&names, &exact_names, old->variable_count, err));
+    for (size_t i = 0; i < old->variable_count; i++) {
+        name_index_add(&names, bytes_of(old->variables[i].name), i);
+    }
+    struct name_index layers;
+    enum status status = name_index_init(&layers, &exact_names, old->variable_count, err);
+    for (size_t i = 0; status == STATUS_OK && i < old->variable_count; i++) {
+        name_index_add(&layers, layer_of(&old->variables[i]), i);
+    }
+    for (size_t i = 0; status == STATUS_OK && i < now->variable_count; i++) {
+        struct name_entry found = name_index_find(&names, bytes_of(now->variables[i].name));
+        if (found.count > 0) {
+            status = match_variable(change, i, found.first, err);
+        } else {
+            struct variable_move move = {
+                .variable = i,
+                .is_in_old_layer =
+                    name_index_find(&layers, layer_of(&now->variables[i])).count > 0};
+            buffer_append(&change->moves, &move, sizeof move);
+        }
+    }
+    name_index_fini(&layers);
+    name_index_fini(&names);
+    return change->moves.failed ? FAIL_NO_MEMORY(err) : status;
+}
+
+static enum status compare(struct model_change *change, struct error *err)
+{
+    struct model_side *old = &change->old;
+    struct model_side *now = &change->now;
+    TRY(begin_side(change, old, change->old_features, change->old_model, err));
+    TRY(begin_side(change, now, change->setup->features, change->setup->model, err));
+    size_t old_fields = old->features->field_count;
+    size_t fields = now->features->field_count;
+    size_t *places = arena_alloc(&change->arena, fields * sizeof *places);
+    if (places == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    TRY(match_inputs(old->inputs, old_fields, now->inputs, fields, places, err));
+    TRY(match_inputs(old->inputs + old_fields, old->features->dense_count, now->inputs + fields,
+                     now->features->dense_count, NULL, err));
+    TRY(check_keys(change, err));
+    TRY(check_fields(change, places, describe_options, err));
+    TRY(sort_new_fields(change, err));
+    TRY(label_columns(change, err));
+    TRY(match_variables(change, err));
+    TRY(check_fields(change, places, describe_rows, err));
+    const struct input *unweighted = now->columns.unweighted;
+    if (unweighted != NULL && unweighted->state == INPUT_SHARED) {
+        return FAIL(err, STATUS_INVALID,
+                    "the new field '%.200s' would change the scores at once, as the checkpoint has "
+                    "rows in its space, from another field or an earlier model. Give it a new "
+                    "`space` in data.fields, or train a new model",
+                    unweighted->name);
+    }
+    return STATUS_OK;
+}
+
+enum status model_change_init(struct model_change *change, const struct setup *setup,
+                              struct bytes settings, struct error *err)
+{
+    *change = (struct model_change){.setup = setup};
+    TRY(read_retired(change, settings, err));
+    if (job_has_stored_model(setup->job, settings)) {
+        return STATUS_OK;
+    }
+    enum status status = job_from_settings(&change->old_job, settings, err);
+    if (status != STATUS_OK) {
+        return status == STATUS_END ? STATUS_OK : status;
+    }
+    TRY(features_create(&change->old_job, &change->old_features, err));
+    TRY(model_create(&change->old_job, change->old_features, &change->old_model, err));
+    return compare(change, err);
+}
+
+void model_change_fini(struct model_change *change)
+{
+    columns_fini(&change->old.columns);
+    columns_fini(&change->now.columns);
+    model_destroy(change->old_model);
+    features_destroy(change->old_features);
+    job_fini(&change->old_job);
+    buffer_fini(&change->moves);
+    buffer_fini(&change->retired);
+    arena_fini(&change->arena);
+    *change = (struct model_change){0};
+}
+
+static void log_unmatched(const char *what, const struct input *inputs, size_t count, bool warns)
+{
+    struct buffer names = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (inputs[i].state != INPUT_KEPT) {
+            buffer_printf(&names, "%s%s", names.size > 0 ? ", " : "", inputs[i].name);
+        }
+    }
+    if (names.size > 0 && warns) {
+        log_warning("the job leaves out %s of the checkpoint, so scores change: %s", what,
+                    buffer_text(&names));
+    } else if (names.size > 0) {
+        log_info("new %s: %s", what, buffer_text(&names));
+    }
+    buffer_fini(&names);
+}
+
+void model_change_log(const struct model_change *change)
+{
+    if (change->now.inputs == NULL) {
+        return;
+    }
+    const struct model_side *sides[] = {&change->now, &change->old};
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        const struct features *features = sides[i]->features;
+        log_unmatched("fields", sides[i]->inputs, features->field_count, i == 1);
+        log_unmatched("dense columns", sides[i]->inputs + features->field_count,
+                      features->dense_count, i == 1);
+    }
+    const struct input *unweighted = change->now.columns.unweighted;
+    if (unweighted != NULL) {
+        log_warning("the new input '%s' changes the scores from the start: %s", unweighted->name,
+                    unweighted->state == INPUT_PRETRAINED
+                        ? "the model adds up its pretrained rows"
+                        : "it is paired in a term that could not learn from 0");
+    }
+    const char *label = change->setup->job->data.label;
+    if (strcmp(label, change->old_job.data.label) != 0) {
+        log_warning("the checkpoint's model predicts '%s', and this job's '%s'",
+                    change->old_job.data.label, label);
+    }
+}

@@ -1,0 +1,276 @@
+#include "trainer/model/model_reader.h"
+
+#include "common/base/text.h"
+#include "common/checkpoint/chain.h"
+#include "trainer/job/job_keys.h"
+#include "trainer/model/stored_settings.h"
+
+#include <stdlib.h>
+
+/* A file of rows, fetched an excerpt at a time. */
+struct stream {
+    struct session *session;
+    struct message request;
+    struct bytes left; /* Of the last reply. */
+    uint64_t size;
+};
+
+static enum status fetch_excerpt(struct stream *stream, struct error *err)
+{
+    if (stream->session->stop != NULL && *stream->session->stop) {
+        return FAIL(err, STATUS_CANCELLED, "interrupted");
+    }
+    TRY(session_call(stream->session, &stream->request, err));
+    const struct message *reply = stream->session->call->replies[0];
+    if (stream->size > 0 && reply->bytes == 0) {
+        return FAIL(
+            err, STATUS_IO,
+            "%s/step-%" PRIu64
+            " was removed while it was read; if the job is still training, raise checkpoint.keep",
+            stream->request.dir, stream->request.step);
+    }
+    stream->left = reply->list;
+    stream->size = reply->bytes;
+    stream->request.offset += reply->list.size;
+    return STATUS_OK;
+}
+
+static enum status read_stream(void *context, void *data, size_t size, size_t *got,
+                               struct error *err)
+{
+    struct stream *stream = context;
+    for (*got = 0; *got < size;) {
+        TRY(stream->left.size == 0 ? fetch_excerpt(stream, err) : STATUS_OK);
+        size_t part = MIN_OF(size - *got, stream->left.size);
+        if (part == 0) {
+            break;
+        }
+        memcpy((uint8_t *)data + *got, stream->left.data, part);
+        stream->left =
+            (struct bytes){(const uint8_t *)stream->left.data + part, stream->left.size - part};
+        *got += part;
+    }
+    return STATUS_OK;
+}
+
+/* The server that saved the file is asked first, but the list may have changed since. */
+static enum status find_holder(struct stream *stream, size_t shards, struct error *err)
+{
+    size_t servers = stream->session->link->servers;
+    for (size_t i = 0; i < servers && stream->size == 0; i++) {
+        stream->request.server = (stream->request.shard * servers / shards + i) % servers;
+        TRY(fetch_excerpt(stream, err));
+    }
+    return STATUS_OK;
+}
+
+struct share_reading {
+    struct model_reader *reader;
+    struct stream stream;
+    size_t row_bytes;
+    block_visitor visit;
+    void *context;
+};
+
+static enum status open_stream(void *context, struct rows_file *file, const struct rows_key *key,
+                               struct error *err)
+{
+    struct share_reading *reading = context;
+    const struct manifest *manifest = key->manifest;
+    struct base_entry entry = manifest_chain_file(manifest, key->shard, key->table, key->index);
+    struct stream *stream = &reading->stream;
+    *stream = (struct stream){.session = &reading->reader->store.session,
+                              .request = {.type = MESSAGE_READ_ROWS,
+                                          .step = manifest->step,
+                                          .save_id = entry.save_id,
+                                          .shard = key->shard}};
+    TEXT_COPY(stream->request.dir, reading->reader->dir);
+    TEXT_COPY(stream->request.name, manifest->schema.tables[key->table].name);
+    TRY(find_holder(stream, manifest->shards, err));
+    return rows_file_open_source(file, (struct rows_source){read_stream, stream}, stream->size,
+                                 reading->reader->dir, key, err);
+}
+
+static enum status pass_on(void *context, struct bytes rows, struct error *err)
+{
+    const struct share_reading *reading = context;
+    struct row_block block = {rows.data, rows.size / reading->row_bytes, reading->row_bytes};
+    return reading->visit(reading->context, &block, err);
+}
+
+enum status model_reader_visit_share(struct model_reader *reader, size_t table, size_t shard,
+                                     block_visitor visit, void *context, struct error *err)
+{
+    const struct manifest *manifest = &reader->manifest;
+    struct share_reading reading = {.reader = reader,
+                                    .row_bytes = table_row_bytes(&manifest->schema.tables[table]),
+                                    .visit = visit,
+                                    .context = context};
+    return chain_read(&(struct chain){manifest, table, shard, &reading, open_stream, pass_on}, err);
+}
+
+enum status model_reader_visit_table(struct model_reader *reader, size_t table, block_visitor visit,
+                                     void *context, struct error *err)
+{
+    for (size_t shard = 0; shard < reader->manifest.shards; shard++) {
+        TRY(model_reader_visit_share(reader, table, shard, visit, context, err));
+    }
+    return STATUS_OK;
+}
+
+struct loading {
+    struct table *table;
+    size_t row_bytes; /* Without the optimizer's state, which comes last. */
+    struct buffer rows;
+};
+
+static enum status load_block(void *context, const struct row_block *block, struct error *err)
+{
+    struct loading *loading = context;
+    buffer_clear(&loading->rows);
+    for (size_t i = 0; i < block->count; i++) {
+        buffer_append(&loading->rows, row_block_at(block, i), loading->row_bytes);
+    }
+    return loading->rows.failed
+               ? FAIL_NO_MEMORY(err)
+               : table_restore(loading->table, loading->rows.data, block->count, err);
+}
+
+enum status model_reader_load_table(struct model_reader *reader, size_t table, struct table **out,
+                                    struct error *err)
+{
+    const struct table_spec *spec = &reader->setup.parameters.schema.tables[table];
+    if ((*out = table_create(spec)) == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    struct loading loading = {*out, table_row_bytes(spec), {0}};
+    enum status status = model_reader_visit_table(reader, table, load_block, &loading, err);
+    buffer_fini(&loading.rows);
+    return status;
+}
+
+static enum status load_dense(struct model_reader *reader, struct error *err)
+{
+    const struct parameters *parameters = &reader->setup.parameters;
+    reader->dense = memory_aligned(parameters->dense_floats, sizeof(float));
+    enum status status = reader->dense == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    for (size_t t = parameters->sparse_tables; status == STATUS_OK && t < parameters->schema.count;
+         t++) {
+        const struct dense_layout *layout = &parameters->dense[t - parameters->sparse_tables];
+        float *blocks = memory_aligned(layout->blocks, DENSE_BLOCK_FLOATS * sizeof(float));
+        struct table *table = NULL;
+        status =
+            blocks == NULL ? FAIL_NO_MEMORY(err) : model_reader_load_table(reader, t, &table, err);
+        if (status == STATUS_OK) {
+            struct rows rows = dense_rows(layout, blocks);
+            table_read(table, READ_SERVING, &rows);
+            dense_from_blocks(layout, blocks, reader->dense);
+        }
+        if (table != NULL) {
+            table_destroy(table);
+        }
+        free(blocks);
+    }
+    return status;
+}
+
+/* A model key that this build lacks is passed on, to be refused: it may change the scores. */
+static bool shapes_scores(const char *key)
+{
+    enum key_effect effect = job_key_effect(key);
+    bool is_unknown = effect == EFFECT_LOCAL && strncmp(key, "model.", strlen("model.")) == 0;
+    return is_unknown || effect == EFFECT_MODEL || strcmp(key, "data.format") == 0 ||
+           strcmp(key, "data.columns") == 0 || strcmp(key, "data.weight") == 0;
+}
+
+static enum status restore_job(struct job *job, struct bytes settings, struct error *err)
+{
+    TRY(conf_create(job_keys, job_key_count, job, &job->conf, err));
+    job->path = job->name = "the checkpoint";
+    job->train.batch_size = 1;
+    job->train.dense_optimizer.type = job->train.sparse_optimizer.type = OPTIMIZER_SGD;
+    job->train.dense_optimizer.lr = job->train.sparse_optimizer.lr = 1;
+    struct buffer text = {0};
+    enum status status = STATUS_OK;
+    for (struct setting line; status == STATUS_OK && settings_next(&settings, &line);) {
+        if (shapes_scores(line.key)) {
+            buffer_clear(&text);
+            buffer_printf(&text, "%s=%.*s", line.key, (int)line.value.size,
+                          (const char *)line.value.data);
+            status =
+                text.failed ? FAIL_NO_MEMORY(err) : conf_set(job->conf, buffer_text(&text), err);
+        }
+    }
+    buffer_fini(&text);
+    return status;
+}
+
+static enum status check_fit(const struct model_reader *reader, struct error *err)
+{
+    const struct schema *stored = &reader->manifest.schema;
+    const struct schema *needed = &reader->setup.parameters.schema;
+    /* Admission's counts come last, and are no part of the model. */
+    bool fits = stored->count == needed->count ||
+                (stored->count > needed->count && stored->tables[needed->count].counts_for != 0);
+    for (size_t t = 0; fits && t < needed->count; t++) {
+        fits = strcmp(stored->tables[t].name, needed->tables[t].name) == 0 &&
+               stored->tables[t].dim == needed->tables[t].dim;
+    }
+    if (!fits) {
+        return FAIL(err, STATUS_INVALID, "its tables are not those that its settings describe");
+    }
+    struct buffer settings = {0};
+    setup_describe(&reader->setup, &settings);
+    enum status status =
+        settings.failed
+            ? FAIL_NO_MEMORY(err)
+            : stored_settings_check_shapes(&reader->manifest, buffer_bytes(&settings), err);
+    buffer_fini(&settings);
+    return status;
+}
+
+static enum status rebuild_model(struct model_reader *reader, struct error *err)
+{
+    if (!settings_find(reader->manifest.settings, "data.sparse", &(struct bytes){0})) {
+        return FAIL(err, STATUS_INVALID, "the trainer did not write it, so it describes no model");
+    }
+    TRY(restore_job(&reader->job, reader->manifest.settings, err));
+    TRY(setup_init(&reader->setup, &reader->job, err));
+    return check_fit(reader, err);
+}
+
+static enum status keep_manifest(void *copy, const struct manifest *manifest, struct error *err)
+{
+    return manifest_decode(buffer_bytes(&manifest->encoded), copy, err);
+}
+
+enum status model_reader_open(struct model_reader *reader, const struct job *place,
+                              struct checkpoint_selector selector, const _Atomic bool *stop,
+                              struct error *err)
+{
+    static const struct parameters no_parameters;
+    *reader = (struct model_reader){0};
+    if (place->checkpoint.dir.local == NULL) {
+        return FAIL(err, STATUS_INVALID, "%s has no checkpoint.dir, so there is no saved model",
+                    place->path);
+    }
+    TRY(store_open(&reader->store, place, &no_parameters, err));
+    reader->store.session.stop = stop;
+    reader->dir = store_path(&reader->store, &place->checkpoint.dir);
+    TRY(checkpoint_select(&reader->store.session, reader->dir, selector, keep_manifest,
+                          &reader->manifest, err));
+    enum status status = rebuild_model(reader, err);
+    if (status != STATUS_OK) {
+        return FAIL_WRAP(err, status, "%s/step-%" PRIu64, reader->dir, reader->manifest.step);
+    }
+    return load_dense(reader, err);
+}
+
+void model_reader_close(struct model_reader *reader)
+{
+    free(reader->dense);
+    setup_fini(&reader->setup);
+    job_fini(&reader->job);
+    manifest_fini(&reader->manifest);
+    store_close(&reader->store);
+}

@@ -1,0 +1,86 @@
+#include "trainer/model/saved_model.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "trainer/model/stored_settings.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static const char *dir_of(const struct saved_model *model)
+{
+    return store_path(&model->store, &model->scorer.setup->job->checkpoint.dir);
+}
+
+static enum status load(void *context, const struct manifest *manifest, struct error *err)
+{
+    struct saved_model *model = context;
+    TRY(stored_settings_check_model(manifest, buffer_bytes(&model->settings), err));
+    TRY(session_load(&model->store.session, dir_of(model), manifest, manifest->step,
+                     (struct bytes){0}, err));
+    model->step = manifest->step;
+    model->table_rows = manifest_lookup_rows(manifest);
+    return STATUS_OK;
+}
+
+static enum status join_as_reader(struct saved_model *model, struct error *err)
+{
+    struct message *join = &model->store.session.join;
+    snprintf(join->name, sizeof join->name, "%.200s (reader %08" PRIx64 ")",
+             model->scorer.setup->job->name, hash_unique_token() >> 32);
+    join->trainers = join->workers = join->supervised = join->read_only = 1;
+    return session_join(&model->store.session, err);
+}
+
+/* The job of a service names a secret that other users cannot read. */
+static enum status check_secret_access(const struct job *job, struct error *err)
+{
+    const char *path = job->cluster.secret_file.local;
+    if (job->cluster.pservers.count == 0 || path == NULL || access(path, R_OK) == 0 ||
+        errno != EACCES) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "cluster.secret_file: this user may not read %s. A model opens without its "
+                "servers and their secret under --set 'cluster.pservers=[]' --set "
+                "checkpoint.dir=FOLDER, where FOLDER has its checkpoints or the output of "
+                "`trainer export --format checkpoint`",
+                path);
+}
+
+enum status saved_model_open(struct saved_model *model, const struct setup *setup,
+                             struct checkpoint_selector selector, const _Atomic bool *stop,
+                             struct error *err)
+{
+    const struct job *job = setup->job;
+    *model = (struct saved_model){.scorer = {.setup = setup, .store = &model->store, .stop = stop}};
+    if (job->checkpoint.dir.local == NULL) {
+        return FAIL(err, STATUS_INVALID, "%s has no checkpoint.dir, so there is no saved model",
+                    job->path);
+    }
+    setup_describe(setup, &model->settings);
+    if (model->settings.failed) {
+        return FAIL_NO_MEMORY(err);
+    }
+    model->scorer.threads = setup_threads(setup, cpu_count());
+    struct program_options options = {
+        .places = model->scorer.threads, .batch_size = job->train.batch_size, .seed = job->seed};
+    TRY(program_compile(job, setup->model, &options, &model->scorer.program, err));
+
+    TRY(check_secret_access(job, err));
+    TRY(store_open(&model->store, job, &setup->parameters, err));
+    model->store.session.stop = stop;
+    TRY(join_as_reader(model, err));
+    TRY(checkpoint_select(&model->store.session, dir_of(model), selector, load, model, err));
+    log_info("using %s/step-%" PRIu64, dir_of(model), model->step);
+    return STATUS_OK;
+}
+
+void saved_model_close(struct saved_model *model)
+{
+    session_finish(&model->store.session);
+    store_close(&model->store);
+    program_destroy(model->scorer.program);
+    buffer_fini(&model->settings);
+}

@@ -1,0 +1,118 @@
+#include "trainer/model/scorer.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "trainer/run/workers/thread_group.h"
+#include "trainer/store/transfer.h"
+
+#include <stdlib.h>
+
+enum {
+    STOP_POLL_MS = 50
+};
+
+struct lane {
+    struct batch *batch;
+    struct transfer fetch;
+    struct program_output output;
+};
+
+struct scoring {
+    const struct scorer *scorer;
+    score_sink sink;
+    void *context;
+    float *dense;
+    struct lane *lanes;
+    struct thread_group group;
+};
+
+static enum status deliver(void *context, struct error *err)
+{
+    const struct scoring *scoring = context;
+    for (size_t i = 0; i < scoring->scorer->threads; i++) {
+        const struct lane *lane = &scoring->lanes[i];
+        if (lane->batch->rows > 0) {
+            TRY(scoring->sink(scoring->context, lane->batch, &lane->output, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status work(void *context, size_t index, struct error *err)
+{
+    struct scoring *scoring = context;
+    struct lane *lane = &scoring->lanes[index];
+    enum status status;
+    while ((status = feed_next(scoring->group.feed, index, lane->batch, err)) == STATUS_OK) {
+        if (lane->batch->rows > 0) {
+            TRY(transfer_fetch(&lane->fetch, lane->batch->tables, false, READ_SERVING, err));
+            TRY(transfer_wait(&lane->fetch, err));
+            struct program_input input = {lane->batch, lane->fetch.values, scoring->dense};
+            TRY(program_predict(scoring->scorer->program, index, &input, &lane->output, err));
+        }
+        TRY(thread_group_barrier(&scoring->group, deliver, err));
+    }
+    return status == STATUS_END ? STATUS_OK : status;
+}
+
+static enum status prepare(struct scoring *scoring, const struct dataset *dataset,
+                           struct error *err)
+{
+    const struct scorer *scorer = scoring->scorer;
+    const struct setup *setup = scorer->setup;
+    size_t batch_size = setup->job->train.batch_size;
+    scoring->dense = memory_aligned(setup->parameters.dense_floats, sizeof(float));
+    scoring->lanes = calloc(scorer->threads, sizeof *scoring->lanes);
+    if (scoring->dense == NULL || scoring->lanes == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t i = 0; i < scorer->threads; i++) {
+        TRY(transfer_init(&scoring->lanes[i].fetch, scorer->store, err));
+        if ((scoring->lanes[i].batch = batch_create(setup->features, batch_size)) == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+    }
+    struct transfer *fetch = &scoring->lanes[0].fetch;
+    TRY(transfer_fetch(fetch, NULL, true, READ_SERVING, err));
+    TRY(transfer_wait(fetch, err));
+    transfer_read_dense(fetch, scoring->dense);
+    struct feed_options options = {
+        .trainers = 1, .workers = scorer->threads, .batch_size = batch_size, .epochs = 1};
+    return feed_create(dataset, setup->features, &options, &scoring->group.feed, err);
+}
+
+static enum status run_group(struct scoring *scoring, struct error *err)
+{
+    enum status status = thread_group_start(&scoring->group, err);
+    status = status == STATUS_OK ? STATUS_AGAIN : status;
+    while (status == STATUS_AGAIN) {
+        status = *scoring->scorer->stop ? FAIL(err, STATUS_CANCELLED, "interrupted")
+                                        : thread_group_wait(&scoring->group, STOP_POLL_MS, err);
+    }
+    thread_group_end(&scoring->group);
+    if (status == STATUS_OK && feed_skipped_rows(scoring->group.feed) > 0) {
+        log_warning("skipped %" PRIu64 " bad rows while scoring",
+                    feed_skipped_rows(scoring->group.feed));
+    }
+    return status;
+}
+
+enum status scorer_run(const struct scorer *scorer, const struct dataset *dataset, score_sink sink,
+                       void *context, struct error *err)
+{
+    struct scoring scoring = {.scorer = scorer, .sink = sink, .context = context};
+    scoring.group = (struct thread_group){
+        .size = scorer->threads, .work = work, .context = &scoring, .link = scorer->store->link};
+    enum status status = prepare(&scoring, dataset, err);
+    if (status == STATUS_OK) {
+        status = run_group(&scoring, err);
+        feed_destroy(scoring.group.feed);
+    }
+    for (size_t i = 0; scoring.lanes != NULL && i < scorer->threads; i++) {
+        transfer_fini(&scoring.lanes[i].fetch);
+        batch_destroy(scoring.lanes[i].batch);
+    }
+    free(scoring.lanes);
+    free(scoring.dense);
+    return status;
+}

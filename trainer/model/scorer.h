@@ -1,0 +1,24 @@
+/* scorer.h: runs a dataset forward through the model in a store. It changes nothing. */
+#ifndef SHERD_MODEL_SCORER_H
+#define SHERD_MODEL_SCORER_H
+
+#include "trainer/data/feed.h"
+#include "trainer/graph/compiled_program.h"
+#include "trainer/model/setup.h"
+
+struct scorer {
+    const struct setup *setup;
+    struct store *store;
+    struct compiled_program *program;
+    size_t threads; /* At most the program's places. */
+    const _Atomic bool *stop;
+};
+
+/* Is given each batch, one at a time and in input order, on some worker's thread. */
+typedef enum status (*score_sink)(void *context, const struct batch *batch,
+                                  const struct program_output *output, struct error *err);
+
+MUST_USE enum status scorer_run(const struct scorer *scorer, const struct dataset *dataset,
+                                score_sink sink, void *context, struct error *err);
+
+#endif

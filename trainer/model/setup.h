@@ -1,0 +1,31 @@
+/* setup.h: what follows from a job's settings alone: its features, model and tables. Read-only
+ * once made. */
+#ifndef SHERD_MODEL_SETUP_H
+#define SHERD_MODEL_SETUP_H
+
+#include "trainer/data/dataset.h"
+#include "trainer/graph/model.h"
+#include "trainer/job/pretrained.h"
+#include "trainer/store/store.h"
+
+#define VARIABLE_KEY_PREFIX "variable "
+
+struct setup {
+    const struct job *job;
+    struct features *features;
+    struct model *model;
+    struct parameters parameters;
+    struct pretrained pretrained;
+};
+
+/* `job` must outlive the setup. setup_fini is safe after a failure, and on a zeroed setup. */
+MUST_USE enum status setup_init(struct setup *setup, const struct job *job, struct error *err);
+void setup_fini(struct setup *setup);
+
+/* How many workers the job asks for; `cores` where it does not say. */
+size_t setup_threads(const struct setup *setup, size_t cores);
+
+/* Appends the job's settings, and each dense variable's shape, as lines of key=value. */
+void setup_describe(const struct setup *setup, struct buffer *out);
+
+#endif

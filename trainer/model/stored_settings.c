@@ -1,0 +1,149 @@
+#include "trainer/model/stored_settings.h"
+
+#include "common/base/text.h"
+#include "common/wire/message.h"
+#include "trainer/job/batch.h"
+#include "trainer/model/setup.h"
+
+uint64_t stored_settings_integer(const struct manifest *manifest, const char *key)
+{
+    struct bytes text = {0};
+    uint64_t value = 0;
+    settings_find(manifest->settings, key, &text);
+    for (size_t i = 0; i < text.size; i++) {
+        value = value * 10 + (uint64_t)(((const uint8_t *)text.data)[i] - '0');
+    }
+    return value;
+}
+
+static bool is_files(const char *key)
+{
+    return strcmp(key, TRAIN_FILES_KEY) == 0;
+}
+
+static bool needs_consent(const char *key)
+{
+    return is_files(key) || job_key_effect(key) >= EFFECT_UPDATES;
+}
+
+static bool cuts_batches(const char *key)
+{
+    return job_key_effect(key) == EFFECT_BATCHES || strcmp(key, THREADS_KEY) == 0;
+}
+
+static bool is_shape(const char *key)
+{
+    return strncmp(key, VARIABLE_KEY_PREFIX, strlen(VARIABLE_KEY_PREFIX)) == 0;
+}
+
+static bool is_model(const char *key)
+{
+    return job_key_effect(key) == EFFECT_MODEL;
+}
+
+size_t stored_settings_changes(const struct manifest *manifest, struct bytes settings,
+                               struct buffer *out)
+{
+    return settings_compare(manifest->settings, settings, needs_consent, out);
+}
+
+/* If any key that `matters` has changed, `err` lists them. */
+static bool has_changed(const struct manifest *manifest, struct bytes settings,
+                        bool (*matters)(const char *key), struct error *err)
+{
+    struct buffer changes = {0};
+    size_t count = settings_compare(manifest->settings, settings, matters, &changes);
+    error_set(err, "%.700s", buffer_text(&changes));
+    buffer_fini(&changes);
+    return count > 0;
+}
+
+enum status stored_settings_check_shapes(const struct manifest *manifest, struct bytes settings,
+                                         struct error *err)
+{
+    return has_changed(manifest, settings, is_shape, err)
+               ? FAIL_WRAP(err, STATUS_INVALID,
+                           "the checkpoint's weights do not fit, as shapes have changed")
+               : STATUS_OK;
+}
+
+enum status stored_settings_check_model(const struct manifest *manifest, struct bytes settings,
+                                        struct error *err)
+{
+    return has_changed(manifest, settings, is_model, err)
+               ? FAIL_WRAP(err, STATUS_INVALID,
+                           "the checkpoint was trained with other settings than the job has now")
+               : stored_settings_check_shapes(manifest, settings, err);
+}
+
+static bool has_stopped_early(const struct manifest *manifest)
+{
+    uint64_t patience = stored_settings_integer(manifest, "train.early_stopping");
+    return patience > 0 && manifest->validation.evaluations_since >= patience;
+}
+
+bool stored_settings_is_finished(const struct manifest *manifest, const struct job *job)
+{
+    uint64_t patience = job->train.early_stopping;
+    if (manifest->finished && has_stopped_early(manifest)) {
+        return patience > 0 && manifest->validation.evaluations_since >= patience;
+    }
+    return manifest->finished &&
+           stored_settings_integer(manifest, "train.epochs") >= job->train.epochs;
+}
+
+static bool spoils_scores(const char *key)
+{
+    return needs_consent(key) || strcmp(key, EVAL_FILES_KEY) == 0 ||
+           strcmp(key, "train.eval_group") == 0;
+}
+
+struct validation_state stored_settings_validation(const struct manifest *manifest,
+                                                   const struct job *job, struct bytes settings)
+{
+    struct error unused;
+    if (job->train.early_stopping > 0 && !has_changed(manifest, settings, spoils_scores, &unused)) {
+        return manifest->validation;
+    }
+    return (struct validation_state){.evaluated_step = manifest->validation.evaluated_step};
+}
+
+static uint64_t lowest_mark(const struct manifest *manifest, size_t first, size_t count)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (size_t i = first; i < first + count; i++) {
+        lowest = MIN_OF(lowest, integer_at(manifest->marks, i));
+    }
+    return lowest;
+}
+
+void stored_settings_places(const struct manifest *manifest, struct bytes settings, uint64_t *marks,
+                            size_t count)
+{
+    struct error unused;
+    size_t stored = manifest->marks.size / sizeof *marks;
+    if (has_changed(manifest, settings, is_files, &unused)) {
+        memset(marks, 0, count * sizeof *marks);
+        return;
+    }
+    /* A run that went to its end has been through its last epoch, though no mark says so. */
+    bool has_ended = manifest->finished && !has_stopped_early(manifest);
+    uint64_t floor =
+        has_ended ? position_make(stored_settings_integer(manifest, "train.epochs"), 0) : 0;
+    bool is_recut =
+        count % manifest->trainers != 0 || has_changed(manifest, settings, cuts_batches, &unused);
+    uint64_t epoch_start = position_make(position_epoch(lowest_mark(manifest, 0, stored)), 0);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t mark;
+        if (is_recut) {
+            mark = epoch_start;
+        } else if (count == stored) {
+            mark = integer_at(manifest->marks, i);
+        } else {
+            /* Another mode: a trainer has one mark where it had one a thread, or the reverse. */
+            size_t rank = i / (count / manifest->trainers);
+            mark = lowest_mark(manifest, rank * manifest->workers, manifest->workers);
+        }
+        marks[i] = MAX_OF(mark, floor);
+    }
+}

@@ -1,0 +1,57 @@
+/* progress.h: counts what has been trained, and shows it on stderr: a bar on a terminal, and a
+ * plain line now and then elsewhere. Input that has stalled takes the place of the figures. */
+#ifndef SHERD_REPORT_PROGRESS_H
+#define SHERD_REPORT_PROGRESS_H
+
+#include "common/base/thread.h"
+#include "trainer/data/feed.h"
+#include "trainer/eval/measures.h"
+#include "trainer/graph/compiled_program.h"
+
+struct progress {
+    uint64_t epochs;
+    bool is_binary;
+    bool has_rounds; /* Then a feed counts as one epoch, though each of its files is one. */
+    bool shows_bar;
+    uint64_t interval_ms; /* Between looks at what there is to show. */
+
+    struct monitor monitor;
+    struct thread thread;
+    const struct feed *feed; /* NULL while the clock stands still. */
+    double started_s, ended_s, first_share;
+    double feed_share; /* Of all epochs, those that the feed covers. */
+    double seconds;    /* Of training, up to `started_s`. */
+    uint64_t rows, batches;
+    /* Of the newest epoch that any worker has reached. */
+    uint64_t epoch;
+    double loss_sum, weight;
+    struct auc_histogram histogram;
+    /* Since progress_take_recent. */
+    double recent_s, recent_loss_sum, recent_weight;
+    uint64_t rows_before;
+};
+
+void progress_init(struct progress *progress, const struct job *job, bool may_show_bar);
+void progress_fini(struct progress *progress);
+
+/* The clock runs from a start to the last batch or tick before the stop. They may be repeated. */
+MUST_USE enum status progress_start(struct progress *progress, const struct feed *feed,
+                                    uint64_t feed_epochs, struct error *err);
+void progress_stop(struct progress *progress);
+
+/* Any thread. */
+void progress_add(struct progress *progress, const struct batch *batch,
+                  const struct program_output *output);
+void progress_tick(struct progress *progress);
+uint64_t progress_batches(struct progress *progress);
+
+/* Since the last call; NAN if nothing was trained. Any thread. */
+struct recent {
+    double loss, rows_per_s;
+};
+struct recent progress_take_recent(struct progress *progress);
+
+/* Over the last epoch; NAN if nothing was trained. After the stop. */
+double progress_loss(const struct progress *progress);
+
+#endif

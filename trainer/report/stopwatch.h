@@ -1,0 +1,34 @@
+/* stopwatch.h: where a worker's time goes, for train.debug. Only that worker's thread. */
+#ifndef SHERD_REPORT_STOPWATCH_H
+#define SHERD_REPORT_STOPWATCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct worker_pool;
+
+/* Each includes the waiting that it causes. */
+enum stage {
+    STAGE_READ,    /* Parsing a batch. */
+    STAGE_FETCH,   /* Getting its parameters. */
+    STAGE_COMPUTE, /* Forward and backward, and a GPU's copies. */
+    STAGE_REDUCE,  /* Collectives, and an optimizer on the device. */
+    STAGE_UPDATE,  /* Summing and sending gradients; in sync mode, until the step is applied. */
+    STAGE_COUNT
+};
+
+struct stopwatch {
+    bool is_on;
+    double lap_s;
+    double seconds[STAGE_COUNT];
+    size_t collectives; /* In the last step. */
+};
+
+void stopwatch_start(struct stopwatch *stopwatch, bool is_on);
+/* Gives `stage` the time since the last lap. */
+void stopwatch_lap(struct stopwatch *stopwatch, enum stage stage);
+
+/* Logs the time per op and per stage, once the pool's workers have ended. */
+void stopwatch_log(const struct worker_pool *pool);
+
+#endif

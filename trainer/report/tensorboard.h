@@ -1,0 +1,23 @@
+/* tensorboard.h: scalars in a TensorBoard event file. One thread at a time. */
+#ifndef SHERD_REPORT_TENSORBOARD_H
+#define SHERD_REPORT_TENSORBOARD_H
+
+#include "common/base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A zeroed one is closed, and takes no notice of what it is given. */
+struct event_log {
+    bool is_open;
+    int fd;
+};
+
+/* Makes the folder if need be, and a new file in it. */
+MUST_USE enum status event_log_open(struct event_log *log, const char *folder, struct error *err);
+void event_log_close(struct event_log *log);
+
+/* Skips a value that is not finite. A failure to write is worth a warning, not a job. */
+void event_log_add(struct event_log *log, const char *tag, uint64_t step, double value);
+
+#endif

@@ -1,0 +1,77 @@
+/* device_worker.h: a trainer's device workers, from one agreed point in the job until the data ends
+ * or something fails. A rollback ends one pool and begins another. */
+#ifndef SHERD_RUN_DEVICE_WORKER_H
+#define SHERD_RUN_DEVICE_WORKER_H
+
+#include "trainer/model/setup.h"
+#include "trainer/parallel/replicas.h"
+#include "trainer/report/progress.h"
+#include "trainer/report/stopwatch.h"
+#include "trainer/run/workers/thread_group.h"
+#include "trainer/store/transfer.h"
+
+/* A worker's local scope, beside its place in the program. */
+struct device_worker {
+    struct batch *batches[2]; /* The one that computes, and the one that is parsed meanwhile. */
+    struct transfer fetches[2];
+    struct transfer push;
+    float *dense;
+    struct program_output output;
+    double first_loss;
+    struct stopwatch stopwatch;
+};
+
+struct worker_pool {
+    /* Set by the owner before worker_pool_start. */
+    const struct setup *setup;
+    const struct dataset *dataset;
+    struct store *store; /* Its session is synchronized. */
+    struct compiled_program *program;
+    struct progress *progress;
+    size_t threads;
+
+    const struct mode *mode;
+    void *shared;              /* The mode's own. */
+    struct replicas *replicas; /* If the mode sums dense gradients on the devices. */
+    struct feed *feed;
+    struct call *report; /* For the feed's checksums. */
+    struct device_worker *workers;
+    struct thread_group group;
+    bool has_group;
+    uint64_t first_step, first_batches;
+};
+
+/* How workers turn batches into updates. */
+struct mode {
+    /* Makes `shared`, before the feed opens. `fini` follows, whatever the result. */
+    enum status (*init)(struct worker_pool *pool, struct error *err);
+    void (*fini)(struct worker_pool *pool);
+    enum status (*work)(void *pool, size_t worker, struct error *err);
+    /* For worker_pool_await_model; NULL if the shards have the whole model at every step. */
+    enum status (*await_model)(struct worker_pool *pool, struct error *err);
+};
+
+extern const struct mode async_mode, sync_mode, nccl_mode, geo_mode;
+
+/* In sync and geo mode a trainer's workers send together, as one. */
+size_t worker_pool_senders(const struct job *job, size_t threads);
+
+/* Starts the workers; the last to run out of data sends complete. Call worker_pool_end afterwards,
+ * whatever the result. */
+MUST_USE enum status worker_pool_start(struct worker_pool *pool, struct error *err);
+void worker_pool_end(struct worker_pool *pool);
+
+/* Rank 0's main thread, before a save: returns once the shards hold the whole model. That stays so
+ * until the job is next released. */
+MUST_USE enum status worker_pool_await_model(struct worker_pool *pool, struct error *err);
+
+/* For modes: the first starts a batch forward and backward, and the second waits for the worker's
+ * `output` and counts it. A GPU computes in between. With replicas, a batch may be empty, and their
+ * call that ends the step goes in between. */
+MUST_USE enum status worker_pool_launch(struct worker_pool *pool, size_t worker,
+                                        const struct batch *batch, const float *const *rows,
+                                        const float *dense, struct error *err);
+MUST_USE enum status worker_pool_collect(struct worker_pool *pool, size_t worker,
+                                         const struct batch *batch, struct error *err);
+
+#endif

@@ -1,0 +1,151 @@
+/* Rank 0's evaluations, and early stopping. What they have shown is part of each checkpoint, so a
+ * job that rolls back stops at the same step as one that does not. */
+#include "trainer/run/trainer_private.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "trainer/model/saved_model.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static enum measure deciding_measure(const struct job *job)
+{
+    static const enum measure measures[] = {[EVAL_AUC] = MEASURE_AUC,
+                                            [EVAL_LOGLOSS] = MEASURE_LOGLOSS,
+                                            [EVAL_GROUP_AUC] = MEASURE_GROUP_AUC};
+    return job->model.task == TASK_REGRESSION ? MEASURE_RMSE : measures[job->train.eval_metric];
+}
+
+/* Higher is better. */
+static double score_of(const struct job *job, const struct evaluation *evaluation)
+{
+    enum measure measure = deciding_measure(job);
+    double value = evaluation->values[measure];
+    return measure == MEASURE_LOGLOSS || measure == MEASURE_RMSE ? -value : value;
+}
+
+static enum status measure(struct trainer *trainer, uint64_t step, struct error *err)
+{
+    const struct job *job = trainer->job;
+    activity_set_phase(ACTIVITY_EVALUATING);
+    /* Workers may be in the middle of a batch, so this has places of its own. */
+    if (trainer->eval_program == NULL) {
+        struct program_options options = {
+            .places = trainer->threads, .batch_size = job->train.batch_size, .seed = job->seed};
+        TRY(program_compile(job, trainer->setup.model, &options, &trainer->eval_program, err));
+    }
+    struct scorer scorer = {&trainer->setup, &trainer->store, trainer->eval_program,
+                            trainer->threads, trainer->options->stop};
+    struct evaluation *evaluation = &trainer->summary->evaluation;
+    TRY(evaluation_run(&scorer, trainer->eval, evaluation, err));
+    evaluation->step = step;
+    report_evaluation_event(trainer->options->json, evaluation);
+    for (enum measure each = 0; each < MEASURE_COUNT; each++) {
+        char tag[32];
+        snprintf(tag, sizeof tag, "eval/%s", measure_name(each));
+        event_log_add(&trainer->log, tag, step,
+                      evaluation->has[each] ? evaluation->values[each] : NAN);
+    }
+    return STATUS_OK;
+}
+
+static enum status keep_as_best(struct trainer *trainer, double score, struct error *err)
+{
+    struct validation_state *validation = &trainer->store.session.validation;
+    struct validation_state before = *validation;
+    validation->best_step = trainer->dir == NULL ? validation->evaluated_step : BEST_IS_NEXT_SAVE;
+    validation->best_score = score;
+    validation->evaluations_since = 0;
+    enum status status =
+        trainer->dir == NULL ? STATUS_OK : supervisor_save(trainer, REASON_ON_THE_WAY, err);
+    if (status != STATUS_OK) {
+        *validation = before;
+        return status;
+    }
+    trainer->best = trainer->summary->evaluation;
+    trainer->best.step = validation->best_step;
+    return STATUS_OK;
+}
+
+/* A job that runs for months must see today's eval files, and outlive their being replaced. */
+static bool reopen_eval(struct trainer *trainer)
+{
+    struct dataset *eval;
+    struct error cause;
+    if (dataset_open_eval(trainer->job, &eval, &cause) != STATUS_OK) {
+        log_warning("%s; skipping this evaluation", cause.message);
+        return false;
+    }
+    dataset_close(trainer->eval);
+    trainer->eval = eval;
+    return true;
+}
+
+enum status validation_run(struct trainer *trainer, uint64_t step, struct error *err)
+{
+    const struct job *job = trainer->job;
+    struct validation_state *validation = &trainer->store.session.validation;
+    if (validation->evaluated_step == step && step > 0) {
+        return STATUS_OK;
+    }
+    enum status status =
+        job->data.watch && !reopen_eval(trainer) ? STATUS_OK : measure(trainer, step, err);
+    if ((status == STATUS_CANCELLED || status == STATUS_INVALID) && trainer->dir != NULL) {
+        /* The run ends here, and what it has trained must not end with it. */
+        struct error cause;
+        if (supervisor_save(trainer, REASON_ON_THE_WAY, &cause) != STATUS_OK) {
+            log_warning("%s", cause.message);
+        }
+    }
+    TRY(status);
+    validation->evaluated_step = step;
+    if (job->train.early_stopping == 0) {
+        return STATUS_OK;
+    }
+    double score = score_of(job, &trainer->summary->evaluation);
+    if (isnan(score)) {
+        log_warning("%s is undefined on this eval data, so it cannot stop the job early",
+                    measure_name(deciding_measure(job)));
+        return STATUS_OK;
+    }
+    if (validation->best_step == 0 || score > validation->best_score) {
+        return supervisor_tolerate(keep_as_best(trainer, score, err), err);
+    }
+    trainer->stops_early = ++validation->evaluations_since >= job->train.early_stopping;
+    if (trainer->stops_early) {
+        log_info("stopping early: the best %s is still that of step %" PRIu64,
+                 measure_name(deciding_measure(job)), validation->best_step);
+    }
+    return STATUS_OK;
+}
+
+enum status validation_run_saved(struct trainer *trainer, struct error *err)
+{
+    struct saved_model model;
+    struct evaluation *evaluation = &trainer->summary->evaluation;
+    enum status status =
+        saved_model_open(&model, &trainer->setup, (struct checkpoint_selector){CHOOSE_DEFAULT, 0},
+                         trainer->options->stop, err);
+    if (status == STATUS_OK) {
+        status = evaluation_run(&model.scorer, trainer->eval, evaluation, err);
+        evaluation->step = model.step;
+    }
+    saved_model_close(&model);
+    return status;
+}
+
+enum status validation_sum_up(struct trainer *trainer, struct error *err)
+{
+    const struct validation_state *validation = &trainer->store.session.validation;
+    struct summary *summary = trainer->summary;
+    if (validation->best_step == 0) {
+        bool is_known = summary->evaluation.is_set && summary->evaluation.step == summary->steps;
+        return is_known ? STATUS_OK : measure(trainer, summary->steps, err);
+    }
+    if (trainer->best.is_set && trainer->best.step == validation->best_step) {
+        summary->evaluation = trainer->best;
+        return STATUS_OK;
+    }
+    return validation_run_saved(trainer, err);
+}

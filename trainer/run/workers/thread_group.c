@@ -1,0 +1,136 @@
+#include "trainer/run/workers/thread_group.h"
+
+#include <stdlib.h>
+
+struct thread_group_member {
+    struct thread_group *group;
+    size_t index;
+    struct thread thread;
+};
+
+/* Any thread. The first failure is the one that is kept. */
+static void thread_group_fail(struct thread_group *group, enum status status,
+                              const struct error *cause)
+{
+    monitor_lock(&group->monitor);
+    if (group->failure == STATUS_OK) {
+        group->cause = *cause;
+        group->failure = status;
+    }
+    monitor_notify(&group->monitor);
+    monitor_unlock(&group->monitor);
+    feed_cancel(group->feed);
+    link_interrupt(group->link, true);
+}
+
+enum status thread_group_check(const struct thread_group *group, struct error *err)
+{
+    return group->should_stop || group->failure != STATUS_OK
+               ? FAIL(err, STATUS_CANCELLED, "interrupted")
+               : STATUS_OK;
+}
+
+static void *run_member(void *argument)
+{
+    const struct thread_group_member *member = argument;
+    struct thread_group *group = member->group;
+    struct error err;
+    enum status status = group->work(group->context, member->index, &err);
+    if (status == STATUS_CANCELLED) {
+        feed_cancel(group->feed); /* Another worker may be waiting for this one to catch up. */
+    } else if (status != STATUS_OK) {
+        thread_group_fail(group, status, &err);
+    }
+    monitor_lock(&group->monitor);
+    group->has_stopped |= status != STATUS_OK;
+    bool concludes = --group->working == 0 && !group->has_stopped && group->conclude != NULL;
+    monitor_notify(&group->monitor);
+    monitor_unlock(&group->monitor);
+
+    if (concludes && (status = group->conclude(group->context, member->index, &err)) != STATUS_OK) {
+        thread_group_fail(group, status, &err);
+    }
+    monitor_lock(&group->monitor);
+    group->running--;
+    monitor_notify(&group->monitor);
+    monitor_unlock(&group->monitor);
+    return NULL;
+}
+
+enum status thread_group_start(struct thread_group *group, struct error *err)
+{
+    monitor_init(&group->monitor);
+    group->working = group->running = group->size;
+    group->members = calloc(group->size, sizeof *group->members);
+    if (group->members == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t i = 0; i < group->size; i++) {
+        struct thread_group_member *member = &group->members[i];
+        *member = (struct thread_group_member){.group = group, .index = i};
+        TRY(thread_start(&member->thread, "sherd-worker", run_member, member, err));
+    }
+    return STATUS_OK;
+}
+
+enum status thread_group_wait(struct thread_group *group, uint64_t timeout_ms, struct error *err)
+{
+    monitor_lock(&group->monitor);
+    if (group->running > 0 && group->failure == STATUS_OK && timeout_ms > 0) {
+        monitor_wait_ms(&group->monitor, timeout_ms);
+    }
+    enum status status = group->failure;
+    if (status != STATUS_OK) {
+        *err = group->cause;
+    } else if (group->running > 0) {
+        status = STATUS_AGAIN;
+    }
+    monitor_unlock(&group->monitor);
+    return status;
+}
+
+void thread_group_end(struct thread_group *group)
+{
+    /* A group that has ended well leaves the link alone: another may be using it. */
+    struct error unused;
+    bool interrupts = thread_group_wait(group, 0, &unused) != STATUS_OK;
+    if (interrupts) {
+        thread_group_fail(group, STATUS_CANCELLED, &(struct error){"interrupted"});
+    }
+    for (size_t i = 0; group->members != NULL && i < group->size; i++) {
+        thread_join(&group->members[i].thread);
+    }
+    if (interrupts) {
+        link_interrupt(group->link, false);
+    }
+    free(group->members);
+    monitor_fini(&group->monitor);
+}
+
+enum status thread_group_barrier(struct thread_group *group,
+                                 enum status (*action)(void *context, struct error *err),
+                                 struct error *err)
+{
+    monitor_lock(&group->monitor);
+    uint64_t meeting = group->meetings;
+    enum status status = STATUS_OK;
+    if (++group->arrived == group->size) {
+        monitor_unlock(&group->monitor);
+        status = action(group->context, err);
+        monitor_lock(&group->monitor);
+        group->arrived = 0;
+        group->meetings += status == STATUS_OK;
+        monitor_notify(&group->monitor);
+    }
+    /* A worker that has ended will never come. The action may still be reading what the waiting
+     * ones gave it, so their memory must outlive thread_group_end. */
+    while (status == STATUS_OK && group->meetings == meeting) {
+        if (group->failure != STATUS_OK || group->working < group->size) {
+            status = FAIL(err, STATUS_CANCELLED, "interrupted");
+        } else {
+            monitor_wait(&group->monitor);
+        }
+    }
+    monitor_unlock(&group->monitor);
+    return status;
+}

@@ -1,0 +1,51 @@
+/* thread_group.h: threads that run one function, and fail together. */
+#ifndef SHERD_WORKERS_THREAD_GROUP_H
+#define SHERD_WORKERS_THREAD_GROUP_H
+
+#include "common/base/thread.h"
+#include "common/client/link.h"
+#include "trainer/data/feed.h"
+
+struct thread_group_member;
+
+struct thread_group {
+    /* Set by the owner before thread_group_start. */
+    size_t size;
+    enum status (*work)(void *context, size_t worker, struct error *err);
+    /* Run by the last thread to end, if none has failed. May be NULL. */
+    enum status (*conclude)(void *context, size_t worker, struct error *err);
+    void *context;
+    /* A failure interrupts these, so that no thread stays waiting on them. */
+    struct feed *feed;
+    struct link *link;
+
+    /* Workers look at it between batches, and end with STATUS_CANCELLED. That is no failure. */
+    _Atomic bool should_stop;
+
+    struct monitor monitor;
+    struct thread_group_member *members;
+    size_t working, running;
+    bool has_stopped;
+    _Atomic(enum status) failure;
+    struct error cause;
+    size_t arrived;
+    uint64_t meetings;
+};
+
+/* Call thread_group_end afterwards, whatever the result. */
+MUST_USE enum status thread_group_start(struct thread_group *group, struct error *err);
+/* The first failure, or STATUS_OK once all have ended, or STATUS_AGAIN after the time. */
+MUST_USE enum status thread_group_wait(struct thread_group *group, uint64_t timeout_ms,
+                                       struct error *err);
+/* Interrupts those still running, and waits for them. */
+void thread_group_end(struct thread_group *group);
+
+/* For workers: STATUS_CANCELLED if the group has failed, or should stop. */
+MUST_USE enum status thread_group_check(const struct thread_group *group, struct error *err);
+
+/* For workers: waits for all the others. The last to come runs `action` while the rest wait. */
+MUST_USE enum status thread_group_barrier(struct thread_group *group,
+                                          enum status (*action)(void *context, struct error *err),
+                                          struct error *err);
+
+#endif
