@@ -206,7 +206,9 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
     struct hosted_job *old = find_job(jobs, join);
     struct hosted_job *job = old;
     bool replace = false;
-    TRY(old == NULL ? STATUS_OK : decide(jobs, old, request, &replace, err));
+    if (old != NULL) {
+        TRY(decide(jobs, old, request, &replace, err));
+    }
     if (old == NULL || replace) {
         if (!has_place_for(jobs, join, old)) {
             return FAIL(err, STATUS_UNAVAILABLE,

@@ -124,7 +124,9 @@ static enum status start(struct server *server, struct error *err)
         server->thread_count += server->threads[i] != NULL;
         TRY(status);
     }
-    TRY(settings->metrics != NULL ? start_exporter(server, err) : STATUS_OK);
+    if (settings->metrics != NULL) {
+        TRY(start_exporter(server, err));
+    }
 
     printf("listening on %s\n", address_of(server->listener).text);
     fflush(stdout);

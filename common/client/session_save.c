@@ -212,7 +212,9 @@ static enum status save(struct session *session, struct pending_save *pending, s
         TRY(write_evenly_or_not(session, pending, err));
         TRY(commit(session, pending, err));
     } else {
-        TRY(manifest->finished ? STATUS_OK : session_release(session, manifest->step, err));
+        if (!manifest->finished) {
+            TRY(session_release(session, manifest->step, err));
+        }
         /* The rows are on disk already, and at most the manifest has news. */
         manifest->save_id = last->save_id;
         manifest->files = last->files;
@@ -221,7 +223,9 @@ static enum status save(struct session *session, struct pending_save *pending, s
                         !bytes_equal(last->round, buffer_bytes(&session->round)) ||
                         session->validation.best_step != last->validation.best_step ||
                         session->validation.evaluated_step != last->validation.evaluated_step;
-        TRY(has_news ? commit(session, pending, err) : STATUS_OK);
+        if (has_news) {
+            TRY(commit(session, pending, err));
+        }
     }
     saved->step = last->step;
     saved->bytes = manifest_own_bytes(last);
@@ -258,8 +262,9 @@ static enum status clean_up(struct session *session, struct pending_save *pendin
     bool is_real = pending->encoded.size > 0 &&
                    session_try_checkpoints(session, session->join.dir, &manifest->step, false,
                                            note_match, &manifest->save_id, err) == STATUS_OK;
-    TRY(is_real ? manifest_decode(buffer_bytes(&pending->encoded), &session->half_committed, err)
-                : STATUS_OK);
+    if (is_real) {
+        TRY(manifest_decode(buffer_bytes(&pending->encoded), &session->half_committed, err));
+    }
     struct message sweep = {.type = MESSAGE_SWEEP, .save_id = is_real ? manifest->save_id : 0};
     return session_call(session, &sweep, err);
 }

@@ -143,7 +143,9 @@ static enum status load_checkpoint(struct loader *loader, struct error *err)
     enum status status =
         folder_open(&loader->dir, loader->shard->host.root, loader->request->dir, false, err);
     /* With no directory at all, the first file that is needed says what to copy where. */
-    TRY(status == STATUS_END ? STATUS_OK : status);
+    if (status != STATUS_OK && status != STATUS_END) {
+        return status;
+    }
     /* The small dense tables come last in a schema. Read first, they are not pruned meanwhile. */
     for (size_t t = loader->shard->schema.count; t-- > 0;) {
         TRY(load_table(loader, t, err));

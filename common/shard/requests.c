@@ -26,7 +26,9 @@ enum status shard_admit(struct shard *shard, const struct request *request, stru
 {
     uint64_t type = request->message->type;
     enum status status = ledger_admit(&shard->ledger, &request->seat, clock_ms(), err);
-    TRY(status == STATUS_END && type == MESSAGE_STATE ? STATUS_OK : status);
+    if (status != STATUS_END || type != MESSAGE_STATE) {
+        TRY(status);
+    }
     TRY(check_absence(&shard->ledger, request, err));
     TRY(shard_end_if_full(shard, err));
     if (type >= MESSAGE_LOAD && request->seat.rank != 0) {

@@ -144,7 +144,9 @@ static enum status claim(struct shard *shard, const struct request *request, boo
     }
     if (!is_retry(ledger, request)) {
         enum status room = shard_check_memory(shard, request, refuses_rows, err);
-        TRY(*refuses_rows ? STATUS_OK : room);
+        if (!*refuses_rows) {
+            TRY(room);
+        }
     }
     if (is_first_value) {
         ledger->applying++;

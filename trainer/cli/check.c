@@ -277,7 +277,9 @@ static enum status check_all(struct check *check, struct error *err)
     TRY(check_store(check, err));
     TRY(pretraining_seed(&check->setup, NULL, check->invocation->stop, err));
     TRY(check_rows(check, "train", check->train, err));
-    TRY(check->eval == NULL ? STATUS_OK : check_rows(check, "eval", check->eval, err));
+    if (check->eval != NULL) {
+        TRY(check_rows(check, "eval", check->eval, err));
+    }
     if (json) {
         struct json event = {0};
         json_text(&event, "event", "done");

@@ -53,7 +53,9 @@ static enum status read_manifests(struct survey *survey, struct finding *finding
     struct session *session = &survey->store.session;
     enum status status =
         session_read_manifest(session, survey->dir, finding->step, &finding->manifest, err);
-    TRY(status == STATUS_CORRUPT ? STATUS_OK : status);
+    if (status != STATUS_OK && status != STATUS_CORRUPT) {
+        return status;
+    }
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
         finding->copies += reply->manifest.size > 0 || reply->error[0] != '\0';
@@ -116,7 +118,9 @@ static enum status examine(struct survey *survey, struct finding *finding, struc
     TRY(read_manifests(survey, finding, err));
     if (survey->verifies && finding->manifest.shards > 0) {
         TRY(verify_files(survey, finding, err));
-        TRY(finding->damage.size > 0 ? check_still_there(survey, finding, err) : STATUS_OK);
+        if (finding->damage.size > 0) {
+            TRY(check_still_there(survey, finding, err));
+        }
     }
     return finding->damage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
@@ -195,7 +199,9 @@ static enum status show_chosen(struct survey *survey, struct checkpoint_selector
 {
     struct session *session = &survey->store.session;
     enum status status = checkpoint_find_best(session, survey->dir, &survey->best_step, err);
-    TRY(status == STATUS_END || status == STATUS_CORRUPT ? STATUS_OK : status);
+    if (status != STATUS_END && status != STATUS_CORRUPT) {
+        TRY(status);
+    }
     TRY(session_list(session, survey->dir, &survey->steps, err));
     size_t count = survey->steps.size / sizeof(uint64_t);
     for (size_t i = 0; i < count; i++) {

@@ -126,7 +126,9 @@ static enum status prepare(struct launch *launch, struct error *err)
     }
     job->cluster.trainers = launch->trainers;
     TRY(check_gpus(job, err));
-    TRY(launch->servers > 0 ? store_check_secret(job, err) : STATUS_OK);
+    if (launch->servers > 0) {
+        TRY(store_check_secret(job, err));
+    }
     keep_nccl_on_loopback(job);
     share_memory(launch, job);
     job->cluster.pservers = (struct conf_strings){launch->address_list, launch->servers};

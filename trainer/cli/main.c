@@ -196,7 +196,9 @@ static enum status parse(struct arguments *arguments, struct line *line,
             return FAIL(err, STATUS_INVALID, "unexpected '%s'; see trainer --help", argument.value);
         }
     }
-    TRY(status == STATUS_END ? STATUS_OK : status);
+    if (status != STATUS_OK && status != STATUS_END) {
+        return status;
+    }
     if (invocation->fresh && invocation->resume) {
         return FAIL(err, STATUS_INVALID, "--fresh and --resume contradict each other");
     }

@@ -30,7 +30,9 @@ static enum status decide(struct pruning *pruning, uint64_t keep, struct error *
 {
     enum status status = session_try_checkpoints(pruning->session, pruning->dir, NULL, true,
                                                  take_as_newest, pruning, err);
-    TRY(status == STATUS_END ? STATUS_OK : status);
+    if (status != STATUS_OK && status != STATUS_END) {
+        return status;
+    }
     TRY(session_list(pruning->session, pruning->dir, &pruning->listed, err));
     uint64_t counted = 0;
     for (size_t i = pruning->listed.size / sizeof(uint64_t); i-- > 0;) {

@@ -15,7 +15,9 @@ enum status command_train(struct invocation *invocation, struct error *err)
 {
     struct job *job = &invocation->job;
     struct placement placement = {0};
-    TRY(invocation->rank == NULL ? placement_read(job, &placement, err) : STATUS_OK);
+    if (invocation->rank == NULL) {
+        TRY(placement_read(job, &placement, err));
+    }
     uint64_t rank = placement.rank;
     const char *rank_origin = invocation->rank != NULL ? "--rank" : placement.rank_variable;
     TRY(flag_integer("--rank", invocation->rank, 0, JOB_TRAINERS_MAX, &rank, err));

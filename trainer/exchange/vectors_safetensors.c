@@ -41,7 +41,9 @@ static enum status read_export(const struct vectors *vectors, const struct safet
             return FAIL(err, STATUS_INVALID, "tensor '%.*s' does not have a row for each id",
                         QUOTED(parts[i]->name));
         }
-        TRY(parts[i] == NULL ? STATUS_OK : tensor_open(&streams[i], file, parts[i], i == 0, err));
+        if (parts[i] != NULL) {
+            TRY(tensor_open(&streams[i], file, parts[i], i == 0, err));
+        }
     }
     for (uint64_t row = 0; row < rows && !vectors->skips_export; row++) {
         uint64_t id;
@@ -91,7 +93,9 @@ static enum status read_rows(const struct vectors *vectors, struct tensor_stream
         if (status == STATUS_END && row == rows) {
             return STATUS_OK;
         }
-        TRY(status == STATUS_END ? STATUS_OK : status);
+        if (status != STATUS_OK && status != STATUS_END) {
+            return status;
+        }
         if (status == STATUS_END || row == rows || value.line != row + 1) {
             return FAIL(err, STATUS_INVALID,
                         "%s:%" PRIu64 ": needs a value on each line, for exactly %" PRIu64 " rows",

@@ -40,7 +40,9 @@ static enum status read_stream(void *context, void *data, size_t size, size_t *g
 {
     struct stream *stream = context;
     for (*got = 0; *got < size;) {
-        TRY(stream->left.size == 0 ? fetch_excerpt(stream, err) : STATUS_OK);
+        if (stream->left.size == 0) {
+            TRY(fetch_excerpt(stream, err));
+        }
         size_t part = MIN_OF(size - *got, stream->left.size);
         if (part == 0) {
             break;

@@ -161,7 +161,9 @@ static enum status score_batch(struct row_scorer *scorer, float *scores, struct 
 enum status row_scorer_run(struct row_scorer *scorer, const char *header, const char *const *rows,
                            size_t count, float *scores, struct error *err)
 {
-    TRY(count == 0 ? STATUS_OK : resolve_layout(scorer, header, rows[0], err));
+    if (count != 0) {
+        TRY(resolve_layout(scorer, header, rows[0], err));
+    }
     for (size_t first = 0; first < count; first += BATCH_ROWS) {
         builder_start(&scorer->builder, scorer->batch);
         for (size_t i = first; i < MIN_OF(first + BATCH_ROWS, count); i++) {

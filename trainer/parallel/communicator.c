@@ -42,7 +42,9 @@ static enum status check_time(const struct wait *wait, bool has_arrived, struct 
         }
         timer->looked_ms = now_ms;
         enum status status = wait->lookout.look(wait->lookout.context, has_arrived, err);
-        TRY(status == STATUS_AGAIN ? STATUS_OK : status);
+        if (status != STATUS_OK && status != STATUS_AGAIN) {
+            return status;
+        }
         /* A place of this process cannot die alone, so it is only ever slow. */
         timer->start_ms = status == STATUS_AGAIN || !has_arrived ? now_ms : timer->start_ms;
     }

@@ -50,7 +50,9 @@ enum status worker_pool_collect(struct worker_pool *pool, size_t worker, const s
                                 struct error *err)
 {
     struct program_output *output = &pool->workers[worker].output;
-    TRY(pool->replicas == NULL ? program_finish(pool->program, worker, output, err) : STATUS_OK);
+    if (pool->replicas == NULL) {
+        TRY(program_finish(pool->program, worker, output, err));
+    }
     TRY(check_loss(pool, &pool->workers[worker], err));
     if (batch->rows > 0) {
         pretraining_freeze(pool->setup, batch, output);
@@ -158,7 +160,9 @@ enum status worker_pool_start(struct worker_pool *pool, struct error *err)
     const struct job_train *train = &pool->setup->job->train;
     pool->mode = train->dense_sync == DENSE_SYNC_NCCL ? &nccl_mode : modes[train->mode];
     TRY(pool->mode->init(pool, err));
-    TRY(train->debug ? report_start_timing(pool->program, err) : STATUS_OK);
+    if (train->debug) {
+        TRY(report_start_timing(pool->program, err));
+    }
     TRY(open_feed(pool, err));
     TRY(progress_start(pool->progress, pool->feed, pool->store->session.epochs, err));
     pool->group = (struct thread_group){.size = pool->threads,

@@ -148,8 +148,9 @@ static enum status read_newest(void *context, const struct manifest *manifest, s
     TRY(check_finished(trainer, manifest, err));
     /* The batches depend on the count of threads, so a run keeps the one that it began with. */
     uint64_t threads = stored_settings_integer(manifest, THREADS_KEY);
-    TRY(trainer->job->train.device == DEVICE_CUDA ? fit_gpus(trainer, manifest, &threads, err)
-                                                  : STATUS_OK);
+    if (trainer->job->train.device == DEVICE_CUDA) {
+        TRY(fit_gpus(trainer, manifest, &threads, err));
+    }
     if (threads >= 1 && threads <= JOB_THREADS_MAX && threads != trainer->threads) {
         if (!trainer->was_finished && !trainer->options->is_quiet) {
             log_info("keeping the checkpoint's %" PRIu64
@@ -201,7 +202,9 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
         for (size_t i = 0; i < join->trainers * join->workers; i++) {
             session->epochs = MAX_OF(session->epochs, position_epoch(marks[i]) + 1);
         }
-        TRY(trainer->job->data.watch ? rounds_restore(trainer, manifest, err) : STATUS_OK);
+        if (trainer->job->data.watch) {
+            TRY(rounds_restore(trainer, manifest, err));
+        }
     }
     return warm_start_plan(&trainer->warm_start, &trainer->setup, manifest, err);
 }

@@ -361,7 +361,9 @@ static enum status lead(struct trainer *trainer, struct worker_pool *pool, struc
             TRY(save_on_the_way(trainer, is_failing ? reason_for(state.failure) : REASON_ON_THE_WAY,
                                 err));
         }
-        TRY(is_complete ? rounds_advance(trainer, state.saved_step, err) : STATUS_OK);
+        if (is_complete) {
+            TRY(rounds_advance(trainer, state.saved_step, err));
+        }
     }
     return STATUS_OK;
 }

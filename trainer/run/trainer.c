@@ -136,11 +136,15 @@ static enum status conclude(struct trainer *trainer, struct error *err)
     bool saves = trainer->dir != NULL;
     if (trainer->job->train.early_stopping > 0 && !trainer->stops_early) {
         /* The last model may be the best, which the last manifest must say. */
-        TRY(saves ? supervisor_save(trainer, REASON_ON_THE_WAY, err) : STATUS_OK);
+        if (saves) {
+            TRY(supervisor_save(trainer, REASON_ON_THE_WAY, err));
+        }
         TRY(validation_run(trainer, trainer->summary->steps, err));
     }
     trainer->has_parted = true;
-    TRY(saves ? supervisor_save(trainer, REASON_FINISHED, err) : STATUS_OK);
+    if (saves) {
+        TRY(supervisor_save(trainer, REASON_FINISHED, err));
+    }
     enum status status = trainer->eval == NULL ? STATUS_OK : validation_sum_up(trainer, err);
     /* The other ranks may have seen the last checkpoint and left, so there is no going back. */
     while (status == STATUS_STALE && saves) {
@@ -257,7 +261,9 @@ static enum status take_steps(struct trainer *trainer, struct error *err)
     }
     TRY(init_trainer_env(trainer, err));
     TRY(init_other_env(trainer, err));
-    TRY(trainer->was_finished ? STATUS_OK : run(trainer, err));
+    if (!trainer->was_finished) {
+        TRY(run(trainer, err));
+    }
     return trainer->was_finished ? acknowledge_finished(trainer, err) : STATUS_OK;
 }
 

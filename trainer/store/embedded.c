@@ -129,7 +129,9 @@ static enum status round_send(struct embedded_call *call, struct error *err)
 static enum status serve_now(struct embedded_call *call, struct error *err)
 {
     const struct message *request = &call->request;
-    TRY(request->bf16 && request->type == MESSAGE_SEND ? round_send(call, err) : STATUS_OK);
+    if (request->bf16 && request->type == MESSAGE_SEND) {
+        TRY(round_send(call, err));
+    }
     TRY(serve((struct embedded *)call->base.link, call, err));
     if (request->bf16 && request->type == MESSAGE_PREFETCH) {
         round_as_on_the_wire(call, call->rows);

@@ -28,7 +28,9 @@ enum status store_open(struct store *store, const struct job *job,
                     "cluster.pservers, start each server with --memory instead",
                     job_origin(job, "table.memory"));
     }
-    TRY(store->is_remote ? store_check_secret(job, err) : STATUS_OK);
+    if (store->is_remote) {
+        TRY(store_check_secret(job, err));
+    }
     enum status status =
         store->is_remote
             ? remote_create(cluster->pservers.items, cluster->pservers.count,

@@ -76,7 +76,9 @@ static enum status visit_rows(struct preview *preview, const struct preview_requ
     preview->builder.entries.watch_context = preview;
     TRY(probe_open(probe, &request, file->path, file->size, err));
     TRY(probe_rewind(probe, err));
-    TRY(file->layout->has_header ? probe_next(probe, err) : STATUS_OK);
+    if (file->layout->has_header) {
+        TRY(probe_next(probe, err));
+    }
     for (size_t rows = 0, bytes = 0; rows < wanted->rows_max && bytes < PREVIEW_BYTES_MAX;) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;

@@ -166,7 +166,9 @@ static enum status note_rows(struct surveyor *surveyor, const char *path, struct
     struct probe *probe = &surveyor->probe;
     bool has_cells = probe->layout->delimiter != 0;
     TRY(probe_rewind(probe, err));
-    TRY(has_cells ? name_columns(surveyor, err) : STATUS_OK);
+    if (has_cells) {
+        TRY(name_columns(surveyor, err));
+    }
     for (size_t rows = 0, bytes = 0; rows < SURVEY_ROWS_MAX && bytes < SURVEY_BYTES_MAX; rows++) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;

@@ -113,7 +113,9 @@ static enum status fetch_ahead(struct worker_pool *pool, size_t index, size_t sl
 {
     struct device_worker *worker = &pool->workers[index];
     TRY(fetch_next(pool, index, slot, err));
-    TRY(pool->store->is_remote ? STATUS_OK : transfer_wait(&worker->fetches[slot], err));
+    if (!pool->store->is_remote) {
+        TRY(transfer_wait(&worker->fetches[slot], err));
+    }
     stopwatch_lap(&worker->stopwatch, STAGE_FETCH);
     return STATUS_OK;
 }
@@ -128,11 +130,17 @@ static enum status work(void *context, size_t index, struct error *err)
     status = status == STATUS_OK ? fetch_next(pool, index, 0, err) : status;
     for (size_t slot = 0; status == STATUS_OK;) {
         /* A GPU starts first, and computes meanwhile. The CPU needs this thread. */
-        TRY(is_on_gpu(pool) ? launch(pool, index, slot, state->puller, err) : STATUS_OK);
+        if (is_on_gpu(pool)) {
+            TRY(launch(pool, index, slot, state->puller, err));
+        }
         status = is_ahead ? fetch_ahead(pool, index, 1 - slot, err) : STATUS_OK;
-        TRY(status == STATUS_END ? STATUS_OK : status);
+        if (status != STATUS_OK && status != STATUS_END) {
+            return status;
+        }
         TRY(thread_group_check(&pool->group, err));
-        TRY(is_on_gpu(pool) ? STATUS_OK : launch(pool, index, slot, state->puller, err));
+        if (!is_on_gpu(pool)) {
+            TRY(launch(pool, index, slot, state->puller, err));
+        }
         TRY(send_gradient(pool, index, slot, err));
         if (is_ahead) {
             slot = 1 - slot;

@@ -159,7 +159,9 @@ static enum status work(void *context, size_t index, struct error *err)
     struct stopwatch *stopwatch = &pool->workers[index].stopwatch;
     for (enum status status = STATUS_OK; status != STATUS_END;) {
         status = read_round(pool, index, err);
-        TRY(status == STATUS_END ? STATUS_OK : status);
+        if (status != STATUS_OK && status != STATUS_END) {
+            return status;
+        }
         if (state->turns == 0) {
             break;
         }
@@ -167,9 +169,12 @@ static enum status work(void *context, size_t index, struct error *err)
         TRY(thread_group_barrier(&pool->group, fetch_copy, err));
         stopwatch_lap(stopwatch, STAGE_FETCH);
         for (size_t turn = 0; turn < state->turns; turn++) {
-            TRY(pool->group.failure == STATUS_OK ? STATUS_OK
-                                                 : thread_group_check(&pool->group, err));
-            TRY(batch_at(state, index, turn)->rows > 0 ? train(pool, index, turn, err) : STATUS_OK);
+            if (pool->group.failure != STATUS_OK) {
+                TRY(thread_group_check(&pool->group, err));
+            }
+            if (batch_at(state, index, turn)->rows > 0) {
+                TRY(train(pool, index, turn, err));
+            }
             stopwatch_lap(stopwatch, STAGE_UPDATE);
         }
         TRY(thread_group_barrier(&pool->group, trade, err));

@@ -119,7 +119,9 @@ static enum status update_dense(struct worker_pool *pool, size_t index, unsigned
         state->publishes = publishes;
     }
     *votes = totals.votes;
-    TRY(publishes ? replicas_download(pool->replicas, index, state->dense.values, err) : STATUS_OK);
+    if (publishes) {
+        TRY(replicas_download(pool->replicas, index, state->dense.values, err));
+    }
     stopwatch->collectives = totals.collectives;
     stopwatch_lap(stopwatch, STAGE_REDUCE);
     return STATUS_OK;
@@ -201,7 +203,9 @@ static enum status await_model(struct worker_pool *pool, struct error *err)
         }
         TRY(session_check_stop(session, err));
         enum status status = thread_group_wait(&pool->group, AWAIT_POLL_MS, err);
-        TRY(status == STATUS_AGAIN ? STATUS_OK : status);
+        if (status != STATUS_OK && status != STATUS_AGAIN) {
+            return status;
+        }
     }
 }
 

@@ -116,13 +116,17 @@ static enum status take_steps(struct worker_pool *pool, size_t index, struct err
         TRY(transfer_fetch(fetch, batch->rows > 0 ? batch->tables : NULL, false, READ_TRAINING,
                            err));
         status = feed_next(pool->feed, index, worker->batches[1 - state->slot], err);
-        TRY(status == STATUS_END ? STATUS_OK : status);
+        if (status != STATUS_OK && status != STATUS_END) {
+            return status;
+        }
         stopwatch_lap(&worker->stopwatch, STAGE_READ);
         TRY(transfer_wait(fetch, err));
         TRY(await_dense(state, err));
         if (batch->rows > 0 || pool->replicas != NULL) {
             TRY(worker_pool_launch(pool, index, batch, fetch->values, state->dense, err));
-            TRY(pool->replicas != NULL ? reduce(pool, index, err) : STATUS_OK);
+            if (pool->replicas != NULL) {
+                TRY(reduce(pool, index, err));
+            }
             TRY(worker_pool_collect(pool, index, batch, err));
         }
         TRY(thread_group_barrier(&pool->group, finish_step, err));
