@@ -3,8 +3,7 @@
  * A connection is a stranger until its first whole message, which under TLS follows the handshake.
  * Strangers are few and short-lived, and give way when the server is full. One that is refused for
  * its user is never read, so it stays a stranger. */
-#ifndef SHERD_SERVER_ACCEPTOR_H
-#define SHERD_SERVER_ACCEPTOR_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -47,5 +46,3 @@ void acceptor_release(struct acceptor *acceptor, bool is_stranger);
 uint64_t acceptor_patience_ms(const struct acceptor *acceptor);
 /* Logs a warning about a peer, unless there have been many of late. */
 void acceptor_warn(const char *format, ...) PRINTF_LIKE(1);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A quick request is served as it arrives. One that must wait, for a barrier or a save, is parked
  * and tried again. One that needs the disk gets a thread. So a loop never blocks. */
-#ifndef SHERD_SERVER_CALLER_H
-#define SHERD_SERVER_CALLER_H
+#pragma once
 
 #include "server/acceptor.h"
 #include "server/handlers.h"
@@ -35,5 +34,3 @@ void callers_poke(struct callers *callers);
 /* Call it often: it pokes, sends heartbeats, and closes silent connections. */
 void callers_tick(struct callers *callers);
 void callers_close(struct callers *callers);
-
-#endif

@@ -1,6 +1,5 @@
 /* exporter.h: serves /metrics and /healthz. The main thread calls these. */
-#ifndef SHERD_SERVER_EXPORTER_H
-#define SHERD_SERVER_EXPORTER_H
+#pragma once
 
 #include "server/io_thread.h"
 
@@ -14,5 +13,3 @@ MUST_USE enum status exporter_create(int listener, const struct service *service
 /* Both do nothing with NULL. Tick often: it shows that the thread which accepts is alive. */
 void exporter_tick(struct exporter *exporter);
 void exporter_destroy(struct exporter *exporter);
-
-#endif

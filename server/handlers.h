@@ -1,6 +1,5 @@
 /* handlers.h: from a request to its encoded reply. Any thread. */
-#ifndef SHERD_SERVER_HANDLERS_H
-#define SHERD_SERVER_HANDLERS_H
+#pragma once
 
 #include "common/wire/connection.h"
 #include "server/jobs.h"
@@ -34,5 +33,3 @@ bool handle_request(const struct service *service, struct membership *membership
                     struct serving *serving);
 /* Writes a refusal into the packet. */
 void refuse_request(struct serving *serving, enum status status, const char *cause);
-
-#endif

@@ -1,7 +1,6 @@
 /* http.h: just enough HTTP for a scraper and a probe: one GET or HEAD on each connection. It has a
  * thread of its own, so it answers while the loops are stuck, and its clients cannot slow them. */
-#ifndef SHERD_SERVER_HTTP_H
-#define SHERD_SERVER_HTTP_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -22,5 +21,3 @@ struct http_server;
 MUST_USE enum status http_create(int listener, http_handler *handle, void *context,
                                  struct http_server **out, struct error *err);
 void http_destroy(struct http_server *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* io_thread.h: a thread with a libuv loop, and the callers on it. Any thread may call these. */
-#ifndef SHERD_SERVER_IO_THREAD_H
-#define SHERD_SERVER_IO_THREAD_H
+#pragma once
 
 #include "server/acceptor.h"
 #include "server/handlers.h"
@@ -24,5 +23,3 @@ size_t io_thread_connections(const struct io_thread *thread);
 const struct traffic *io_thread_traffic(const struct io_thread *thread);
 /* When its loop last came round, by clock_ms. An idle one does so many times a second. */
 uint64_t io_thread_ticked_ms(const struct io_thread *thread);
-
-#endif

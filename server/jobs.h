@@ -1,6 +1,5 @@
 /* jobs.h: the jobs on this server, and the rules for who may have which. Any thread. */
-#ifndef SHERD_SERVER_JOBS_H
-#define SHERD_SERVER_JOBS_H
+#pragma once
 
 #include "common/shard/shard.h"
 
@@ -36,5 +35,3 @@ void jobs_visit(struct jobs *jobs,
 MUST_USE enum status jobs_tick(struct jobs *jobs, struct error *err);
 /* The server is stopping: hurries all loads and saves to their end. */
 void jobs_stop(struct jobs *jobs);
-
-#endif

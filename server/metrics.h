@@ -1,6 +1,5 @@
 /* metrics.h: a server's figures in Prometheus's text format. docs/monitoring.md lists them. */
-#ifndef SHERD_SERVER_METRICS_H
-#define SHERD_SERVER_METRICS_H
+#pragma once
 
 #include "server/jobs.h"
 #include "server/traffic.h"
@@ -16,5 +15,3 @@ struct vitals {
 
 /* Any thread. Out of memory, it sets out->failed. */
 void metrics_write(const struct vitals *vitals, struct jobs *jobs, struct buffer *out);
-
-#endif

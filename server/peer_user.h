@@ -1,7 +1,6 @@
 /* peer_user.h: which user has the other end of a TCP connection on loopback. It asks the kernel,
  * through sock_diag(7). Any thread. */
-#ifndef SHERD_SERVER_PEER_USER_H
-#define SHERD_SERVER_PEER_USER_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -16,5 +15,3 @@ void peer_users_destroy(struct peer_users *users);
 /* `fd` is an accepted socket. STATUS_END if no process of this machine has its other end. */
 MUST_USE enum status peer_users_find(struct peer_users *users, int fd, uid_t *user,
                                      struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* settings.h: pserver's settings, from pserver.yaml and the flags. Read-only once loaded. */
-#ifndef SHERD_SERVER_SETTINGS_H
-#define SHERD_SERVER_SETTINGS_H
+#pragma once
 
 #include "common/base/file.h"
 #include "common/conf/conf.h"
@@ -25,5 +24,3 @@ struct server_settings {
 MUST_USE enum status settings_load(struct server_settings *settings, int argc, char **argv,
                                    struct error *err);
 void settings_fini(struct server_settings *settings);
-
-#endif

@@ -1,7 +1,6 @@
 /* shutdown.h: what a server does between SIGTERM and its end: it goes on serving until each job has
  * a checkpoint of all its work, and is held there. The main thread only. */
-#ifndef SHERD_SERVER_SHUTDOWN_H
-#define SHERD_SERVER_SHUTDOWN_H
+#pragma once
 
 #include "server/handlers.h"
 
@@ -17,5 +16,3 @@ void shutdown_catch_signals(void);
  * been saved was not. */
 MUST_USE enum status shutdown_tick(struct shutdown *shutdown, const struct service *service,
                                    struct error *err);
-
-#endif

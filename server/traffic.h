@@ -1,7 +1,6 @@
 /* traffic.h: counts of the requests that one loop has served. Only that loop's thread writes them,
  * so counting takes no lock and no atomic addition. Any thread may read them. */
-#ifndef SHERD_SERVER_TRAFFIC_H
-#define SHERD_SERVER_TRAFFIC_H
+#pragma once
 
 #include "common/wire/message.h"
 
@@ -34,5 +33,3 @@ void traffic_count_reply(struct traffic *traffic, uint64_t type, double duration
 void traffic_merge(struct traffic *sum, const struct traffic *part);
 /* "other" for what is no request. */
 const char *request_name(uint64_t type);
-
-#endif

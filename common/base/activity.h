@@ -1,6 +1,5 @@
 /* activity.h: what a trainer's process is doing, noted for whoever reports on it. Any thread. */
-#ifndef SHERD_BASE_ACTIVITY_H
-#define SHERD_BASE_ACTIVITY_H
+#pragma once
 
 #include <stdint.h>
 
@@ -23,5 +22,3 @@ void activity_set_step(uint64_t step);
 void activity_add_rows(uint64_t rows);
 
 struct activity activity_now(void);
-
-#endif

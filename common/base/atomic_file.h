@@ -1,7 +1,6 @@
 /* atomic_file.h: a file or folder that is written beside its place, and appears there whole or not
  * at all. One thread at a time. */
-#ifndef SHERD_BASE_ATOMIC_FILE_H
-#define SHERD_BASE_ATOMIC_FILE_H
+#pragma once
 
 #include "common/base/file.h"
 
@@ -37,5 +36,3 @@ MUST_USE enum status atomic_file_read(const struct atomic_file *output, uint64_t
 /* Writes the buffer, or reports its failure, and empties it. */
 MUST_USE enum status atomic_file_flush(const struct atomic_file *output, uint64_t *offset,
                                        struct buffer *buffer, struct error *err);
-
-#endif

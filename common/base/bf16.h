@@ -1,6 +1,5 @@
 /* bf16.h: floats cut to their upper 16 bits. Loops over these functions vectorize. */
-#ifndef SHERD_BASE_BF16_H
-#define SHERD_BASE_BF16_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -21,5 +20,3 @@ static inline float bf16_to_float(uint16_t value)
     memcpy(&wide, &bits, sizeof wide);
     return wide;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* budget.h: how near a process is to its limit of memory. It goes by the resident size, so that
  * every buffer and index counts, whoever allocated it; under `ulimit -v`, by the address space too.
  * Readers of checkpoints only borrow memory: a job that trains takes it back. Any thread. */
-#ifndef SHERD_BASE_BUDGET_H
-#define SHERD_BASE_BUDGET_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -81,5 +80,3 @@ static inline uint64_t budget_default_bytes(void)
 {
     return budget_machine_bytes("") / 10 * 9;
 }
-
-#endif

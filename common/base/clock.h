@@ -1,6 +1,5 @@
 /* clock.h: time. Any thread. */
-#ifndef SHERD_BASE_CLOCK_H
-#define SHERD_BASE_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 
@@ -12,5 +11,3 @@ double clock_seconds(void);
 uint64_t clock_wall_us(void);
 
 void clock_sleep_ms(uint64_t duration_ms);
-
-#endif

@@ -1,6 +1,5 @@
 /* cpu.h: what this process may run on. Any thread. */
-#ifndef SHERD_BASE_CPU_H
-#define SHERD_BASE_CPU_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -20,5 +19,3 @@ bool cpu_has_bf16(void);
 
 /* The cores that this process may use: its affinity mask, capped by its cgroup's quota. */
 size_t cpu_count(void);
-
-#endif

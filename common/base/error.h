@@ -1,6 +1,5 @@
 /* error.h: statuses, and messages that gain context on the way up. Any thread. */
-#ifndef SHERD_BASE_ERROR_H
-#define SHERD_BASE_ERROR_H
+#pragma once
 
 #define MUST_USE __attribute__((warn_unused_result))
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
@@ -60,5 +59,3 @@ int status_exit_code(enum status status);
 /* For bugs only, and on in every build: nothing from a peer, a file or a flag may trip it. */
 #define ASSERT(condition) ((condition) ? (void)0 : assert_failed(#condition, __FILE__, __LINE__))
 _Noreturn void assert_failed(const char *condition, const char *file, int line);
-
-#endif

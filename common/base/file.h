@@ -1,6 +1,5 @@
 /* file.h: whole reads and writes, and paths. Any thread. Failures leave their cause in `errno`. */
-#ifndef SHERD_BASE_FILE_H
-#define SHERD_BASE_FILE_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -19,5 +18,3 @@ MUST_USE bool path_resolve(const char *base, const char *path, char resolved[PAT
 bool path_is_inside(const char *folder, const char *path);
 /* Follows symbolic links. */
 bool path_is_folder(const char *path);
-
-#endif

@@ -1,7 +1,6 @@
 /* hash.h: hashes and keyed random numbers. Ids, partitions and first values come from these,
  * so stored models depend on every bit: they never change. */
-#ifndef SHERD_BASE_HASH_H
-#define SHERD_BASE_HASH_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -33,5 +32,3 @@ static inline float hash_signed_unit(uint64_t draw)
 
 /* Differs between calls and between processes; never 0. Names things, never trains them. */
 uint64_t hash_unique_token(void);
-
-#endif

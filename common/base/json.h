@@ -1,6 +1,5 @@
 /* json.h: writes one JSON object a line. One thread for each object. */
-#ifndef SHERD_BASE_JSON_H
-#define SHERD_BASE_JSON_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -21,5 +20,3 @@ void json_close(struct json *json, char bracket);
 
 /* Writes the line to stdout, flushes, and releases the object. */
 void json_print(struct json *json);
-
-#endif

@@ -1,7 +1,6 @@
 /* log.h: one line at a time on stderr. Any thread. Silent until log_open, so that a program
  * which links libsherd hears nothing from it. In systemd's journal, a line has its priority. */
-#ifndef SHERD_BASE_LOG_H
-#define SHERD_BASE_LOG_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -17,5 +16,3 @@ void log_error(const char *format, ...) PRINTF_LIKE(1);
 bool log_is_terminal(void);
 /* Shows `text` on a terminal's last line until the next call or log line. "" clears it. */
 void log_status_line(const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* memory.h: aligned blocks, huge pages and growing buffers. Any thread. */
-#ifndef SHERD_BASE_MEMORY_H
-#define SHERD_BASE_MEMORY_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -65,5 +64,3 @@ static inline struct bytes buffer_bytes(const struct buffer *buffer)
 {
     return (struct bytes){buffer->data, buffer->size};
 }
-
-#endif

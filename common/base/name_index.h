@@ -1,7 +1,6 @@
 /* name_index.h: finds a name's place in a list, in constant time. It borrows the names. One thread
  * while it is filled; any afterwards. */
-#ifndef SHERD_BASE_NAME_INDEX_H
-#define SHERD_BASE_NAME_INDEX_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -35,5 +34,3 @@ void name_index_fini(struct name_index *index);
 size_t name_index_add(struct name_index *index, struct bytes name, size_t place);
 /* Its `count` is 0 if the name was never added. */
 struct name_entry name_index_find(const struct name_index *index, struct bytes name);
-
-#endif

@@ -1,7 +1,6 @@
 /* protobuf.h: writes Protocol Buffers fields. A nested message is built in a buffer of its own,
  * and then added as bytes. Any thread. */
-#ifndef SHERD_BASE_PROTOBUF_H
-#define SHERD_BASE_PROTOBUF_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -12,5 +11,3 @@ void protobuf_bytes(struct buffer *out, unsigned field, struct bytes value);
 void protobuf_text(struct buffer *out, unsigned field, const char *text);
 /* Adds `message`, passes on its failure if it has one, and releases it. */
 void protobuf_message(struct buffer *out, unsigned field, struct buffer *message);
-
-#endif

@@ -1,8 +1,7 @@
 /* record.h: a C struct as a flat msgpack map, by a table of its fields. A field that is zero or
  * empty is left out, and an unknown key is skipped, so fields can be added without breaking old
  * readers. Message headers, schemas and manifests are records. Any thread. */
-#ifndef SHERD_BASE_RECORD_H
-#define SHERD_BASE_RECORD_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -33,5 +32,3 @@ void record_encode(const struct record_field *fields, const void *record, struct
  * Allocates nothing, whatever the input claims. A failure is STATUS_PROTOCOL. */
 MUST_USE enum status record_decode(const struct record_field *fields, struct bytes *input,
                                    void *record, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* sandbox.h: explains the limits that the units in conf/systemd put on files. Any thread. */
-#ifndef SHERD_BASE_SANDBOX_H
-#define SHERD_BASE_SANDBOX_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -16,5 +15,3 @@ MUST_USE enum status sandbox_check_output(const char *setting, const char *folde
 
 /* In a service, adds the remedy to a failure that the unit's limits may have caused. */
 void sandbox_explain(struct error *err);
-
-#endif

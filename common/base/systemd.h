@@ -1,7 +1,6 @@
 /* systemd.h: what a program tells the service manager that started it, through sd_notify(3). With
  * no manager, all of it does nothing. For the programs only: libsherd does not link libsystemd. */
-#ifndef SHERD_BASE_SYSTEMD_H
-#define SHERD_BASE_SYSTEMD_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ void systemd_ask_for_time(uint64_t duration_ms);
 
 /* How often to say that it is alive: a quarter of the watchdog's time, or 0 if there is none. */
 uint64_t systemd_alive_interval_ms(void);
-
-#endif

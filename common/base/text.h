@@ -1,6 +1,5 @@
 /* text.h: small jobs on strings. Any thread. */
-#ifndef SHERD_BASE_TEXT_H
-#define SHERD_BASE_TEXT_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -43,5 +42,3 @@ bool settings_find(struct bytes settings, const char *key, struct bytes *value);
  * reported as one change. */
 size_t settings_compare(struct bytes old, struct bytes now, bool (*matters)(const char *key),
                         struct buffer *out);
-
-#endif

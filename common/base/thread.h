@@ -1,6 +1,5 @@
 /* thread.h: threads, and a lock with a condition. */
-#ifndef SHERD_BASE_THREAD_H
-#define SHERD_BASE_THREAD_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -38,5 +37,3 @@ void monitor_wait(struct monitor *monitor);
 void monitor_wait_ms(struct monitor *monitor, uint64_t timeout_ms);
 /* Wakes every waiter. */
 void monitor_notify(struct monitor *monitor);
-
-#endif

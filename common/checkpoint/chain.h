@@ -1,7 +1,6 @@
 /* chain.h: a share read as one set of rows, whether it is one file or a full file and increments.
  * One thread for each read. */
-#ifndef SHERD_CHECKPOINT_CHAIN_H
-#define SHERD_CHECKPOINT_CHAIN_H
+#pragma once
 
 #include "common/checkpoint/rows_file.h"
 
@@ -33,5 +32,3 @@ MUST_USE enum status chain_verify(const struct folder *dir, const struct manifes
  * They are durable once a file beside them has been finished. */
 MUST_USE enum status chain_link(const struct folder *dir, const struct manifest *base, size_t table,
                                 size_t shard, const struct folder *step, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* directory.h: a directory of checkpoints, and their manifests. Servers that share a disk may all
  * do the same thing to it at once. These calls wait for the disk. */
-#ifndef SHERD_CHECKPOINT_DIRECTORY_H
-#define SHERD_CHECKPOINT_DIRECTORY_H
+#pragma once
 
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/manifest.h"
@@ -38,5 +37,3 @@ MUST_USE enum status directory_walk_rows(const struct folder *step, void *contex
 /* Puts a decoded manifest in place, atomically and durably, unless it is there already. */
 MUST_USE enum status directory_commit(const struct folder *dir, const struct manifest *manifest,
                                       size_t shard, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* folder.h: an open folder. Everything under a checkpoint's directory is reached through one, a
  * name at a time and never through a symbolic link, so nothing there can lead outside it. */
-#ifndef SHERD_CHECKPOINT_FOLDER_H
-#define SHERD_CHECKPOINT_FOLDER_H
+#pragma once
 
 #include "common/base/file.h"
 
@@ -33,5 +32,3 @@ const char *names_next(const struct buffer *names, const char *name);
 /* Opens a regular file with these open(2) flags. STATUS_END if it is not there. */
 MUST_USE enum status folder_open_file(const struct folder *folder, const char *name, int flags,
                                       int *fd, struct error *err);
-
-#endif

@@ -6,8 +6,7 @@
  *   step-<n>/manifest                   written last
  *   step-<n>/manifest-<save>-<i>.tmp    becomes the manifest by a rename
  *   step-<n>/<table>_<i>/rows-<save>    server i's share of a table, or one file of its chain */
-#ifndef SHERD_CHECKPOINT_LAYOUT_H
-#define SHERD_CHECKPOINT_LAYOUT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -33,5 +32,3 @@ bool is_step_name(const char *name, uint64_t *step);
 bool is_temporary_name(const char *name);
 bool is_share_name(const char *name);
 bool is_rows_name(const char *name, uint64_t *save_id);
-
-#endif

@@ -3,8 +3,7 @@
  * The holder writes its token into the file, and a thread of its own keeps changing a counter after
  * it. A file that stays the same for some seconds has lost its holder, so no clocks need agree.
  * A holder that was frozen for that long finds out from lease_is_lost. Any thread. */
-#ifndef SHERD_CHECKPOINT_LEASE_H
-#define SHERD_CHECKPOINT_LEASE_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -17,5 +16,3 @@ MUST_USE enum status lease_take(int fd, const char *path, bool is_brief, bool *i
 /* These two take any descriptor, also one with no lease. */
 bool lease_is_lost(int fd);
 void lease_release(int fd);
-
-#endif

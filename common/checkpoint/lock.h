@@ -1,8 +1,7 @@
 /* lock.h: keeps two runs, or a run and a prune, out of one directory of checkpoints. A run's server
  * holds its own lock alone; those that prune share all the locks. Where the file system has no
  * flock, a lease stands in for it. These calls wait for the disk. */
-#ifndef SHERD_CHECKPOINT_LOCK_H
-#define SHERD_CHECKPOINT_LOCK_H
+#pragma once
 
 #include "common/checkpoint/folder.h"
 
@@ -18,5 +17,3 @@ void lock_release(int lock_fd);
 MUST_USE enum status lock_for_prune(const struct folder *dir, struct buffer *lock_fds,
                                     struct error *err);
 void locks_release(struct buffer *lock_fds);
-
-#endif

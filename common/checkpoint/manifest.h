@@ -1,7 +1,6 @@
 /* manifest.h: the file that makes a checkpoint real. It names every other file, with its size and
  * checksum, and holds each worker's place in the data. No I/O; any thread. */
-#ifndef SHERD_CHECKPOINT_MANIFEST_H
-#define SHERD_CHECKPOINT_MANIFEST_H
+#pragma once
 
 #include "common/table/schema.h"
 
@@ -102,5 +101,3 @@ uint64_t manifest_own_bytes(const struct manifest *manifest);
 uint64_t manifest_chain_bytes(const struct manifest *manifest);
 /* Of all lookup tables together; dense blocks and admission counts are not among them. */
 uint64_t manifest_lookup_rows(const struct manifest *manifest);
-
-#endif

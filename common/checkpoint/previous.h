@@ -1,7 +1,6 @@
 /* previous.h: keeping a model that is about to be replaced, in the folder `previous` of its
  * directory. Servers that share a disk may all do so at once. It waits for the disk. */
-#ifndef SHERD_CHECKPOINT_PREVIOUS_H
-#define SHERD_CHECKPOINT_PREVIOUS_H
+#pragma once
 
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/manifest.h"
@@ -12,5 +11,3 @@ MUST_USE enum status previous_add(const struct folder *dir, const struct manifes
 /* Removes from `previous` all but these steps, each a uint64_t. */
 MUST_USE enum status previous_sweep(const struct folder *dir, struct bytes kept_steps,
                                     struct error *err);
-
-#endif

@@ -1,8 +1,7 @@
 /* rows_file.h: one server's share of one table, or an increment to it, as a file: a header, then
  * blocks of whole rows. Each block's checksum is seeded by the one before, and the manifest holds
  * the last. One thread for each reader or writer. */
-#ifndef SHERD_CHECKPOINT_ROWS_FILE_H
-#define SHERD_CHECKPOINT_ROWS_FILE_H
+#pragma once
 
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/layout.h"
@@ -71,5 +70,3 @@ struct rows_place {
 MUST_USE enum status rows_file_excerpt(const struct folder *dir, const struct rows_place *place,
                                        uint64_t offset, struct buffer *bytes, uint64_t *size,
                                        struct error *err);
-
-#endif

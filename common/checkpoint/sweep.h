@@ -1,8 +1,7 @@
 /* sweep.h: clearing old checkpoints, and whatever an unfinished save left, out of a directory.
  * Each checkpoint's folder has links of its own to its bases, so none depends on another. Servers
  * that share a disk may all sweep it at once. It waits for the disk. */
-#ifndef SHERD_CHECKPOINT_SWEEP_H
-#define SHERD_CHECKPOINT_SWEEP_H
+#pragma once
 
 #include "common/checkpoint/folder.h"
 
@@ -27,5 +26,3 @@ struct sweep {
 
 /* It knows its own files by name, and removes no others. No save may be running. */
 MUST_USE enum status sweep_run(struct sweep *sweep, const struct folder *dir, struct error *err);
-
-#endif

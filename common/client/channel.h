@@ -1,7 +1,6 @@
 /* channel.h: the conversation with one server, across any number of connections. Private to
  * common/client; its loop's thread only. */
-#ifndef SHERD_CLIENT_CHANNEL_H
-#define SHERD_CLIENT_CHANNEL_H
+#pragma once
 
 #include "common/wire/connection.h"
 #include "common/wire/endpoint.h"
@@ -83,5 +82,3 @@ void channel_submit(struct channel *channel, struct exchange *exchange);
 void channel_tick(struct channel *channel);
 /* Closes for good, so that the loop can end. */
 void channel_stop(struct channel *channel);
-
-#endif

@@ -1,6 +1,5 @@
 /* link.h: a trainer's way to its shards, whether they are on servers or in its own process. */
-#ifndef SHERD_CLIENT_LINK_H
-#define SHERD_CLIENT_LINK_H
+#pragma once
 
 #include "common/table/schema.h"
 #include "common/wire/message.h"
@@ -80,5 +79,3 @@ static inline void link_destroy(struct link *link)
         link->ops->destroy(link);
     }
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* remote.h: a link to pservers. A thread of its own keeps one connection to each, sends
  * heartbeats, reconnects, and sends again whatever was not answered. A server that stays silent
  * past the deadline fails every call from then on. */
-#ifndef SHERD_CLIENT_REMOTE_H
-#define SHERD_CLIENT_REMOTE_H
+#pragma once
 
 #include "common/client/link.h"
 
@@ -10,5 +9,3 @@
 MUST_USE enum status remote_create(const char *const *servers, size_t count,
                                    const char *secret_file, uint64_t deadline_ms, struct link **out,
                                    struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* route.h: splits a transfer's rows among the servers that own them, and puts the replies back in
  * the caller's order. No I/O. One thread at a time. */
-#ifndef SHERD_CLIENT_ROUTE_H
-#define SHERD_CLIENT_ROUTE_H
+#pragma once
 
 #include "common/wire/payload.h"
 
@@ -30,5 +29,3 @@ MUST_USE bool route_accept(struct route *route, const struct message *request, s
                            struct bytes values);
 /* Once every reply is accepted: fills the caller's rows. */
 void route_unpack(struct route *route, const struct message *request);
-
-#endif

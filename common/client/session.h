@@ -1,8 +1,7 @@
 /* session.h: a rank's part in a job: joining, agreeing with the servers on where the job stands,
  * rolling back, and saving. All of a job's state is on its servers, so a new process can pick up
  * from an old one at any point. One thread at a time. */
-#ifndef SHERD_CLIENT_SESSION_H
-#define SHERD_CLIENT_SESSION_H
+#pragma once
 
 #include "common/checkpoint/manifest.h"
 #include "common/client/link.h"
@@ -193,5 +192,3 @@ MUST_USE enum status session_read_newest(struct session *session, const char *di
 /* Reads every file of a checkpoint. */
 MUST_USE enum status session_verify(struct session *session, const char *dir,
                                     const struct manifest *manifest, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* session_private.h: what session.c lends to the session's other files. */
-#ifndef SHERD_CLIENT_SESSION_PRIVATE_H
-#define SHERD_CLIENT_SESSION_PRIVATE_H
+#pragma once
 
 #include "common/client/session.h"
 
@@ -13,5 +12,3 @@ enum {
 MUST_USE enum status session_survey(struct session *session, struct message *sum, bool *agreed,
                                     struct error *err);
 MUST_USE enum status session_fail_stale(struct error *err);
-
-#endif

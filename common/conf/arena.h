@@ -1,6 +1,5 @@
 /* arena.h: small allocations that are all freed together. One thread at a time. */
-#ifndef SHERD_CONF_ARENA_H
-#define SHERD_CONF_ARENA_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -15,5 +14,3 @@ struct arena {
 void *arena_alloc(struct arena *arena, size_t size);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
 void arena_fini(struct arena *arena);
-
-#endif

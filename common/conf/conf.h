@@ -3,8 +3,7 @@
  * A program describes its settings struct once, as an array of conf_key. That table gives the
  * defaults, reads the file, takes overrides from the command line and writes the reference page.
  * Wrong input is STATUS_INVALID, with its origin and cause. One thread at a time. */
-#ifndef SHERD_CONF_CONF_H
-#define SHERD_CONF_CONF_H
+#pragma once
 
 #include "common/base/error.h"
 #include "common/base/memory.h"
@@ -148,5 +147,3 @@ const struct conf_key *conf_find_key(const struct conf_key *keys, size_t key_cou
 void conf_format_value(const struct conf_key *key, const void *settings, struct buffer *out);
 /* Appends a Markdown table of the keys. */
 void conf_format_reference(const struct conf_key *keys, size_t key_count, struct buffer *out);
-
-#endif

@@ -1,7 +1,6 @@
 /* flags.h: walks a command line. `--name value` and `--name=value` are the same. A flag is never
  * abbreviated, so adding one cannot change what an old command means. */
-#ifndef SHERD_CONF_FLAGS_H
-#define SHERD_CONF_FLAGS_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -31,5 +30,3 @@ MUST_USE enum status arguments_next(struct arguments *arguments, const struct fl
 
 /* Prints `usage` or the version if any argument asks for it, and says whether it did. */
 bool arguments_answer_help(int argc, char **argv, const char *program, const char *usage);
-
-#endif

@@ -1,7 +1,6 @@
 /* options.h: keys that hold `owner: {option: value}`: reading them, and merging them. Private to
  * conf/. Messages and `*line` are as for value_store. */
-#ifndef SHERD_CONF_OPTIONS_H
-#define SHERD_CONF_OPTIONS_H
+#pragma once
 
 #include "common/conf/value.h"
 
@@ -12,5 +11,3 @@ MUST_USE enum status options_store(const struct value_target *target, const stru
  * an owner's. `below` is the path from the key to `node`: "", "OWNER" or "OWNER.OPTION". */
 MUST_USE enum status options_change(const struct value_target *target, const char *below,
                                     const struct node *node, size_t *line, struct error *err);
-
-#endif

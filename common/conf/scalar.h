@@ -2,8 +2,7 @@
  *
  * Each takes the whole text or fails with STATUS_INVALID and a message such as "'x' is not a whole
  * number", before which the caller puts the key or flag. `out` is written only on success. */
-#ifndef SHERD_CONF_SCALAR_H
-#define SHERD_CONF_SCALAR_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -30,5 +29,3 @@ struct scalar_text {
 struct scalar_text scalar_format_float(double value);
 struct scalar_text scalar_format_duration(uint64_t duration_ms);
 struct scalar_text scalar_format_size(uint64_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* spelling.h: the valid word nearest to a wrong one, for "did you mean". Any thread. */
-#ifndef SHERD_CONF_SPELLING_H
-#define SHERD_CONF_SPELLING_H
+#pragma once
 
 #include <stddef.h>
 
@@ -10,5 +9,3 @@ size_t spelling_distance(const char *a, size_t a_size, const char *b, size_t b_s
 
 /* The first of the nearest `words`; NULL if there are none. */
 const char *spelling_nearest(const char *wrong, const char *const *words, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* tree.h: YAML text as a tree of strings, within the limits of conf.h. Private to conf/. */
-#ifndef SHERD_CONF_TREE_H
-#define SHERD_CONF_TREE_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "common/conf/arena.h"
@@ -24,5 +23,3 @@ struct node {
 /* Parses one document into `arena`. On failure `*line` is where; the message does not say. */
 MUST_USE enum status tree_parse(struct bytes yaml, struct arena *arena, const struct node **root,
                                 size_t *line, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* value.h: one key's YAML node to its C type. Private to conf/. */
-#ifndef SHERD_CONF_VALUE_H
-#define SHERD_CONF_VALUE_H
+#pragma once
 
 #include "common/conf/conf.h"
 #include "common/conf/tree.h"
@@ -21,5 +20,3 @@ MUST_USE enum status value_store_records(const struct value_target *target, cons
                                          size_t *line, struct error *err);
 /* The bytes that the key fills. */
 size_t value_size(const struct conf_key *key);
-
-#endif

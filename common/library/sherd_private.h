@@ -1,6 +1,5 @@
 /* sherd_private.h: the inside of libsherd's client, shared by sherd_client.c and sherd_calls.c. */
-#ifndef SHERD_LIBRARY_SHERD_PRIVATE_H
-#define SHERD_LIBRARY_SHERD_PRIVATE_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "common/client/session.h"
@@ -52,5 +51,3 @@ struct sherd_client {
 enum sherd_status sherd_report(enum status status, const struct error *cause,
                                struct sherd_error *err);
 void sherd_free_handles(struct handle_queue *handles);
-
-#endif

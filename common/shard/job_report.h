@@ -1,6 +1,5 @@
 /* job_report.h: what a shard tells the people who run its server. Any thread. */
-#ifndef SHERD_SHARD_JOB_REPORT_H
-#define SHERD_SHARD_JOB_REPORT_H
+#pragma once
 
 #include "common/shard/shard.h"
 #include "common/table/table.h"
@@ -34,5 +33,3 @@ void job_report_fini(struct job_report *report);
 
 /* Tells the job that its server is stopping. Call it until that is not PARTING_WAIT. */
 enum parting shard_stop(struct shard *shard, uint64_t *unsaved_steps);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * A function that returns STATUS_AGAIN may be called again, with the same arguments, at any time;
  * it is worth doing once `changed` has been set. Every request may also arrive twice. */
-#ifndef SHERD_SHARD_LEDGER_H
-#define SHERD_SHARD_LEDGER_H
+#pragma once
 
 #include "common/wire/message.h"
 
@@ -208,5 +207,3 @@ void ledger_force_step(struct ledger *ledger);
 bool ledger_cut_is_reached(const struct ledger *ledger);
 /* Once the owner has its snapshots: updates go on, up to the next hold. */
 void ledger_end_cut(struct ledger *ledger, uint64_t hold_step);
-
-#endif

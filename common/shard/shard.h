@@ -1,8 +1,7 @@
 /* shard.h: one server's share of one job: its tables and its ledger, serving requests. A pserver
  * holds one for each job, and an embedded trainer holds one itself, so both give the same bits and
  * write the same checkpoints. No sockets. Any thread. */
-#ifndef SHERD_SHARD_SHARD_H
-#define SHERD_SHARD_SHARD_H
+#pragma once
 
 #include "common/base/budget.h"
 #include "common/shard/ledger.h"
@@ -64,5 +63,3 @@ enum presence shard_presence(struct shard *shard, uint64_t since_ms);
 bool shard_is_abandoned(struct shard *shard);
 /* Fills `state` as for `pserver status`; `list` gets the connected hosts, as text. */
 void shard_describe(struct shard *shard, struct reply *state);
-
-#endif

@@ -1,7 +1,6 @@
 /* shard_private.h: the inside of a shard. requests.c takes each request, updates.c moves rows,
  * memory_limit.c keeps to the limit of memory, and saver.c and loader.c reach the disk. */
-#ifndef SHERD_SHARD_SHARD_PRIVATE_H
-#define SHERD_SHARD_SHARD_PRIVATE_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "common/checkpoint/folder.h"
@@ -104,5 +103,3 @@ enum status shard_save(struct shard *shard, const struct request *request, struc
 enum status shard_commit(struct shard *shard, const struct request *request, struct error *err);
 enum status shard_retire(struct shard *shard, const struct request *request, struct error *err);
 enum status shard_sweep(struct shard *shard, const struct request *request, struct error *err);
-
-#endif

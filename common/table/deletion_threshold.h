@@ -1,8 +1,7 @@
 /* deletion_threshold.h: how cold a row is. Expiry and eviction both take the coldest rows of a
  * partition, by step and then by id, so one threshold describes all that a partition has lost. Any
  * thread. */
-#ifndef SHERD_TABLE_DELETION_THRESHOLD_H
-#define SHERD_TABLE_DELETION_THRESHOLD_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,5 +31,3 @@ static inline bool threshold_covers(struct deletion_threshold threshold, uint64_
     return threshold.age != 0 &&
            (age > threshold.age || (age == threshold.age && id <= threshold.id));
 }
-
-#endif

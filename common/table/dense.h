@@ -1,8 +1,7 @@
 /* dense.h: dense variables, cut into blocks. A block is a row of a table like any other, with an
  * id made from the variable's name, so it is spread across servers, summed, saved and re-sharded
  * by the same code. Read-only once built; any thread. */
-#ifndef SHERD_TABLE_DENSE_H
-#define SHERD_TABLE_DENSE_H
+#pragma once
 
 #include "common/table/schema.h"
 
@@ -27,5 +26,3 @@ struct rows dense_rows(const struct dense_layout *layout, float *blocks);
 /* A variable's last block is filled up with zeros. */
 void dense_to_blocks(const struct dense_layout *layout, const float *flat, float *blocks);
 void dense_from_blocks(const struct dense_layout *layout, const float *blocks, float *flat);
-
-#endif

@@ -1,7 +1,6 @@
 /* merge.h: sums lists of rows by id. Each id's values are added in the order in which they were
  * given, so the result repeats to the bit. One thread. */
-#ifndef SHERD_TABLE_MERGE_H
-#define SHERD_TABLE_MERGE_H
+#pragma once
 
 #include "common/table/schema.h"
 
@@ -21,5 +20,3 @@ MUST_USE enum status merge_add(struct merge *merge, const struct rows *rows, str
 /* The distinct ids in order of first sight, and their sums. Valid until the next call. */
 struct rows merge_result(const struct merge *merge);
 void merge_fini(struct merge *merge);
-
-#endif

@@ -1,6 +1,5 @@
 /* optimizer.h: the update rules. No allocation; any thread. */
-#ifndef SHERD_TABLE_OPTIMIZER_H
-#define SHERD_TABLE_OPTIMIZER_H
+#pragma once
 
 #include "common/base/cpu.h"
 #include "common/base/error.h"
@@ -83,5 +82,3 @@ static inline void updater_apply(struct updater *updater, float *row, const floa
     const struct row_change change = {row, gradient};
     updater->apply_all(updater, &change, 1);
 }
-
-#endif

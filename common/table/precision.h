@@ -1,7 +1,6 @@
 /* precision.h: weights in 16 bits. The arithmetic is exact, so every CPU gives the same bits. Any
  * thread. */
-#ifndef SHERD_TABLE_PRECISION_H
-#define SHERD_TABLE_PRECISION_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -22,5 +21,3 @@ enum precision {
 void precision_narrow(uint64_t precision, const float *values, size_t count, uint64_t key,
                       uint16_t *out);
 void precision_widen(uint64_t precision, const uint16_t *values, size_t count, float *out);
-
-#endif

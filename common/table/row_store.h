@@ -4,8 +4,7 @@
  * share cache lines and pages. Each partition has an open-addressed index of its own,
  * which doubles alone. A row that is removed keeps its number and its partition, and waits there
  * for the next new id. */
-#ifndef SHERD_TABLE_ROW_STORE_H
-#define SHERD_TABLE_ROW_STORE_H
+#pragma once
 
 #include "common/table/table.h"
 
@@ -213,5 +212,3 @@ row_store_guess(const struct row_store *store, uint64_t hash)
     uint32_t number = bucket->rows[__builtin_ctz(matches | 1U << (BUCKET_SLOTS - 1))];
     return number | -(uint32_t)(matches == 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* schema.h: what tables a job has, and which server owns an id. No I/O; any thread. */
-#ifndef SHERD_TABLE_SCHEMA_H
-#define SHERD_TABLE_SCHEMA_H
+#pragma once
 
 #include "common/base/hash.h"
 #include "common/base/memory.h"
@@ -115,5 +114,3 @@ void schema_encode(const struct schema *schema, struct buffer *out);
 /* Decodes and checks. schema_fini releases the result, after a failure too. */
 MUST_USE enum status schema_decode(struct bytes input, struct schema *schema, struct error *err);
 void schema_fini(struct schema *schema);
-
-#endif

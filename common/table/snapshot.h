@@ -2,8 +2,7 @@
  *
  * A reader walks the rows in order. An update that reaches a row first copies it aside, and a bit
  * for each row says that it has been taken. So the cost is one bit a row and a small buffer. */
-#ifndef SHERD_TABLE_SNAPSHOT_H
-#define SHERD_TABLE_SNAPSHOT_H
+#pragma once
 
 #include "common/table/deletion_threshold.h"
 #include "common/table/table.h"
@@ -32,5 +31,3 @@ MUST_USE enum status snapshot_drain(struct snapshot *snapshot, struct buffer *ou
 
 /* Of the rows that wait aside. The owner holds back new updates when there are too many. */
 size_t snapshot_backlog_bytes(const struct snapshot *snapshot);
-
-#endif

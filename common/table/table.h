@@ -1,8 +1,7 @@
 /* table.h: a lookup table from 64-bit ids to rows of weights and optimizer state. It grows on
  * demand, within the limits of its spec, and no two ids share a row. No I/O. Any thread, unless
  * said: each row is read and written whole, under its partition's lock. */
-#ifndef SHERD_TABLE_TABLE_H
-#define SHERD_TABLE_TABLE_H
+#pragma once
 
 #include "common/table/schema.h"
 
@@ -107,5 +106,3 @@ uint64_t table_mapping_bytes(const struct table *table, size_t rows);
 size_t table_count_homeless(struct table *table, const struct rows *rows);
 /* Of the rows and their index. */
 uint64_t table_bytes(const struct table *table);
-
-#endif

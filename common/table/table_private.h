@@ -1,7 +1,6 @@
 /* table_private.h: the inside of a table. table.c reads rows, writes.c changes them, eviction.c
  * removes them, and snapshot.c keeps them for a save. */
-#ifndef SHERD_TABLE_TABLE_PRIVATE_H
-#define SHERD_TABLE_TABLE_PRIVATE_H
+#pragma once
 
 #include "common/table/deletion_threshold.h"
 #include "common/table/row_store.h"
@@ -88,5 +87,3 @@ MUST_USE enum status eviction_evict(struct table *table, const struct partition_
                                     struct error *err);
 /* No write may be running. */
 struct deletion_threshold eviction_threshold(const struct table *table, size_t partition);
-
-#endif

@@ -7,8 +7,7 @@
  *     }
  *
  * The body runs under the lock of its ids. Equal ids keep their order. */
-#ifndef SHERD_TABLE_WALK_H
-#define SHERD_TABLE_WALK_H
+#pragma once
 
 #include "common/table/row_store.h"
 
@@ -50,5 +49,3 @@ static inline uint32_t walk_find(const struct walk *walk, const struct visit *vi
         visit->guess != ROW_NONE && row_store_glimpse(walk->store, visit->guess).id == visit->id;
     return is_right ? visit->guess : row_store_find(walk->store, visit->id, visit->hash);
 }
-
-#endif

@@ -2,8 +2,7 @@
  * times its weight, so weights far from 1 would take it out of a float's range. Such a gradient
  * and its weight are both divided by a unit. That is a power of two, so nothing is rounded. Any
  * thread. */
-#ifndef SHERD_TABLE_WEIGHT_UNIT_H
-#define SHERD_TABLE_WEIGHT_UNIT_H
+#pragma once
 
 #include <stddef.h>
 
@@ -17,5 +16,3 @@ double weight_unit_of(double weight);
 
 /* Converts a gradient in place. */
 void weight_unit_convert(float *gradient, size_t count, double from_unit, double to_unit);
-
-#endif

@@ -1,7 +1,6 @@
 /* connection.h: messages over TCP on libuv, in plain text or TLS, for both ends. Its loop's
  * thread only. */
-#ifndef SHERD_WIRE_CONNECTION_H
-#define SHERD_WIRE_CONNECTION_H
+#pragma once
 
 #include "common/wire/frame.h"
 #include "common/wire/tls.h"
@@ -76,5 +75,3 @@ void connection_pause(struct connection *connection, bool paused);
 
 /* Call it often. Sends a heartbeat, which names the deadline, if nothing was sent of late. */
 void connection_keep_alive(struct connection *connection, uint64_t deadline_ms);
-
-#endif

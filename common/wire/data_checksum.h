@@ -1,7 +1,6 @@
 /* data_checksum.h: what a trainer has read of a data file, as it travels and is stored. A list of
  * them is in order of `file`, and may be unaligned. No I/O; any thread. */
-#ifndef SHERD_WIRE_DATA_CHECKSUM_H
-#define SHERD_WIRE_DATA_CHECKSUM_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -16,5 +15,3 @@ size_t data_checksum_count(struct bytes list);
 struct data_checksum data_checksum_at(struct bytes list, size_t index);
 /* Adds `news`, in any order, to `list`. Of two for one file, the one that covers more stays. */
 MUST_USE enum status data_checksum_merge(struct buffer *list, struct bytes news, struct error *err);
-
-#endif

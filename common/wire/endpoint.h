@@ -1,6 +1,5 @@
 /* endpoint.h: HOST:PORT, with [ ] around an IPv6 address. Any thread. */
-#ifndef SHERD_WIRE_ENDPOINT_H
-#define SHERD_WIRE_ENDPOINT_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -22,5 +21,3 @@ MUST_USE enum status endpoint_parse(const char *text, struct endpoint *endpoint,
 
 struct address_text address_format(const struct sockaddr *address);
 bool address_is_loopback(const struct sockaddr *address);
-
-#endif

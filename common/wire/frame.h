@@ -2,8 +2,7 @@
  *
  * A message's body is its header, zeros up to a multiple of 8 bytes, and its payload. The body is
  * cut into frames, each with a prefix. The reader puts it together again in one aligned buffer. */
-#ifndef SHERD_WIRE_FRAME_H
-#define SHERD_WIRE_FRAME_H
+#pragma once
 
 #include "common/base/budget.h"
 #include "common/wire/message.h"
@@ -51,5 +50,3 @@ void *frame_reader_space(struct frame_reader *reader, size_t *size);
  * and points into reader->body until the next call. Anything else: drop the peer. */
 MUST_USE enum status frame_reader_advance(struct frame_reader *reader, size_t size,
                                           struct message *message, struct error *err);
-
-#endif

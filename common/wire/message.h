@@ -1,7 +1,6 @@
 /* message.h: the requests and replies between trainers and shards. docs/wire.md says which fields
  * each type uses. An embedded trainer passes the same structs with no wire between. No I/O. */
-#ifndef SHERD_WIRE_MESSAGE_H
-#define SHERD_WIRE_MESSAGE_H
+#pragma once
 
 #include "common/base/record.h"
 
@@ -164,5 +163,3 @@ MUST_USE enum status message_decode(struct bytes *input, struct message *message
 
 /* Item `index` of an array of uint64_t that may be unaligned. */
 uint64_t integer_at(struct bytes integers, size_t index);
-
-#endif

@@ -3,8 +3,7 @@
  * A request's payload is a count for each table, then all ids, then all values, in table order.
  * A prefetch has no values, and its reply has nothing else. Values are floats in memory, and on the
  * wire too unless the request has `bf16`. */
-#ifndef SHERD_WIRE_PAYLOAD_H
-#define SHERD_WIRE_PAYLOAD_H
+#pragma once
 
 #include "common/table/schema.h"
 #include "common/wire/message.h"
@@ -37,5 +36,3 @@ MUST_USE enum status payload_parse(const struct message *request, const struct s
 /* The same for a request off the wire, whose values may have to be widened into `floats`. */
 MUST_USE enum status payload_receive(const struct message *request, const struct schema *schema,
                                      struct rows *rows, struct buffer *floats, struct error *err);
-
-#endif

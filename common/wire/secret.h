@@ -1,6 +1,5 @@
 /* secret.h: the key that a cluster shares, as read from a secret file. Any thread. */
-#ifndef SHERD_WIRE_SECRET_H
-#define SHERD_WIRE_SECRET_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -17,5 +16,3 @@ struct secret {
 /* STATUS_INVALID if the file is unreadable, too short or too long. No message quotes from it. */
 MUST_USE enum status secret_read(const char *path, struct secret *secret, struct error *err);
 void secret_wipe(struct secret *secret);
-
-#endif

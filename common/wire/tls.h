@@ -1,7 +1,6 @@
 /* tls.h: TLS 1.3 with a pre-shared key, from bytes to bytes. No I/O. docs/security.md has the
  * rules. Any thread may use a context; a stream belongs to one thread. */
-#ifndef SHERD_WIRE_TLS_H
-#define SHERD_WIRE_TLS_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -41,5 +40,3 @@ bool tls_is_open(const struct tls *tls);
 MUST_USE enum status tls_read(struct tls *tls, void *data, size_t *size, struct error *err);
 /* Appends the encrypted bytes to `out`. The peer must get all that is sealed, in this order. */
 MUST_USE bool tls_seal(struct tls *tls, struct bytes plain, struct buffer *out);
-
-#endif

@@ -1,7 +1,6 @@
 /* emulation.h: what the stand-ins for CUDA, cuBLAS and NCCL share. docs/gpu.md lists the mistakes
  * that they catch. One thread at a time for each stream, event and communicator. */
-#ifndef SHERD_EMULATION_EMULATION_H
-#define SHERD_EMULATION_EMULATION_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -32,5 +31,3 @@ typedef bool emulation_work(void *state);
 /* Queues `run` with a copy of `state`. Nothing runs until the host waits for it. */
 cudaError_t emulation_enqueue(cudaStream_t stream, emulation_work *run, const void *state,
                               size_t state_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* planted.h: a kernel with a bug, for the tests of the emulation. */
-#ifndef SHERD_EMULATION_PLANTED_H
-#define SHERD_EMULATION_PLANTED_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -13,6 +12,4 @@ cudaError_t planted_shift(cudaStream_t stream, float *values, unsigned threads);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* fuzz_wire.h: the targets, and what they share: draws, damage and verdicts. */
-#ifndef SHERD_FUZZ_WIRE_H
-#define SHERD_FUZZ_WIRE_H
+#pragma once
 
 #include "common/wire/message.h"
 
@@ -19,5 +18,3 @@ void damage_field(struct message *message, struct buffer *storage);
 void fuzz_frames(uint64_t *accepted);
 void fuzz_tls(uint64_t *accepted);
 void fuzz_requests(uint64_t accepted[MESSAGE_TYPE_COUNT]);
-
-#endif

@@ -1,8 +1,7 @@
 /* network.h: pservers and the way to them, with no sockets. network.c is linked in place of
  * common/client/channel.c, and hands each request to the real handlers after a seeded delay. A
  * server's address is "simulated:N". */
-#ifndef SHERD_TEST_NETWORK_H
-#define SHERD_TEST_NETWORK_H
+#pragma once
 
 #include "test/simulation/scheduler.h"
 
@@ -21,5 +20,3 @@ void network_serve(size_t index, const char *root);
 /* Does nothing to a server that is down. */
 void network_inflict(size_t index, enum server_fault fault);
 bool network_is_stopping(size_t index);
-
-#endif

@@ -1,8 +1,7 @@
 /* scheduler.h: threads that run one at a time, in an order that a seed decides, on a clock that
  * moves only when they take turns. scheduler.c is linked in place of common/base's thread.c and
  * clock.c, so the product's code runs under it unchanged. */
-#ifndef SHERD_TEST_SCHEDULER_H
-#define SHERD_TEST_SCHEDULER_H
+#pragma once
 
 #include "common/base/thread.h"
 
@@ -26,5 +25,3 @@ void scheduler_signal(const void *object);
 /* A new thread belongs to the process of the one that starts it. */
 struct process *scheduler_process(void);
 void scheduler_enter(struct process *process);
-
-#endif

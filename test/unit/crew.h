@@ -2,8 +2,7 @@
  *
  * Each rank has batches of its own sizes and a table of its own, which SGD updates on the host.
  * Rank r runs out of data 7 * r steps early. */
-#ifndef SHERD_TEST_CREW_H
-#define SHERD_TEST_CREW_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "test/unit/sample.h"
@@ -53,5 +52,3 @@ MUST_USE enum status crew_compile(struct crew *crew, struct error *err);
 MUST_USE enum status crew_run(struct crew *crew, struct error *err);
 /* The same job with no replicas: gradients summed in rank order, and the shards' optimizer. */
 void crew_run_by_hand(struct crew *crew);
-
-#endif

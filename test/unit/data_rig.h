@@ -1,6 +1,5 @@
 /* data_rig.h: a job with its data files in a scratch folder, for tests of conf, job and data. */
-#ifndef SHERD_TEST_DATA_RIG_H
-#define SHERD_TEST_DATA_RIG_H
+#pragma once
 
 #include "test/unit/unit.h"
 #include "trainer/data/feed.h"
@@ -30,5 +29,3 @@ MUST_USE enum status rig_open(struct rig *rig, const char *yaml, bool with_label
 /* The id that a field gives to a cell's text. */
 uint64_t rig_id(const char *field, const char *text);
 uint64_t rig_batch_id(const struct batch *batch, size_t field, size_t row);
-
-#endif

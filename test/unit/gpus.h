@@ -1,6 +1,5 @@
 /* gpus.h: the GPUs that tests run on: four emulated ones, or SHERD_TEST_GPUS real ones. */
-#ifndef SHERD_TEST_GPUS_H
-#define SHERD_TEST_GPUS_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -14,5 +13,3 @@ void gpus_assign(struct job *job, size_t first, size_t count);
 
 /* Fails the test unless each value is within `tolerance` times (1 + the expected one's size). */
 void assert_close(const float *values, const float *expected, size_t count, double tolerance);
-
-#endif

@@ -1,7 +1,6 @@
 /* matrices.h: made-up matrices and products for the tests of the CPU's kernels. Guard values
  * surround each matrix and fill the gaps between its rows. */
-#ifndef SHERD_TEST_MATRICES_H
-#define SHERD_TEST_MATRICES_H
+#pragma once
 
 #include "trainer/device/cpu/kernels.h"
 
@@ -34,5 +33,3 @@ struct product operands_again(const struct operands *operands);
 void thin_out(struct matrix matrix);
 /* In doubles. */
 void multiply_plainly(const struct product *p);
-
-#endif

@@ -1,6 +1,5 @@
 /* sample.h: made-up features, a batch and parameters, for the tests of models. */
-#ifndef SHERD_TEST_SAMPLE_H
-#define SHERD_TEST_SAMPLE_H
+#pragma once
 
 #include "trainer/graph/compiled_program.h"
 
@@ -61,5 +60,3 @@ struct program_output sample_predict(struct sample *sample);
 
 /* Fails the test if the model has no such variable. */
 const struct model_variable *sample_variable(const struct model *model, const char *name);
-
-#endif

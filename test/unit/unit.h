@@ -1,6 +1,5 @@
 /* unit.h: what every unit test program shares. Each test_*.c is one program. */
-#ifndef SHERD_TEST_UNIT_H
-#define SHERD_TEST_UNIT_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -17,5 +16,3 @@ const char *unit_scratch_dir(void);
 #define ASSERT_OK(call) ck_assert_msg((call) == STATUS_OK, "%s: %s", #call, err.message)
 #define ASSERT_CONTAINS(text, part)                                                                \
     ck_assert_msg(strstr((text), (part)) != NULL, "'%s' lacks '%s'", (text), (part))
-
-#endif

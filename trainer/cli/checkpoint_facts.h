@@ -1,6 +1,5 @@
 /* checkpoint_facts.h: what `inspect` and `checkpoints` both say of a checkpoint. */
-#ifndef SHERD_CLI_CHECKPOINT_FACTS_H
-#define SHERD_CLI_CHECKPOINT_FACTS_H
+#pragma once
 
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -9,5 +8,3 @@
 /* When it was saved, in UTC. */
 struct short_text facts_time(const struct manifest *manifest);
 void facts_add_json(struct json *event, const struct manifest *manifest);
-
-#endif

@@ -1,6 +1,5 @@
 /* command.h: a parsed command line, and the commands. The main thread only. */
-#ifndef SHERD_CLI_COMMAND_H
-#define SHERD_CLI_COMMAND_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -56,5 +55,3 @@ MUST_USE enum status open_chosen_model(const struct invocation *invocation,
 /* For a job whose trainers are all on this machine, before any thread starts. NCCL listens for its
  * peers, and left to itself prefers an outside network. A user's NCCL_SOCKET_IFNAME stands. */
 void keep_nccl_on_loopback(const struct job *job);
-
-#endif

@@ -1,7 +1,6 @@
 /* placement.h: a trainer's rank, and the job's size, from the variables of whatever started it.
  * The main thread only. */
-#ifndef SHERD_CLI_PLACEMENT_H
-#define SHERD_CLI_PLACEMENT_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -15,5 +14,3 @@ struct placement {
  * and sets cluster.trainers only where the job does not. */
 MUST_USE enum status placement_read(struct job *job, struct placement *placement,
                                     struct error *err);
-
-#endif

@@ -3,8 +3,7 @@
  * systemd's own limit counts starts in a span of time. It would miss a failure that takes long to
  * come, and give up on a server that is only away. So the unit's runs keep a count in its
  * RuntimeDirectory=, which lasts from one restart to the next. One thread at a time. */
-#ifndef SHERD_CLI_RESTARTS_H
-#define SHERD_CLI_RESTARTS_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -31,5 +30,3 @@ MUST_USE enum status restarts_begin(struct restarts *restarts, const char *folde
                                     uint64_t deadline_ms, struct error *err);
 void restarts_note_step(struct restarts *restarts, uint64_t step);
 void restarts_end(struct restarts *restarts, enum status status, const struct error *cause);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The units in conf/systemd set SHERD_SERVICE, which asks for two things that would mislead any
  * other supervisor: an exit status of its own for a clean stop, and the limit of restarts.h. */
-#ifndef SHERD_CLI_SERVICE_H
-#define SHERD_CLI_SERVICE_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -18,5 +17,3 @@ MUST_USE enum status service_start(const struct job *job, bool starts_servers, s
 void service_stop_threads(void);
 /* Call it after any command. Returns the exit status, and may add a remedy to `err`. */
 int service_finish(enum status status, struct error *err);
-
-#endif

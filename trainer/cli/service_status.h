@@ -1,8 +1,7 @@
 /* service_status.h: a thread that follows the trainer's activity. It tells the service manager the
  * phase, step and rate, and that the trainer is ready: once it trains, or after a few seconds, so
  * that neither a slow data check nor an absent server holds up a boot. The main thread only. */
-#ifndef SHERD_CLI_SERVICE_STATUS_H
-#define SHERD_CLI_SERVICE_STATUS_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "trainer/cli/restarts.h"
@@ -19,5 +18,3 @@ struct service_status {
 MUST_USE enum status service_status_start(struct service_status *status, struct restarts *restarts,
                                           struct error *err);
 void service_status_stop(struct service_status *status);
-
-#endif

@@ -4,8 +4,7 @@
  * only while some thread computes, or reads or writes a file. So the trainer is stuck if the main
  * thread has not run since the last look, and every thread waits for a lock or for the network.
  * The main thread only. */
-#ifndef SHERD_CLI_WATCHDOG_H
-#define SHERD_CLI_WATCHDOG_H
+#pragma once
 
 #include "common/base/thread.h"
 
@@ -21,5 +20,3 @@ struct watchdog {
 /* Starts nothing unless the manager has asked for it. Stop it afterwards, whatever the result. */
 MUST_USE enum status watchdog_start(struct watchdog *watchdog, struct error *err);
 void watchdog_stop(struct watchdog *watchdog);
-
-#endif

@@ -3,8 +3,7 @@
  * Feeds take a checksum of each file as far as they read it, and note the file's time. Only a file
  * with another time is read again, and only that far. An edit further on needs no notice, since
  * nothing was learnt from those rows. Any thread, unless it says otherwise. */
-#ifndef SHERD_DATA_CHECKSUMS_H
-#define SHERD_DATA_CHECKSUMS_H
+#pragma once
 
 #include "common/wire/data_checksum.h"
 #include "trainer/data/dataset.h"
@@ -28,5 +27,3 @@ void checksums_encode(const struct dataset *dataset, struct buffer *out);
  * While no feed runs. */
 MUST_USE enum status checksums_compare(struct dataset *dataset, struct bytes *stored,
                                        const char **changed, struct error *err);
-
-#endif

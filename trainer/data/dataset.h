@@ -1,6 +1,5 @@
 /* dataset.h: a set of data files, and how to read them. Read-only once open; any thread. */
-#ifndef SHERD_DATA_DATASET_H
-#define SHERD_DATA_DATASET_H
+#pragma once
 
 #include "common/base/error.h"
 #include "trainer/job/features.h"
@@ -48,5 +47,3 @@ const char *dataset_identity(const struct dataset *dataset);
 MUST_USE enum status features_create(const struct job *job, struct features **out,
                                      struct error *err);
 void features_destroy(struct features *features);
-
-#endif

@@ -1,6 +1,5 @@
 /* dataset_files.h: the inside of a dataset. Private to data/. */
-#ifndef SHERD_DATA_DATASET_FILES_H
-#define SHERD_DATA_DATASET_FILES_H
+#pragma once
 
 #include "common/wire/data_checksum.h"
 #include "trainer/data/parse/column_layout.h"
@@ -31,5 +30,3 @@ struct dataset {
 
 /* Sets `edits`, and the identity with it. */
 void dataset_set_edits(struct dataset *dataset, uint64_t edits);
-
-#endif

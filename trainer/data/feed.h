@@ -3,8 +3,7 @@
  * The batches are a pure function of (files, settings, seed, epoch, rank, trainers, workers).
  * Batch k of an epoch goes to worker k % workers, on its turn k / workers. An epoch's last turn
  * is filled up with empty batches, so all workers see the same positions. */
-#ifndef SHERD_DATA_FEED_H
-#define SHERD_DATA_FEED_H
+#pragma once
 
 #include "trainer/data/dataset.h"
 #include "trainer/job/batch.h"
@@ -66,5 +65,3 @@ void feed_cancel(struct feed *feed);
 double feed_progress(const struct feed *feed);
 /* Rows dropped under `on_error: skip`. Any thread. */
 uint64_t feed_skipped_rows(const struct feed *feed);
-
-#endif

@@ -1,6 +1,5 @@
 /* probe.h: looks at the start of a file, to find its layout or to sample its rows. One thread. */
-#ifndef SHERD_DATA_PROBE_H
-#define SHERD_DATA_PROBE_H
+#pragma once
 
 #include "trainer/data/input/record_reader.h"
 #include "trainer/data/parse/column_layout.h"
@@ -31,5 +30,3 @@ MUST_USE enum status probe_seek(struct records *records, const struct layout *la
  * Where no label is needed, those are a real row. */
 bool probe_is_filler(const struct job *job, const struct layout *layout, bool with_labels,
                      const struct record *record);
-
-#endif

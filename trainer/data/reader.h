@@ -1,7 +1,6 @@
 /* reader.h: the serial part of feeding: reads a trainer's share, an epoch at a time, into shuffled
  * windows of unparsed rows. One thread. */
-#ifndef SHERD_DATA_READER_H
-#define SHERD_DATA_READER_H
+#pragma once
 
 #include "trainer/data/feed.h"
 #include "trainer/data/input/record_reader.h"
@@ -60,5 +59,3 @@ void reader_start_epoch(struct reader *reader, uint64_t epoch);
 /* Fills the epoch's next window. STATUS_CANCELLED, with no message, once `*stop` is set. */
 MUST_USE enum status reader_fill(struct reader *reader, struct window *window,
                                  const atomic_bool *stop, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* share.h: which rows of a dataset one trainer reads. Every rank works out the same division. */
-#ifndef SHERD_DATA_SHARE_H
-#define SHERD_DATA_SHARE_H
+#pragma once
 
 #include "trainer/data/dataset_files.h"
 
@@ -20,5 +19,3 @@ struct share {
 MUST_USE enum status share_init(struct share *share, const struct dataset *dataset, size_t rank,
                                 size_t trainers, struct error *err);
 void share_fini(struct share *share);
-
-#endif

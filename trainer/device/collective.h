@@ -1,6 +1,5 @@
 /* collective.h: the arrays that a device keeps between steps, and how devices combine them. */
-#ifndef SHERD_DEVICE_COLLECTIVE_H
-#define SHERD_DEVICE_COLLECTIVE_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -68,5 +67,3 @@ struct collective_ops {
      * work. Does nothing if the device is not connected. */
     void (*disconnect)(struct device *device, const struct patience *patience);
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* device.h: the memory and the kernels of one place. One thread at a time for each device. */
-#ifndef SHERD_DEVICE_DEVICE_H
-#define SHERD_DEVICE_DEVICE_H
+#pragma once
 
 #include "common/base/error.h"
 #include "trainer/device/collective.h"
@@ -92,5 +91,3 @@ extern const struct device_ops cpu_device_ops;
 /* Loads the CUDA library, which stays loaded: the file that SHERD_CUDA_LIBRARY names, or else
  * libsherd_cuda.so beside the executable or on the library path. Any thread. */
 MUST_USE enum status device_load_cuda(const struct device_ops **ops, struct error *err);
-
-#endif

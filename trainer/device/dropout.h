@@ -1,7 +1,6 @@
 /* dropout.h: which elements dropout keeps. The CPU and the GPU compile this same rule. A mask is a
  * pure function of its key, so the backward pass computes it again and nothing is stored. */
-#ifndef SHERD_DEVICE_DROPOUT_H
-#define SHERD_DEVICE_DROPOUT_H
+#pragma once
 
 #include "common/base/hash.h"
 
@@ -39,5 +38,3 @@ DROPOUT_INLINE float dropout_factor(struct dropout dropout, uint32_t row, uint32
     uint32_t row_key = dropout_draw((uint32_t)dropout.key, row) ^ (uint32_t)(dropout.key >> 32);
     return dropout_draw(row_key, column) < dropout.threshold ? 0 : dropout.scale;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* kernel_call.h: the kernels that every device has, and one call of a kernel. A call holds offsets
  * and no addresses, so one list of calls serves every place. */
-#ifndef SHERD_DEVICE_KERNEL_CALL_H
-#define SHERD_DEVICE_KERNEL_CALL_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -67,5 +66,3 @@ struct kernel_call {
     float amount;
     bool no_bias, relu, regression;
 };
-
-#endif

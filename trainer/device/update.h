@@ -1,7 +1,6 @@
 /* update.h: one optimizer step on dense parameters that a device holds. The CPU and the GPU compile
  * this same rule, which gives the bits of common/table/optimizer.c. */
-#ifndef SHERD_DEVICE_UPDATE_H
-#define SHERD_DEVICE_UPDATE_H
+#pragma once
 
 #include "common/table/optimizer.h"
 
@@ -54,5 +53,3 @@ UPDATE_INLINE void update_one(const struct update *rule, float *weight, float gr
         *weight -= rule->lr * *mean / (sqrtf(*variance) * rule->root_correction + rule->epsilon);
     }
 }
-
-#endif

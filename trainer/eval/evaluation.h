@@ -1,7 +1,6 @@
 /* evaluation.h: how well a model does on a dataset. Every measure is exact, over all rows, and
  * counts each row once, whatever its weight in training. */
-#ifndef SHERD_EVAL_EVALUATION_H
-#define SHERD_EVAL_EVALUATION_H
+#pragma once
 
 #include "trainer/model/scorer.h"
 
@@ -28,5 +27,3 @@ const char *measure_name(enum measure measure);
 /* The dataset keeps the job's `train.eval_group` column, if it names one. */
 MUST_USE enum status evaluation_run(const struct scorer *scorer, const struct dataset *dataset,
                                     struct evaluation *evaluation, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* measures.h: AUC and logloss. One thread at a time for each object. */
-#ifndef SHERD_EVAL_MEASURES_H
-#define SHERD_EVAL_MEASURES_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -35,5 +34,3 @@ void auc_histogram_add(struct auc_histogram *histogram, const float *scores, con
                        size_t rows);
 /* NAN with one class or no rows. */
 double auc_histogram_value(const struct auc_histogram *histogram);
-
-#endif

@@ -1,7 +1,6 @@
 /* decimal.h: numbers as text, by C++'s std::to_chars, which is six times as fast as printf and
  * twice as fast as stb_sprintf. Any thread. */
-#ifndef SHERD_EXCHANGE_DECIMAL_H
-#define SHERD_EXCHANGE_DECIMAL_H
+#pragma once
 
 #include <stdint.h>
 
@@ -20,6 +19,4 @@ char *decimal_of_integer(char *text, uint64_t value);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,7 +1,6 @@
 /* export.h: the formats of `trainer export`, which docs/serving.md describes. Each streams the
  * rows, and its result appears at `path` whole or not at all. */
-#ifndef SHERD_EXCHANGE_EXPORT_H
-#define SHERD_EXCHANGE_EXPORT_H
+#pragma once
 
 #include "trainer/model/model_reader.h"
 
@@ -14,5 +13,3 @@ MUST_USE enum status export_checkpoint(struct model_reader *reader, const char *
 
 /* Appends what a server needs besides the weights, as one line of JSON. */
 void export_describe(const struct model_reader *reader, struct buffer *out);
-
-#endif

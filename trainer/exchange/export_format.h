@@ -1,7 +1,6 @@
 /* export_format.h: the words of the text and safetensors exports, which `trainer export` writes
  * and table.init_from reads. docs/serving.md describes the formats. */
-#ifndef SHERD_EXCHANGE_EXPORT_FORMAT_H
-#define SHERD_EXCHANGE_EXPORT_FORMAT_H
+#pragma once
 
 /* Rises only if an older reader would misread a newer export. */
 #define EXPORT_VERSION "1"
@@ -20,5 +19,3 @@
 #define EXPORT_TABLE_LINE "#table"
 #define EXPORT_VARIABLE_LINE "#variable"
 #define EXPORT_LAST_LINE "#end"
-
-#endif

@@ -1,7 +1,6 @@
 /* onnx_inputs.h: the start of an ONNX graph: from its inputs to the dense columns, transformed, and
  * each field's pooled row. */
-#ifndef SHERD_EXCHANGE_ONNX_INPUTS_H
-#define SHERD_EXCHANGE_ONNX_INPUTS_H
+#pragma once
 
 #include "trainer/exchange/onnx_ops.h"
 #include "trainer/exchange/onnx_table.h"
@@ -13,5 +12,3 @@ bool field_is_list(const struct features *features, size_t field);
 MUST_USE enum status onnx_inputs_add(struct onnx *onnx, const struct setup *setup,
                                      const struct onnx_table *tables, struct onnx_inputs *out,
                                      struct error *err);
-
-#endif

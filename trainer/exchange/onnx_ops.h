@@ -1,6 +1,5 @@
 /* onnx_ops.h: a model's graph, op by op, as ONNX nodes that end in the output "score". */
-#ifndef SHERD_EXCHANGE_ONNX_OPS_H
-#define SHERD_EXCHANGE_ONNX_OPS_H
+#pragma once
 
 #include "trainer/exchange/onnx_writer.h"
 #include "trainer/graph/model.h"
@@ -13,5 +12,3 @@ struct onnx_inputs {
 MUST_USE enum status onnx_ops_add(struct onnx *onnx, const struct job *job,
                                   const struct model *model, const float *dense,
                                   const struct onnx_inputs *inputs, struct error *err);
-
-#endif

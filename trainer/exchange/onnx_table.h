@@ -1,8 +1,7 @@
 /* onnx_table.h: a lookup table made of standard ONNX ops, with a cost that does not grow with its
  * rows. An id's bucket is the id modulo a prime. The index lists the ids bucket by bucket, so a
  * lookup compares one short run of them. An id that is not there gets a last row, of zeros. */
-#ifndef SHERD_EXCHANGE_ONNX_TABLE_H
-#define SHERD_EXCHANGE_ONNX_TABLE_H
+#pragma once
 
 #include "common/base/atomic_file.h"
 #include "trainer/exchange/onnx_writer.h"
@@ -32,5 +31,3 @@ MUST_USE enum status onnx_table_write(struct onnx *onnx, struct onnx_data *data,
                                       struct onnx_table *out, struct error *err);
 /* From ids of shape [a][b] to their rows, [a][b][width]. */
 const char *onnx_table_lookup(struct onnx *onnx, const struct onnx_table *table, const char *ids);
-
-#endif

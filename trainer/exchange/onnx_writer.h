@@ -1,7 +1,6 @@
 /* onnx_writer.h: builds an ONNX model node by node. It knows nothing of sherd's models. Running
  * out of memory is reported once, by the buffer that onnx_finish fills. One thread at a time. */
-#ifndef SHERD_EXCHANGE_ONNX_WRITER_H
-#define SHERD_EXCHANGE_ONNX_WRITER_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "common/conf/arena.h"
@@ -73,5 +72,3 @@ uint64_t onnx_tensor_bytes(const struct onnx_tensor *tensor);
 
 /* Appends the model's file to `out`, and releases the writer. */
 void onnx_finish(struct onnx *onnx, struct buffer *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* pretrained_rows.h: what table.init_from does to a run: first values, and frozen embeddings. */
-#ifndef SHERD_EXCHANGE_PRETRAINED_ROWS_H
-#define SHERD_EXCHANGE_PRETRAINED_ROWS_H
+#pragma once
 
 #include "trainer/graph/compiled_program.h"
 #include "trainer/model/setup.h"
@@ -13,5 +12,3 @@ MUST_USE enum status pretraining_seed(const struct setup *setup, const struct st
 /* Zeroes the gradients of the frozen fields' embeddings. Their linear weights still learn. */
 void pretraining_freeze(const struct setup *setup, const struct batch *batch,
                         const struct program_output *output);
-
-#endif

@@ -1,7 +1,6 @@
 /* row_arrays.h: turns a table's stream of rows into flat arrays in files, one for each part of a
  * row, in a single pass. */
-#ifndef SHERD_EXCHANGE_ROW_ARRAYS_H
-#define SHERD_EXCHANGE_ROW_ARRAYS_H
+#pragma once
 
 #include "common/base/atomic_file.h"
 #include "trainer/model/model_reader.h"
@@ -26,5 +25,3 @@ row_array_of_weights(size_t first, size_t count, const struct atomic_file *outpu
 
 MUST_USE enum status row_arrays_write(struct model_reader *reader, size_t table,
                                       struct row_array *arrays, size_t count, struct error *err);
-
-#endif

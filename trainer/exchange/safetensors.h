@@ -1,7 +1,6 @@
 /* safetensors.h: reads the header of a safetensors file, and its tensors as streams. A wrong file
  * is STATUS_INVALID; the message does not name it. One thread at a time. */
-#ifndef SHERD_EXCHANGE_SAFETENSORS_H
-#define SHERD_EXCHANGE_SAFETENSORS_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -50,5 +49,3 @@ MUST_USE enum status tensor_read_id(struct tensor_stream *stream, uint64_t *id, 
 /* Refuses what is not finite. */
 MUST_USE enum status tensor_read_floats(struct tensor_stream *stream, float *values, size_t count,
                                         struct error *err);
-
-#endif

@@ -1,8 +1,7 @@
 /* vectors.h: streams a file of pretrained embeddings as rows for one field. docs/serving.md lists
  * the formats. A wrong file is STATUS_INVALID, with its path, any line, and the cause. One thread
  * at a time. */
-#ifndef SHERD_EXCHANGE_VECTORS_H
-#define SHERD_EXCHANGE_VECTORS_H
+#pragma once
 
 #include "trainer/data/input/record_reader.h"
 #include "trainer/job/pretrained.h"
@@ -43,5 +42,3 @@ MUST_USE enum status vectors_check_dim(const struct vectors *vectors, uint64_t d
 MUST_USE enum status vectors_check_export(const struct vectors *vectors, struct bytes version,
                                           struct bytes description, struct error *err);
 const char *vectors_table_name(const struct vectors *vectors);
-
-#endif

@@ -1,8 +1,7 @@
 /* column_origins.h: what each column of a graph's values stands for, in terms that do not depend on
  * the order of the inputs, so that the variables of two models can be matched. Read-only once made.
  */
-#ifndef SHERD_GRAPH_COLUMN_ORIGINS_H
-#define SHERD_GRAPH_COLUMN_ORIGINS_H
+#pragma once
 
 #include "trainer/graph/graph.h"
 
@@ -49,5 +48,3 @@ void columns_fini(struct columns *columns);
 MUST_USE enum status columns_match(const struct column *old, size_t old_count,
                                    const struct column *now, size_t count, size_t *places,
                                    struct error *err);
-
-#endif

@@ -1,8 +1,7 @@
 /* compiled_program.h: a model compiled for its places. A place is a CPU thread or a GPU, with a
  * local scope of its own for activations and gradients. replicas.h joins the places' gradients, and
  * report.h describes a program. */
-#ifndef SHERD_GRAPH_COMPILED_PROGRAM_H
-#define SHERD_GRAPH_COMPILED_PROGRAM_H
+#pragma once
 
 #include "trainer/graph/model.h"
 #include "trainer/job/batch.h"
@@ -59,5 +58,3 @@ MUST_USE enum status program_start_training(struct compiled_program *program, si
                                             const struct program_input *input, struct error *err);
 MUST_USE enum status program_finish(struct compiled_program *program, size_t place,
                                     struct program_output *output, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* compiled_program_private.h: a program's insides, for the other files of this folder. */
-#ifndef SHERD_GRAPH_COMPILED_PROGRAM_PRIVATE_H
-#define SHERD_GRAPH_COMPILED_PROGRAM_PRIVATE_H
+#pragma once
 
 #include "trainer/device/device.h"
 #include "trainer/graph/compiled_program.h"
@@ -28,5 +27,3 @@ enum pass {
 MUST_USE enum status program_start(struct compiled_program *program, size_t place, enum pass pass,
                                    const struct program_input *input, double unit,
                                    struct error *err);
-
-#endif

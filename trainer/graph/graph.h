@@ -2,8 +2,7 @@
  *
  * Each op yields one value, a matrix [the batch's rows][columns] known by the op's index, and
  * reads only values before it. The last value is the logit. */
-#ifndef SHERD_GRAPH_GRAPH_H
-#define SHERD_GRAPH_GRAPH_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "trainer/job/features.h"
@@ -119,5 +118,3 @@ struct graph_layer {
 /* input * weights + bias. The weights that read a field or a dense column are a variable of their
  * own, NAME.sparse.FIELD or NAME.dense.COLUMN; the others are NAME.weight and NAME.bias. */
 size_t graph_affine(struct graph *graph, size_t input, const struct graph_layer *layer);
-
-#endif

@@ -1,6 +1,5 @@
 /* graph_text.h: a model's graph and a program's time per op, as text. Check `out->failed`. */
-#ifndef SHERD_GRAPH_GRAPH_TEXT_H
-#define SHERD_GRAPH_GRAPH_TEXT_H
+#pragma once
 
 #include "trainer/graph/compiled_program.h"
 
@@ -15,5 +14,3 @@ MUST_USE enum status report_start_timing(struct compiled_program *program, struc
 double report_busy_seconds(const struct compiled_program *program, size_t place);
 /* Appends a line for each call of a training step, with its time summed over the places. */
 void report_times(const struct compiled_program *program, struct buffer *out);
-
-#endif

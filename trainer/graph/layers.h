@@ -1,11 +1,8 @@
 /* layers.h: a job's own `model.layers`, as a graph. */
-#ifndef SHERD_GRAPH_LAYERS_H
-#define SHERD_GRAPH_LAYERS_H
+#pragma once
 
 #include "trainer/graph/graph.h"
 #include "trainer/job/job.h"
 
 /* Adds the layers' ops to an empty graph. A failure names the file, the line and the layer. */
 MUST_USE enum status layers_expand(const struct job *job, struct graph *graph, struct error *err);
-
-#endif

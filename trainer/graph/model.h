@@ -1,7 +1,6 @@
 /* model.h: a job's model as a graph of ops, and the parameters that it needs. Read-only once
  * made; any thread. */
-#ifndef SHERD_GRAPH_MODEL_H
-#define SHERD_GRAPH_MODEL_H
+#pragma once
 
 #include "common/base/error.h"
 #include "trainer/job/features.h"
@@ -57,5 +56,3 @@ void model_first_values(const struct model *model, uint64_t seed, float *dense);
 /* STATUS_INVALID, naming `what`, if so many floats exceed this machine's memory. Allocating them
  * might succeed all the same, and the kernel would then kill the process without a word. */
 MUST_USE enum status model_check_memory(double floats, const char *what, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* plan.h: a graph lowered to flat lists of kernel calls, with its gradients derived. Read-only
  * once made; any thread. */
-#ifndef SHERD_GRAPH_PLAN_H
-#define SHERD_GRAPH_PLAN_H
+#pragma once
 
 #include "trainer/device/kernel_call.h"
 #include "trainer/graph/graph.h"
@@ -26,5 +25,3 @@ static inline size_t plan_call_count(const struct buffer *calls)
 {
     return calls->size / sizeof(struct kernel_call);
 }
-
-#endif

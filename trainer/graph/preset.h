@@ -1,11 +1,8 @@
 /* preset.h: the built-in models, as graphs. */
-#ifndef SHERD_GRAPH_PRESET_H
-#define SHERD_GRAPH_PRESET_H
+#pragma once
 
 #include "trainer/graph/graph.h"
 #include "trainer/job/job.h"
 
 /* Adds the model's ops to an empty graph, which keeps any failure. */
 void preset_expand(const struct job_model *settings, struct graph *graph);
-
-#endif

@@ -1,7 +1,6 @@
 /* scaled_batch.h: a batch with its rows' weights in a unit, as weight_unit.h describes. One thread
  * at a time. */
-#ifndef SHERD_GRAPH_SCALED_BATCH_H
-#define SHERD_GRAPH_SCALED_BATCH_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "trainer/job/batch.h"
@@ -19,5 +18,3 @@ double batch_weight(const struct batch *batch);
 MUST_USE enum status scaled_batch_set(struct scaled_batch *scaled, const struct batch *batch,
                                       double unit, struct error *err);
 void scaled_batch_fini(struct scaled_batch *scaled);
-
-#endif

@@ -1,6 +1,5 @@
 /* batch.h: parsed rows, as the data side hands them to the model. */
-#ifndef SHERD_JOB_BATCH_H
-#define SHERD_JOB_BATCH_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -48,5 +47,3 @@ struct batch {
     const struct batch_field *fields; /* [features.field_count] */
     const struct batch_table *tables; /* [features.table_count] */
 };
-
-#endif

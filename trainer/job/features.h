@@ -1,7 +1,6 @@
 /* features.h: what a row of this job holds. The data side fills batches by it, and the model is
  * built from it. Read-only once made. */
-#ifndef SHERD_JOB_FEATURES_H
-#define SHERD_JOB_FEATURES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -23,5 +22,3 @@ struct features {
     const struct feature_table *tables;
     size_t table_count;
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* field_meaning.h: what decides the ids and the pooling of a field, for comparing two jobs. Any
  * thread. */
-#ifndef SHERD_JOB_FIELD_MEANING_H
-#define SHERD_JOB_FIELD_MEANING_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "trainer/job/features.h"
@@ -10,5 +9,3 @@
 void field_describe(const struct features *features, size_t field, struct buffer *out);
 /* Fields with one seed give the same value the same id. */
 uint64_t field_seed(const struct features *features, size_t field);
-
-#endif

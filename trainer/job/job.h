@@ -1,6 +1,5 @@
 /* job.h: a job file as typed settings, with defaults filled in. Read-only once loaded. */
-#ifndef SHERD_JOB_JOB_H
-#define SHERD_JOB_JOB_H
+#pragma once
 
 #include "common/base/error.h"
 #include "common/base/memory.h"
@@ -256,5 +255,3 @@ enum key_effect {
 void job_describe(const struct job *job, struct buffer *out);
 /* EFFECT_LOCAL for a key that this build does not know. */
 enum key_effect job_key_effect(const char *key);
-
-#endif

@@ -1,6 +1,5 @@
 /* pretrained.h: what table.init_from asks for. No I/O; read-only once made. */
-#ifndef SHERD_JOB_PRETRAINED_H
-#define SHERD_JOB_PRETRAINED_H
+#pragma once
 
 #include "common/conf/arena.h"
 #include "trainer/job/features.h"
@@ -22,5 +21,3 @@ struct pretrained {
 MUST_USE enum status pretrained_init(struct pretrained *pretrained, const struct job *job,
                                      const struct features *features, struct error *err);
 void pretrained_fini(struct pretrained *pretrained);
-
-#endif

@@ -1,7 +1,6 @@
 /* recipe.h: the inside of a job's features: how text becomes each field's ids. Private to data/.
  * Read-only once made; any thread. */
-#ifndef SHERD_JOB_RECIPE_H
-#define SHERD_JOB_RECIPE_H
+#pragma once
 
 #include "common/base/name_index.h"
 #include "common/conf/arena.h"
@@ -46,5 +45,3 @@ static inline const struct recipe *recipe_of(const struct features *features)
 size_t recipe_find_field(const struct recipe *recipe, const char *name);
 /* Fills the rules from data.fields. */
 MUST_USE enum status recipe_read_options(struct recipe *recipe, struct error *err);
-
-#endif

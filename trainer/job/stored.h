@@ -1,6 +1,5 @@
 /* stored.h: reads back the settings that job_describe wrote into a checkpoint. One thread. */
-#ifndef SHERD_JOB_STORED_H
-#define SHERD_JOB_STORED_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -15,5 +14,3 @@ bool job_has_stored_model(const struct job *job, struct bytes settings);
  * that. A field that only data.fields declares comes along, unless the job sets it to null or
  * lacks a field that it crosses. The job's roles must not be open. */
 MUST_USE enum status job_inherit(struct job *job, struct bytes settings, struct error *err);
-
-#endif

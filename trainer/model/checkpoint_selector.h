@@ -1,7 +1,6 @@
 /* checkpoint_selector.h: which of a directory's checkpoints a command reads. One thread at a time.
  */
-#ifndef SHERD_MODEL_CHECKPOINT_SELECTOR_H
-#define SHERD_MODEL_CHECKPOINT_SELECTOR_H
+#pragma once
 
 #include "common/client/session.h"
 
@@ -26,5 +25,3 @@ MUST_USE enum status checkpoint_select(
 /* The step that the newest manifest names as the best, or 0. STATUS_END if there is no manifest. */
 MUST_USE enum status checkpoint_find_best(struct session *session, const char *dir, uint64_t *step,
                                           struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* model_change.h: how a job's model differs from the one in a checkpoint that it starts from, and
  * whether the weights keep their meaning. No I/O. */
-#ifndef SHERD_MODEL_MODEL_CHANGE_H
-#define SHERD_MODEL_MODEL_CHANGE_H
+#pragma once
 
 #include "common/conf/arena.h"
 #include "trainer/graph/column_origins.h"
@@ -47,5 +46,3 @@ void model_change_fini(struct model_change *change);
 void model_change_describe(const struct model_change *change, struct buffer *out);
 /* Names the inputs that are new or gone, and whatever else moves the scores. */
 void model_change_log(const struct model_change *change);
-
-#endif

@@ -1,8 +1,7 @@
 /* model_reader.h: a checkpoint read as a model, with no job file and nothing loaded into a shard:
  * its own settings give the features and the graph, and its rows come as a checked stream, from the
  * servers' disks or from this one. One thread at a time. */
-#ifndef SHERD_MODEL_MODEL_READER_H
-#define SHERD_MODEL_MODEL_READER_H
+#pragma once
 
 #include "common/table/table.h"
 #include "trainer/model/checkpoint_selector.h"
@@ -55,5 +54,3 @@ static inline uint64_t model_reader_row_count(const struct model_reader *reader,
 {
     return manifest_table_total(&reader->manifest, table).rows;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* row_scorer.h: from rows of text to scores, by the trainer's own parser and kernels, with the
  * tables in memory. One thread at a time for each scorer; scorers share the model. */
-#ifndef SHERD_MODEL_ROW_SCORER_H
-#define SHERD_MODEL_ROW_SCORER_H
+#pragma once
 
 #include "trainer/data/parse/builder.h"
 #include "trainer/graph/compiled_program.h"
@@ -29,5 +28,3 @@ void row_scorer_destroy(struct row_scorer *scorer);
 MUST_USE enum status row_scorer_run(struct row_scorer *scorer, const char *header,
                                     const char *const *rows, size_t count, float *scores,
                                     struct error *err);
-
-#endif

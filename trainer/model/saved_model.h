@@ -1,7 +1,6 @@
 /* saved_model.h: a checkpoint, loaded for scoring: into this process, or into a job of its own on
  * the job's servers. Nothing is written, and a training job there is not disturbed. */
-#ifndef SHERD_MODEL_SAVED_MODEL_H
-#define SHERD_MODEL_SAVED_MODEL_H
+#pragma once
 
 #include "trainer/model/checkpoint_selector.h"
 #include "trainer/model/scorer.h"
@@ -19,5 +18,3 @@ MUST_USE enum status saved_model_open(struct saved_model *model, const struct se
                                       struct checkpoint_selector selector, const _Atomic bool *stop,
                                       struct error *err);
 void saved_model_close(struct saved_model *model);
-
-#endif

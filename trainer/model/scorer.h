@@ -1,6 +1,5 @@
 /* scorer.h: runs a dataset forward through the model in a store. It changes nothing. */
-#ifndef SHERD_MODEL_SCORER_H
-#define SHERD_MODEL_SCORER_H
+#pragma once
 
 #include "trainer/data/feed.h"
 #include "trainer/graph/compiled_program.h"
@@ -20,5 +19,3 @@ typedef enum status (*score_sink)(void *context, const struct batch *batch,
 
 MUST_USE enum status scorer_run(const struct scorer *scorer, const struct dataset *dataset,
                                 score_sink sink, void *context, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* setup.h: what follows from a job's settings alone: its features, model and tables. Read-only
  * once made. */
-#ifndef SHERD_MODEL_SETUP_H
-#define SHERD_MODEL_SETUP_H
+#pragma once
 
 #include "trainer/data/dataset.h"
 #include "trainer/graph/model.h"
@@ -27,5 +26,3 @@ size_t setup_threads(const struct setup *setup, size_t cores);
 
 /* Appends the job's settings, and each dense variable's shape, as lines of key=value. */
 void setup_describe(const struct setup *setup, struct buffer *out);
-
-#endif

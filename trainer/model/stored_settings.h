@@ -1,6 +1,5 @@
 /* stored_settings.h: how a job's settings relate to those that a checkpoint stores. No I/O. */
-#ifndef SHERD_MODEL_STORED_SETTINGS_H
-#define SHERD_MODEL_STORED_SETTINGS_H
+#pragma once
 
 #include "common/checkpoint/manifest.h"
 #include "common/wire/message.h"
@@ -34,5 +33,3 @@ struct validation_state stored_settings_validation(const struct manifest *manife
  * files are others. */
 void stored_settings_places(const struct manifest *manifest, struct bytes settings, uint64_t *marks,
                             size_t count);
-
-#endif

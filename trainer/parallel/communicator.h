@@ -3,8 +3,7 @@
  *
  * Each place calls from its own thread. The first failure on any place ends every wait, and every
  * later call fails with it. */
-#ifndef SHERD_PARALLEL_COMMUNICATOR_H
-#define SHERD_PARALLEL_COMMUNICATOR_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "trainer/device/device.h"
@@ -40,5 +39,3 @@ void communicator_disconnect(struct communicator *communicator, size_t place);
 /* Any thread. Keeps `status` and its message, unless a failure came before. */
 void communicator_abort(struct communicator *communicator, enum status status,
                         const struct error *cause);
-
-#endif

@@ -7,8 +7,7 @@
  * A call that takes a place is made from that place's thread, and all ranks make the same calls in
  * the same order. A collective that outlasts the deadline is STATUS_UNAVAILABLE. Any failure is
  * final, and reaches all places of the process: destroy the replicas and start anew. */
-#ifndef SHERD_PARALLEL_REPLICAS_H
-#define SHERD_PARALLEL_REPLICAS_H
+#pragma once
 
 #include "trainer/device/collective.h"
 #include "trainer/graph/compiled_program.h"
@@ -95,5 +94,3 @@ MUST_USE enum status replicas_upload(struct replicas *replicas, size_t place, co
 /* STATUS_DIVERGED on rank 0 if the row is not finite. */
 MUST_USE enum status replicas_download(struct replicas *replicas, size_t place, float *row,
                                        struct error *err);
-
-#endif

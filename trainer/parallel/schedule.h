@@ -1,6 +1,5 @@
 /* schedule.h: the collectives that a build strategy asks for. Read-only once made; any thread. */
-#ifndef SHERD_PARALLEL_SCHEDULE_H
-#define SHERD_PARALLEL_SCHEDULE_H
+#pragma once
 
 #include "trainer/device/collective.h"
 #include "trainer/graph/model.h"
@@ -21,5 +20,3 @@ void schedule_fini(struct schedule *schedule);
 
 /* The parameters that `rank` owns under REDUCE_TO_OWNER. */
 struct span schedule_share(size_t dense_floats, size_t ranks, size_t rank);
-
-#endif

@@ -1,7 +1,6 @@
 /* progress.h: counts what has been trained, and shows it on stderr: a bar on a terminal, and a
  * plain line now and then elsewhere. Input that has stalled takes the place of the figures. */
-#ifndef SHERD_REPORT_PROGRESS_H
-#define SHERD_REPORT_PROGRESS_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "trainer/data/feed.h"
@@ -53,5 +52,3 @@ struct recent progress_take_recent(struct progress *progress);
 
 /* Over the last epoch; NAN if nothing was trained. After the stop. */
 double progress_loss(const struct progress *progress);
-
-#endif

@@ -1,6 +1,5 @@
 /* results.h: results, on stdout: as sentences, or as one JSON event a line. */
-#ifndef SHERD_REPORT_RESULTS_H
-#define SHERD_REPORT_RESULTS_H
+#pragma once
 
 #include "common/client/session.h"
 #include "trainer/eval/evaluation.h"
@@ -21,5 +20,3 @@ void report_evaluation(bool json, const struct summary *summary);
 void report_checkpoint(bool json, const char *dir, const struct saved *saved, double seconds);
 void report_evaluation_event(bool json, const struct evaluation *evaluation);
 void report_error(bool json, enum status status, const struct error *cause);
-
-#endif

@@ -1,6 +1,5 @@
 /* stopwatch.h: where a worker's time goes, for train.debug. Only that worker's thread. */
-#ifndef SHERD_REPORT_STOPWATCH_H
-#define SHERD_REPORT_STOPWATCH_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -30,5 +29,3 @@ void stopwatch_lap(struct stopwatch *stopwatch, enum stage stage);
 
 /* Logs the time per op and per stage, once the pool's workers have ended. */
 void stopwatch_log(const struct worker_pool *pool);
-
-#endif

@@ -1,6 +1,5 @@
 /* tensorboard.h: scalars in a TensorBoard event file. One thread at a time. */
-#ifndef SHERD_REPORT_TENSORBOARD_H
-#define SHERD_REPORT_TENSORBOARD_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -19,5 +18,3 @@ void event_log_close(struct event_log *log);
 
 /* Skips a value that is not finite. A failure to write is worth a warning, not a job. */
 void event_log_add(struct event_log *log, const char *tag, uint64_t step, double value);
-
-#endif

@@ -1,8 +1,7 @@
 /* checksum_relay.h: brings the checksums of what each rank reads to rank 0, through the first
  * server. A rank reports before it trains on a window of rows, so whatever a save holds is covered.
  * The dataset must take checksums. */
-#ifndef SHERD_RUN_CHECKSUM_RELAY_H
-#define SHERD_RUN_CHECKSUM_RELAY_H
+#pragma once
 
 #include "common/client/session.h"
 #include "trainer/data/checksums.h"
@@ -14,5 +13,3 @@ MUST_USE enum status checksum_relay_exchange(struct session *session, const stru
 /* For feed_options.report, with a struct call of its own as the context. */
 MUST_USE enum status checksum_relay_report(void *call, struct bytes list, const _Atomic bool *stop,
                                            struct error *err);
-
-#endif

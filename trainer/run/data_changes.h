@@ -1,8 +1,7 @@
 /* data_changes.h: the checksums of a trainer's files, into its checkpoints and out of them. They
  * are taken of the training files, and under early stopping of the eval files. Under data.watch
  * there are none. The main thread only. */
-#ifndef SHERD_RUN_DATA_CHANGES_H
-#define SHERD_RUN_DATA_CHANGES_H
+#pragma once
 
 #include "common/checkpoint/manifest.h"
 
@@ -16,5 +15,3 @@ MUST_USE enum status data_changes_find(struct trainer *trainer, const struct man
                                        struct error *err);
 /* For session_hooks.checksums. */
 MUST_USE enum status data_changes_encode(void *context, struct buffer *out, struct error *err);
-
-#endif

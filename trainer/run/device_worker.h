@@ -1,7 +1,6 @@
 /* device_worker.h: a trainer's device workers, from one agreed point in the job until the data ends
  * or something fails. A rollback ends one pool and begins another. */
-#ifndef SHERD_RUN_DEVICE_WORKER_H
-#define SHERD_RUN_DEVICE_WORKER_H
+#pragma once
 
 #include "trainer/model/setup.h"
 #include "trainer/parallel/replicas.h"
@@ -73,5 +72,3 @@ MUST_USE enum status worker_pool_launch(struct worker_pool *pool, size_t worker,
                                         const float *dense, struct error *err);
 MUST_USE enum status worker_pool_collect(struct worker_pool *pool, size_t worker,
                                          const struct batch *batch, struct error *err);
-
-#endif

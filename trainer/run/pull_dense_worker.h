@@ -1,8 +1,7 @@
 /* pull_dense_worker.h: keeps a trainer's copy of the dense parameters fresh in async mode on
  * servers. One pull in the background serves all workers, each time that they have sent one
  * gradient apiece. The pulls begin when a copy is first asked for. */
-#ifndef SHERD_RUN_PULL_DENSE_WORKER_H
-#define SHERD_RUN_PULL_DENSE_WORKER_H
+#pragma once
 
 #include "trainer/store/store.h"
 
@@ -24,5 +23,3 @@ MUST_USE enum status pull_dense_get(struct pull_dense_worker *puller, size_t wor
                                     const float **dense, struct error *err);
 /* A worker has issued a send. */
 void pull_dense_count_send(struct pull_dense_worker *puller);
-
-#endif

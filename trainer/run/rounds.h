@@ -3,8 +3,7 @@
  *
  * The servers hold the round, and the record of all files taken, beside the marks. These change
  * only when every rank has completed, and a save stores all three, so they always agree. */
-#ifndef SHERD_RUN_ROUNDS_H
-#define SHERD_RUN_ROUNDS_H
+#pragma once
 
 #include "common/checkpoint/manifest.h"
 #include "trainer/data/watch/watcher.h"
@@ -34,5 +33,3 @@ MUST_USE enum status rounds_note_start(struct trainer *trainer, enum status stat
 /* Rank 0, again and again while all ranks are complete. STATUS_AGAIN once another round begins. */
 MUST_USE enum status rounds_advance(struct trainer *trainer, uint64_t saved_step,
                                     struct error *err);
-
-#endif

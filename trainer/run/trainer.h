@@ -3,8 +3,7 @@
  * The steps are initialize, init trainer env, init other env, run and finalize. With no servers
  * this is a MultiTrainer: threads on the embedded store. With servers it is a DistMultiTrainer:
  * the same threads on the remote store, and in async mode a PullDenseWorker. */
-#ifndef SHERD_RUN_TRAINER_H
-#define SHERD_RUN_TRAINER_H
+#pragma once
 
 #include "trainer/job/job.h"
 #include "trainer/report/results.h"
@@ -21,5 +20,3 @@ struct trainer_options {
 /* The main thread only. Events go to stdout on the way; the summary is the caller's to print. */
 MUST_USE enum status trainer_train(const struct job *job, const struct trainer_options *options,
                                    struct summary *summary, struct error *err);
-
-#endif

@@ -1,8 +1,7 @@
 /* trainer_private.h: the inside of a trainer. trainer.c has its steps, resume.c what it makes of
  * checkpoints, validation.c its evaluations, and supervisor.c what its main thread does while the
  * workers train. */
-#ifndef SHERD_RUN_TRAINER_PRIVATE_H
-#define SHERD_RUN_TRAINER_PRIVATE_H
+#pragma once
 
 #include "common/base/activity.h"
 #include "trainer/report/tensorboard.h"
@@ -79,5 +78,3 @@ MUST_USE enum status supervisor_park(void *trainer, struct error *err);
 MUST_USE enum status supervisor_tolerate(enum status saved, struct error *err);
 /* After a signal: STATUS_CANCELLED if `is_saved`, else STATUS_IO with the cause in `err`. */
 MUST_USE enum status supervisor_fail_interrupted(bool is_saved, struct error *err);
-
-#endif

@@ -1,8 +1,7 @@
 /* warm_start.h: starts a job from a checkpoint of a model with other inputs, under init_from or
  * --resume, so that each weight keeps its meaning and a new input changes no score. The main
  * thread. */
-#ifndef SHERD_RUN_WARM_START_H
-#define SHERD_RUN_WARM_START_H
+#pragma once
 
 #include "trainer/model/model_change.h"
 #include "trainer/store/transfer.h"
@@ -30,5 +29,3 @@ MUST_USE enum status warm_start_plan(struct warm_start *start, const struct setu
 MUST_USE enum status warm_start_seed(struct warm_start *start, struct transfer *transfer,
                                      const float *first, struct error *err);
 void warm_start_fini(struct warm_start *start);
-
-#endif

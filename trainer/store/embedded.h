@@ -1,11 +1,8 @@
 /* embedded.h: a link to a shard in this process. Requests are plain calls on the caller's thread,
  * and rows are neither encoded nor copied on the way. */
-#ifndef SHERD_STORE_EMBEDDED_H
-#define SHERD_STORE_EMBEDDED_H
+#pragma once
 
 #include "common/client/link.h"
 
 /* `memory_bytes` limits the whole process, as budget_init takes it. */
 MUST_USE enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err);
-
-#endif

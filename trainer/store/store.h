@@ -1,6 +1,5 @@
 /* store.h: where a job's parameters live: in this process, or on its servers. */
-#ifndef SHERD_STORE_STORE_H
-#define SHERD_STORE_STORE_H
+#pragma once
 
 #include "common/client/session.h"
 #include "common/table/dense.h"
@@ -33,5 +32,3 @@ MUST_USE enum status store_check_secret(const struct job *job, struct error *err
 
 /* A checkpoint path of the job, as the shards must be told it. NULL if it was not given. */
 const char *store_path(const struct store *store, const struct conf_path *path);
-
-#endif

@@ -1,7 +1,6 @@
 /* transfer.h: one worker's rows on their way from or to the store, in the model's own shapes. It
  * allocates nothing once it is warm. One thread at a time. */
-#ifndef SHERD_STORE_TRANSFER_H
-#define SHERD_STORE_TRANSFER_H
+#pragma once
 
 #include "common/table/table.h"
 #include "trainer/job/batch.h"
@@ -42,5 +41,3 @@ MUST_USE enum status transfer_wait(struct transfer *transfer, struct error *err)
 /* Makes a request that has no rows, and waits for it. */
 MUST_USE enum status transfer_signal(struct transfer *transfer, uint64_t type, uint64_t step,
                                      struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* census.h: reads a whole dataset as training would, and counts what it holds. */
-#ifndef SHERD_INFER_CENSUS_H
-#define SHERD_INFER_CENSUS_H
+#pragma once
 
 #include "trainer/data/dataset.h"
 
@@ -35,5 +34,3 @@ void census_fini(struct census *census);
 
 /* Less the empty value. */
 uint64_t census_distinct(const struct census_field *field);
-
-#endif

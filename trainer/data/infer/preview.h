@@ -1,6 +1,5 @@
 /* preview.h: the first rows of a dataset, with the text that each id came from. One thread. */
-#ifndef SHERD_INFER_PREVIEW_H
-#define SHERD_INFER_PREVIEW_H
+#pragma once
 
 #include "trainer/data/dataset.h"
 
@@ -40,5 +39,3 @@ MUST_USE enum status preview_visit(const struct dataset *dataset, const struct f
 MUST_USE enum status preview_warn_of_spellings(const struct dataset *dataset,
                                                const struct features *features, size_t rows_max,
                                                struct error *err);
-
-#endif

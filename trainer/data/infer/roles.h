@@ -1,6 +1,5 @@
 /* roles.h: fills in what a job leaves to its data: the format, and which columns are inputs. */
-#ifndef SHERD_INFER_ROLES_H
-#define SHERD_INFER_ROLES_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -17,5 +16,3 @@ MUST_USE enum status roles_infer(struct job *job, struct error *err);
 
 /* Takes the roles from `settings`, as job_describe wrote them, in place of inferring them. */
 MUST_USE enum status roles_restore(struct job *job, struct bytes settings, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* survey.h: what the first rows of a job's training data hold, column by column or slot by slot. */
-#ifndef SHERD_INFER_SURVEY_H
-#define SHERD_INFER_SURVEY_H
+#pragma once
 
 #include "common/conf/arena.h"
 #include "trainer/job/job.h"
@@ -30,5 +29,3 @@ struct survey {
 /* Reads up to 10,000 rows of the first training file that has any. */
 MUST_USE enum status survey_read(struct survey *survey, const struct job *job, struct error *err);
 void survey_fini(struct survey *survey);
-
-#endif

@@ -1,7 +1,6 @@
 /* decompressor.h: the bytes of one source, unpacked if they are gzip or zstd. One thread at a time.
  */
-#ifndef SHERD_INPUT_DECOMPRESSOR_H
-#define SHERD_INPUT_DECOMPRESSOR_H
+#pragma once
 
 #include "trainer/data/input/source.h"
 
@@ -17,5 +16,3 @@ MUST_USE enum status input_read(struct input *input, char *data, size_t capacity
 
 /* About how many of the source's bytes lie behind what was read, less the last `unused` bytes. */
 double input_position(const struct input *input, size_t unused);
-
-#endif

@@ -1,7 +1,6 @@
 /* encoding.h: an input as UTF-8 with LF or CRLF line ends. Converts UTF-16 and lines that end with
  * CR alone, and drops a byte order mark. One thread at a time. */
-#ifndef SHERD_INPUT_ENCODING_H
-#define SHERD_INPUT_ENCODING_H
+#pragma once
 
 #include "trainer/data/input/decompressor.h"
 
@@ -24,5 +23,3 @@ void encoding_fini(struct encoding *encoding);
 /* As input_read. */
 MUST_USE enum status encoding_read(struct encoding *encoding, char *data, size_t capacity,
                                    size_t *size, struct error *err);
-
-#endif

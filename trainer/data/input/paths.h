@@ -1,6 +1,5 @@
 /* paths.h: a file, a glob or a folder, as the files that it stands for. Any thread. */
-#ifndef SHERD_INPUT_PATHS_H
-#define SHERD_INPUT_PATHS_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -18,5 +17,3 @@ MUST_USE enum status paths_visit(const char *pattern, path_visitor visit, void *
 int paths_is_data_entry(const struct dirent *entry);
 /* For scandir. Never the locale's order: all ranks must agree. */
 int paths_compare_entries(const struct dirent **a, const struct dirent **b);
-
-#endif

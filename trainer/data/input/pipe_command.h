@@ -1,6 +1,5 @@
 /* pipe_command.h: one run of data.pipe_command. One thread at a time. */
-#ifndef SHERD_INPUT_PIPE_COMMAND_H
-#define SHERD_INPUT_PIPE_COMMAND_H
+#pragma once
 
 #include "trainer/job/job.h"
 
@@ -14,5 +13,3 @@ MUST_USE enum status command_start(const struct job *job, const char *path, int 
 MUST_USE enum status command_result(pid_t pid, const char *path, struct error *err);
 /* Kills whatever is left of the group. */
 void command_stop(pid_t pid);
-
-#endif

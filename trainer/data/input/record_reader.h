@@ -1,7 +1,6 @@
 /* record_reader.h: cuts a file into records: lines, or in CSV several lines if a quoted cell spans
  * them. Drops line ends and blank lines. One thread at a time. */
-#ifndef SHERD_INPUT_RECORD_READER_H
-#define SHERD_INPUT_RECORD_READER_H
+#pragma once
 
 #include "trainer/data/input/encoding.h"
 
@@ -42,5 +41,3 @@ MUST_USE enum status records_next(struct records *records, struct record *out, s
 
 /* About how many of the file's own bytes lie behind the records given out. */
 double records_position(const struct records *records);
-
-#endif

@@ -1,7 +1,6 @@
 /* source.h: the raw bytes of a file, of standard input, or of data.pipe_command run on a file. One
  * thread at a time. */
-#ifndef SHERD_INPUT_SOURCE_H
-#define SHERD_INPUT_SOURCE_H
+#pragma once
 
 #include "common/wire/data_checksum.h"
 #include "trainer/job/job.h"
@@ -57,5 +56,3 @@ void source_close(struct source *source);
 /* Gives fewer than `capacity` bytes only at the end, and only if the command, if any, succeeded. */
 MUST_USE enum status source_read(struct source *source, void *data, size_t capacity, size_t *size,
                                  struct error *err);
-
-#endif

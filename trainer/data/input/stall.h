@@ -1,8 +1,7 @@
 /* stall.h: input that does not come. A read from a hung file system cannot time out, and a handled
  * signal does not end it. So a reading thread only registers each wait. The thread that waits for
  * that one names a long wait in the log, and can abandon it. Any thread. */
-#ifndef SHERD_INPUT_STALL_H
-#define SHERD_INPUT_STALL_H
+#pragma once
 
 #include "common/base/thread.h"
 
@@ -45,5 +44,3 @@ bool stall_join(struct thread *thread);
  * holds that thread. `work` must read only into memory of its own. */
 MUST_USE enum status stall_run(enum status (*work)(void *context, struct error *err), void *context,
                                struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* batch_storage.h: the writable arrays behind a struct batch. Private to data/. */
-#ifndef SHERD_PARSE_BATCH_STORAGE_H
-#define SHERD_PARSE_BATCH_STORAGE_H
+#pragma once
 
 #include "trainer/data/feed.h"
 
@@ -50,5 +49,3 @@ static inline size_t batch_field_stride(size_t rows, size_t item_bytes)
     size_t per_line = CACHE_LINE_BYTES / item_bytes;
     return round_up(rows, 2 * per_line) + per_line;
 }
-
-#endif

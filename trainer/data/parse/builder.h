@@ -1,7 +1,6 @@
 /* builder.h: builds a batch from records of text, one at a time. It knows no files. One thread at a
  * time. */
-#ifndef SHERD_PARSE_BUILDER_H
-#define SHERD_PARSE_BUILDER_H
+#pragma once
 
 #include "trainer/data/parse/column_layout.h"
 #include "trainer/data/parse/entries.h"
@@ -42,5 +41,3 @@ MUST_USE enum status builder_read_cells(struct builder *builder, const struct la
                                         struct bytes text, struct bytes *kept, struct error *err);
 MUST_USE enum status builder_read_line(struct builder *builder, const struct layout *layout,
                                        struct bytes text, struct bytes *kept, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* cell_value.h: what the text of one cell or token means: a label, a weight, a number, an id, a
  * column's name. A failure is STATUS_INVALID, and does not say where the text was. Any thread. */
-#ifndef SHERD_PARSE_CELL_VALUE_H
-#define SHERD_PARSE_CELL_VALUE_H
+#pragma once
 
 #include "common/base/name_index.h"
 #include "trainer/job/job.h"
@@ -61,5 +60,3 @@ MUST_USE enum status value_label(const struct job *job, struct bytes text, enum 
 bool value_names_match(struct bytes a, struct bytes b);
 /* The same, for an index. */
 extern const struct name_rule value_loose_names;
-
-#endif

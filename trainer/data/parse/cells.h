@@ -2,8 +2,7 @@
  *
  * Spaces around a cell are dropped. In CSV a quoted cell follows RFC 4180. In TSV a tab always
  * ends a cell, and quotes are plain text unless they wrap a whole cell in the RFC's way. */
-#ifndef SHERD_PARSE_CELLS_H
-#define SHERD_PARSE_CELLS_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -34,5 +33,3 @@ static inline struct bytes cells_at(const struct cells *cells, size_t index)
     uint32_t start = cells->starts[index];
     return (struct bytes){cells->text + start, cells->starts[index + 1] - start - 1};
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* column_layout.h: where one TSV or CSV file keeps the job's columns, by its header or
  * `data.columns`. */
-#ifndef SHERD_PARSE_COLUMN_LAYOUT_H
-#define SHERD_PARSE_COLUMN_LAYOUT_H
+#pragma once
 
 #include "trainer/data/dataset.h"
 #include "trainer/data/parse/cell_value.h"
@@ -51,5 +50,3 @@ void layout_place_slots(const struct layout_request *request, struct bytes row,
 /* Sets the message for a row with `cell_count` cells, which is not the layout's count. */
 void layout_explain_count(const struct layout *layout, size_t cell_count, struct bytes row,
                           struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* entries.h: gathers the ids of a batch whose fields may have any number of them in a row. One
  * thread at a time. */
-#ifndef SHERD_PARSE_ENTRIES_H
-#define SHERD_PARSE_ENTRIES_H
+#pragma once
 
 #include "trainer/data/parse/batch_storage.h"
 #include "trainer/data/parse/id_set.h"
@@ -45,5 +44,3 @@ MUST_USE enum status entries_end_row(struct entries *entries, struct batch_stora
 /* Fills the batch's fields and tables. */
 MUST_USE enum status entries_finish(struct entries *entries, struct unique *unique,
                                     struct batch_storage *storage, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* id_set.h: numbers distinct ids as unique.h does, for a space with too many entries to index them
  * all. Its memory follows the count of distinct ids. One thread at a time. */
-#ifndef SHERD_PARSE_ID_SET_H
-#define SHERD_PARSE_ID_SET_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -18,5 +17,3 @@ void id_set_start(struct id_set *set, uint64_t *ids, size_t id_count);
 MUST_USE bool id_set_add(struct id_set *set, const uint64_t *entries, size_t entry_count,
                          uint32_t *slots);
 void id_set_fini(struct id_set *set);
-
-#endif

@@ -1,7 +1,6 @@
 /* line.h: the formats whose rows name their own features, each split to one shape: a label, and
  * items that belong to slots. One thread for each line. */
-#ifndef SHERD_PARSE_LINE_H
-#define SHERD_PARSE_LINE_H
+#pragma once
 
 #include "trainer/data/parse/cell_value.h"
 
@@ -65,5 +64,3 @@ struct bytes line_take_label(struct line *line, struct bytes text);
 MUST_USE enum status line_value(struct bytes token, struct bytes number, float *out,
                                 struct error *err);
 MUST_USE enum status line_add(struct line *line, struct line_item item, struct error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* number.h: dense cells to floats. The same bits on every CPU and in every locale. Any thread. */
-#ifndef SHERD_PARSE_NUMBER_H
-#define SHERD_PARSE_NUMBER_H
+#pragma once
 
 #include "trainer/data/parse/cells.h"
 
@@ -15,5 +14,3 @@ size_t number_parse_cells(const struct cells *cells, const uint32_t *columns, si
 
 /* Replaces each finite x with sign(x) * ln(1 + |x|), to within three units of the last place. */
 void number_log1p(float *values, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* parser.h: the parallel part of feeding: rows of text to a batch. Each worker has its own. */
-#ifndef SHERD_PARSE_PARSER_H
-#define SHERD_PARSE_PARSER_H
+#pragma once
 
 #include "trainer/data/parse/builder.h"
 #include "trainer/data/reader.h"
@@ -35,5 +34,3 @@ void parser_fini(struct parser *parser);
 /* Fills all of `batch` but its position from `count` rows of the window, less any that it skips. */
 MUST_USE enum status parser_fill(struct parser *parser, const struct window *window, size_t first,
                                  size_t count, struct batch *batch, struct error *err);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * An input named `s` takes all values of slot `s`. A run of inputs named `s.1`, `s.2`, ... takes
  * them one each, in order, and the last field of the run takes any that are left. */
-#ifndef SHERD_PARSE_SLOT_ROUTES_H
-#define SHERD_PARSE_SLOT_ROUTES_H
+#pragma once
 
 #include "trainer/job/recipe.h"
 
@@ -33,5 +32,3 @@ const struct route *routes_find(const struct routes *routes, struct bytes name);
 
 /* An input's name, less any ".N". */
 struct bytes routes_slot_of(const char *input);
-
-#endif

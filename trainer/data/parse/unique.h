@@ -1,8 +1,7 @@
 /* unique.h: numbers the distinct ids of a batch, space by space, in the order that they first
  * appear. Spaces have no id in common, so each is searched apart from the others, in an index small
  * enough for the fastest cache. One thread at a time. */
-#ifndef SHERD_PARSE_UNIQUE_H
-#define SHERD_PARSE_UNIQUE_H
+#pragma once
 
 #include "common/base/error.h"
 
@@ -29,5 +28,3 @@ void unique_fini(struct unique *unique);
  * returns the new count. Writes each entry's place in `ids` to `slots`. */
 size_t unique_add_field(struct unique *unique, const uint64_t *entries, size_t entry_count,
                         uint32_t *slots, uint64_t *ids, size_t id_count);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Each file is fed as an epoch of its own. No batch spans two files, so a file that has gone moves
  * no other file's rows, and marks stay true. */
-#ifndef SHERD_WATCH_ROUND_H
-#define SHERD_WATCH_ROUND_H
+#pragma once
 
 #include "trainer/data/dataset.h"
 
@@ -54,5 +53,3 @@ MUST_USE enum status round_open(const struct round *round, const struct job *job
 
 /* Adds to the message of a bad file's STATUS_INVALID how the job can go on. Returns `status`. */
 enum status round_advise(enum status status, struct error *err);
-
-#endif

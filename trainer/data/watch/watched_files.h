@@ -1,7 +1,6 @@
 /* watched_files.h: the folder or glob that data.watch watches, as the files now in it. Any thread.
  */
-#ifndef SHERD_WATCH_WATCHED_FILES_H
-#define SHERD_WATCH_WATCHED_FILES_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "trainer/data/input/paths.h"
@@ -16,5 +15,3 @@ MUST_USE enum status watched_files_root(const char *pattern, struct buffer *root
  * and may find nothing. If a folder cannot be listed, it visits the rest and returns STATUS_IO. */
 MUST_USE enum status watched_files_visit(const char *pattern, path_visitor visit, void *context,
                                          struct error *err);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * `taken` is the job's record of the files that its rounds have had: a struct taken_file for each,
  * in order of `name_hash`. It goes into checkpoints as it is. */
-#ifndef SHERD_WATCH_WATCHER_H
-#define SHERD_WATCH_WATCHER_H
+#pragma once
 
 #include "trainer/data/watch/round.h"
 
@@ -42,5 +41,3 @@ uint64_t watcher_plan_pause(struct watcher *watcher, uint64_t took_ms);
 
 /* Lets a later scan take the file again. */
 void watcher_forget(struct buffer *taken, struct bytes name);
-
-#endif

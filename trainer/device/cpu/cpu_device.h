@@ -1,6 +1,5 @@
 /* cpu_device.h: what the files of the CPU device share. One thread at a time for each device. */
-#ifndef SHERD_DEVICE_CPU_CPU_DEVICE_H
-#define SHERD_DEVICE_CPU_CPU_DEVICE_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "trainer/device/cpu/kernels.h"
@@ -27,5 +26,3 @@ struct cpu_device {
 
 /* Runs one call of the step. */
 void cpu_run(struct cpu_device *cpu, const struct kernel_call *call);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A kernel touches nothing outside its matrices, needs no alignment, and sums in an order that
  * depends on shapes alone. A forward kernel gives a row the same bits whatever its neighbours. */
-#ifndef SHERD_DEVICE_CPU_KERNELS_H
-#define SHERD_DEVICE_CPU_KERNELS_H
+#pragma once
 
 #include "common/base/cpu.h"
 #include "trainer/device/cpu/product.h"
@@ -119,5 +118,3 @@ extern const struct bf16_kernels bf16_kernels_avx512;
 const struct cpu_kernels *cpu_kernels_for(enum cpu_level level);
 /* NULL unless cpu_has_bf16(). */
 const struct bf16_kernels *bf16_kernels_find(void);
-
-#endif

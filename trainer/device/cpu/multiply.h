@@ -1,8 +1,7 @@
 /* multiply.h: a matrix product of any size, by the kernel that suits its operands. No state; any
  * thread. The choice of kernel changes no bit but the sign of a zero, if the operands are finite.
  */
-#ifndef SHERD_DEVICE_CPU_MULTIPLY_H
-#define SHERD_DEVICE_CPU_MULTIPLY_H
+#pragma once
 
 #include "trainer/device/cpu/kernels.h"
 
@@ -17,5 +16,3 @@ enum {
 /* Unless `bf16` is NULL, a and b are rounded to bf16 first. scratch: [MULTIPLY_SCRATCH_FLOATS] */
 void multiply_matrices(const struct cpu_kernels *kernels, const struct bf16_kernels *bf16,
                        const struct product *product, float *scratch);
-
-#endif

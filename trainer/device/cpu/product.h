@@ -1,6 +1,5 @@
 /* product.h: matrices, their products, and the parts that a product is cut into. */
-#ifndef SHERD_DEVICE_CPU_PRODUCT_H
-#define SHERD_DEVICE_CPU_PRODUCT_H
+#pragma once
 
 #include "common/base/memory.h"
 
@@ -72,5 +71,3 @@ static inline struct product product_terms(struct product p, size_t first, size_
     p.depth = MIN_OF(p.depth - first, most);
     return p;
 }
-
-#endif

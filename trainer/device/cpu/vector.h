@@ -1,8 +1,7 @@
 /* vector.h: a vector of LANES floats, which the includer defines as 4, 8 or 16. The float32
  * kernels' only intrinsics are here, each beside plain C that means the same, so any width runs on
  * any CPU. */
-#ifndef SHERD_DEVICE_CPU_VECTOR_H
-#define SHERD_DEVICE_CPU_VECTOR_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -178,5 +177,3 @@ typedef int32_t quad_lanes __attribute__((vector_size(sizeof(quad))));
             step(__VA_ARGS__, whole, (total) % LANES);                                             \
         }                                                                                          \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* gpu.h: what the files of the CUDA device share. One thread at a time for each device. */
-#ifndef SHERD_DEVICE_CUDA_GPU_H
-#define SHERD_DEVICE_CUDA_GPU_H
+#pragma once
 
 #include "common/base/memory.h"
 #include "trainer/device/cuda/kernels.h"
@@ -83,5 +82,3 @@ enum status step_end(struct device *device, struct error *err);
 enum status step_finish(struct device *device, struct device_output *output, struct error *err);
 
 extern const struct collective_ops nccl_collectives;
-
-#endif

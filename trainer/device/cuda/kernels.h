@@ -3,8 +3,7 @@
  * A CUDA thread owns the elements that it writes, and reads none that another thread of its kernel
  * writes. A long sum takes two kernels: short runs first, then the runs in order. So there are no
  * atomics and no barriers, and the bits do not depend on how the GPU schedules its threads. */
-#ifndef SHERD_DEVICE_CUDA_KERNELS_H
-#define SHERD_DEVICE_CUDA_KERNELS_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 #include <float.h>
@@ -80,6 +79,4 @@ cudaError_t kernels_update(cudaStream_t stream, const struct update *rule, float
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

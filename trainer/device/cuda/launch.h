@@ -1,8 +1,7 @@
 /* launch.h: what the files of kernels share. Each kernel's first parameter is its count of
  * threads, and its comment says what one thread does. Pointers are parameters of their own, never
  * members, so that the emulation can check them. */
-#ifndef SHERD_DEVICE_CUDA_LAUNCH_H
-#define SHERD_DEVICE_CUDA_LAUNCH_H
+#pragma once
 
 #include "trainer/device/cuda/kernels.h"
 
@@ -70,5 +69,3 @@ cudaError_t launch_norm_backward(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_clip(const gpu_step &s, const kernel_call &c);
-
-#endif

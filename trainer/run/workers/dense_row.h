@@ -1,7 +1,6 @@
 /* dense_row.h: moves the dense parameters and their optimizer's state between the shards, which
  * hold them in blocks, and the one long row that resident replicas take. One thread at a time. */
-#ifndef SHERD_WORKERS_DENSE_ROW_H
-#define SHERD_WORKERS_DENSE_ROW_H
+#pragma once
 
 #include "trainer/store/transfer.h"
 
@@ -19,5 +18,3 @@ void dense_row_fini(struct dense_row *row);
 MUST_USE enum status dense_row_fetch(struct dense_row *row, struct error *err);
 /* The shards stage it, and take it in with the step. */
 MUST_USE enum status dense_row_send(struct dense_row *row, struct error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* peers.h: what the servers tell a trainer about the others in its communicator. NCCL cannot tell
  * a slow rank from a dead one, but the servers hear every trainer's heartbeats. */
-#ifndef SHERD_WORKERS_PEERS_H
-#define SHERD_WORKERS_PEERS_H
+#pragma once
 
 #include "trainer/run/device_worker.h"
 
@@ -31,5 +30,3 @@ MUST_USE enum status peers_look(void *context, bool has_arrived, struct error *e
  * if they reach one by then, and otherwise `status`. */
 MUST_USE enum status peers_explain(struct peers *peers, uint64_t since_ms, enum status status,
                                    struct error *err);
-
-#endif

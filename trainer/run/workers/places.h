@@ -1,6 +1,5 @@
 /* places.h: the beginning and the end of a pool's replicas. */
-#ifndef SHERD_WORKERS_PLACES_H
-#define SHERD_WORKERS_PLACES_H
+#pragma once
 
 #include "trainer/run/device_worker.h"
 
@@ -20,5 +19,3 @@ MUST_USE enum status places_await_release(const struct worker_pool *pool, uint64
 
 /* For lookouts, on any thread: STATUS_CANCELLED once nobody wants the collective any more. */
 MUST_USE enum status places_check(const struct worker_pool *pool, struct error *err);
-
-#endif

@@ -3,8 +3,7 @@
  * An adaptive optimizer's first steps are its largest. Taken from stale rows they overshoot, and
  * the huge gradients that follow slow it for good. So one worker trains at first. Every few
  * steps the next trainer begins, and every few batches of a trainer its next worker. */
-#ifndef SHERD_WORKERS_SLOW_START_H
-#define SHERD_WORKERS_SLOW_START_H
+#pragma once
 
 #include "trainer/run/workers/thread_group.h"
 
@@ -32,5 +31,3 @@ bool slow_start_is_over(struct slow_start *start);
 /* Waits for a turn to train one batch. Call slow_start_leave after it, whatever the result. */
 void slow_start_enter(struct slow_start *start);
 void slow_start_leave(struct slow_start *start);
-
-#endif

@@ -1,7 +1,6 @@
 /* step_sum.h: the one send that a trainer makes in a sync step. One thread at a time, while the
  * other workers wait. */
-#ifndef SHERD_WORKERS_STEP_SUM_H
-#define SHERD_WORKERS_STEP_SUM_H
+#pragma once
 
 #include "common/table/merge.h"
 #include "trainer/run/device_worker.h"
@@ -20,5 +19,3 @@ MUST_USE enum status step_sum_send(struct step_sum *sum, const struct worker_poo
                                    size_t slot, const float *dense, struct transfer *push,
                                    struct error *err);
 void step_sum_fini(struct step_sum *sum);
-
-#endif

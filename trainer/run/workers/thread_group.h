@@ -1,6 +1,5 @@
 /* thread_group.h: threads that run one function, and fail together. */
-#ifndef SHERD_WORKERS_THREAD_GROUP_H
-#define SHERD_WORKERS_THREAD_GROUP_H
+#pragma once
 
 #include "common/base/thread.h"
 #include "common/client/link.h"
@@ -47,5 +46,3 @@ MUST_USE enum status thread_group_check(const struct thread_group *group, struct
 MUST_USE enum status thread_group_barrier(struct thread_group *group,
                                           enum status (*action)(void *context, struct error *err),
                                           struct error *err);
-
-#endif
