@@ -9,7 +9,7 @@
 
 #include "common/base/thread.h"
 #include "trainer/data/input/stall.h"
-#include "trainer/data/parse/parser.h"
+#include "trainer/data/parser.h"
 #include "trainer/data/watch/round.h"
 
 #include <inttypes.h>

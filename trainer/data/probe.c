@@ -1,6 +1,6 @@
 #include "trainer/data/probe.h"
 
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

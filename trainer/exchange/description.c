@@ -2,9 +2,9 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "trainer/data/parse/cell_value.h"
+#include "trainer/data/parse/recipe.h"
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/onnx_inputs.h"
-#include "trainer/job/recipe.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #include "trainer/exchange/onnx_inputs.h"
 
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 /* The matrix so far. */
 struct parts {

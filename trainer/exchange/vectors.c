@@ -4,8 +4,8 @@
 #include "common/base/hash.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/data/parse/cell_value.h"
+#include "trainer/data/parse/recipe.h"
 #include "trainer/exchange/export_format.h"
-#include "trainer/job/recipe.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "trainer/data/input/record_reader.h"
-#include "trainer/job/pretrained.h"
+#include "trainer/data/parse/pretrained.h"
 
 struct vectors {
     /* Set by the caller. */

@@ -3,7 +3,7 @@
 #include "common/base/log.h"
 #include "common/base/name_index.h"
 #include "common/base/text.h"
-#include "trainer/job/field_meaning.h"
+#include "trainer/data/parse/field_meaning.h"
 #include "trainer/job/stored.h"
 
 #include <stdlib.h>

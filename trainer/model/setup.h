@@ -3,8 +3,8 @@
 #pragma once
 
 #include "trainer/data/dataset.h"
+#include "trainer/data/parse/pretrained.h"
 #include "trainer/graph/model.h"
-#include "trainer/job/pretrained.h"
 #include "trainer/store/store.h"
 
 #define VARIABLE_KEY_PREFIX "variable "

@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "trainer/graph/graph_text.h"
-#include "trainer/run/device_worker.h"
+#include "trainer/run/workers/device_worker.h"
 
 void stopwatch_start(struct stopwatch *stopwatch, bool is_on)
 {

@@ -5,10 +5,10 @@
 
 #include "common/base/activity.h"
 #include "trainer/report/tensorboard.h"
-#include "trainer/run/device_worker.h"
 #include "trainer/run/rounds.h"
 #include "trainer/run/trainer.h"
 #include "trainer/run/warm_start.h"
+#include "trainer/run/workers/device_worker.h"
 
 enum {
     /* How long a trainer that is leaving waits for a server's state. */

@@ -4,7 +4,7 @@
 #include "common/base/hash.h"
 #include "common/base/thread.h"
 #include "trainer/data/feed.h"
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 #include <stdlib.h>
 

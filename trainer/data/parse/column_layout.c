@@ -2,7 +2,7 @@
 
 #include "common/conf/spelling.h"
 #include "trainer/data/parse/line.h"
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 #include <ctype.h>
 #include <inttypes.h>

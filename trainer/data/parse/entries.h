@@ -4,8 +4,8 @@
 
 #include "trainer/data/parse/batch_storage.h"
 #include "trainer/data/parse/id_set.h"
+#include "trainer/data/parse/recipe.h"
 #include "trainer/data/parse/unique.h"
-#include "trainer/job/recipe.h"
 
 /* A field's entries in the batch, row after row. */
 struct entry_list {

@@ -4,7 +4,7 @@
  * them one each, in order, and the last field of the run takes any that are left. */
 #pragma once
 
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 struct route_run {
     size_t first, count;

@@ -1,7 +1,7 @@
 /* Async mode: Hogwild. Each worker fetches, computes and sends on its own, and each gradient is
  * applied on arrival. */
-#include "trainer/run/device_worker.h"
 #include "trainer/run/pull_dense_worker.h"
+#include "trainer/run/workers/device_worker.h"
 #include "trainer/run/workers/slow_start.h"
 
 #include <stdlib.h>

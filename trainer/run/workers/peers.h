@@ -2,7 +2,7 @@
  * a slow rank from a dead one, but the servers hear every trainer's heartbeats. */
 #pragma once
 
-#include "trainer/run/device_worker.h"
+#include "trainer/run/workers/device_worker.h"
 
 struct peers {
     struct worker_pool *pool;

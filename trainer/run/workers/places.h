@@ -1,7 +1,7 @@
 /* places.h: the beginning and the end of a pool's replicas. */
 #pragma once
 
-#include "trainer/run/device_worker.h"
+#include "trainer/run/workers/device_worker.h"
 
 /* In a mode's `init`: makes pool->replicas, which its `fini` destroys, connects and tests them,
  * and broadcasts rank 0's `row` if they are resident. Fills in the options' step and deadline. */

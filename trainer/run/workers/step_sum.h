@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/table/merge.h"
-#include "trainer/run/device_worker.h"
+#include "trainer/run/workers/device_worker.h"
 
 /* Starts as {0}. */
 struct step_sum {

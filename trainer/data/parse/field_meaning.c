@@ -1,6 +1,6 @@
-#include "trainer/job/field_meaning.h"
+#include "trainer/data/parse/field_meaning.h"
 
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 static void describe_name(const char *name, struct buffer *out)
 {

@@ -2,7 +2,7 @@
 #include "common/conf/scalar.h"
 #include "common/conf/spelling.h"
 #include "trainer/data/parse/number.h"
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 enum option {
     OPTION_SPLIT,

@@ -1,4 +1,4 @@
-#include "trainer/run/device_worker.h"
+#include "trainer/run/workers/device_worker.h"
 
 #include "common/base/log.h"
 #include "common/base/text.h"

@@ -1,7 +1,7 @@
-#include "trainer/job/pretrained.h"
+#include "trainer/data/parse/pretrained.h"
 
 #include "common/conf/spelling.h"
-#include "trainer/job/recipe.h"
+#include "trainer/data/parse/recipe.h"
 
 #include <string.h>
 #include <strings.h>

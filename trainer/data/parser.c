@@ -1,4 +1,4 @@
-#include "trainer/data/parse/parser.h"
+#include "trainer/data/parser.h"
 
 #include "common/base/log.h"
 
