@@ -358,8 +358,9 @@ static enum status lead(struct trainer *trainer, struct worker_pool *pool, struc
                    (state.held || state.save_wanted || is_time_to_save(trainer, &state))) {
             TRY(worker_pool_await_model(pool, err));
             bool is_failing = state.save_wanted && state.failure != STATUS_OK;
-            TRY(save_on_the_way(trainer, is_failing ? reason_for(state.failure) : REASON_ON_THE_WAY,
-                                err));
+            TRY(save_on_the_way(
+                trainer, is_failing ? reason_for((enum status)state.failure) : REASON_ON_THE_WAY,
+                err));
         }
         if (is_complete) {
             TRY(rounds_advance(trainer, state.saved_step, err));
