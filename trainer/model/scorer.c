@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/run/workers/thread_group.h"
+#include "trainer/parallel/thread_group.h"
 #include "trainer/store/transfer.h"
 
 #include <stdlib.h>
@@ -84,11 +84,10 @@ static enum status prepare(struct scoring *scoring, const struct dataset *datase
 static enum status run_group(struct scoring *scoring, struct error *err)
 {
     enum status status = thread_group_start(&scoring->group, err);
-    status = status == STATUS_OK ? STATUS_AGAIN : status;
-    while (status == STATUS_AGAIN) {
-        status = *scoring->scorer->stop ? FAIL(err, STATUS_CANCELLED, "interrupted")
-                                        : thread_group_wait(&scoring->group, STOP_POLL_MS, err);
+    while (status == STATUS_OK && !thread_group_wait(&scoring->group, STOP_POLL_MS)) {
+        status = *scoring->scorer->stop ? FAIL(err, STATUS_CANCELLED, "interrupted") : STATUS_OK;
     }
+    status = status == STATUS_OK ? thread_group_failure(&scoring->group, err) : status;
     thread_group_end(&scoring->group);
     if (status == STATUS_OK && feed_skipped_rows(scoring->group.feed) > 0) {
         log_warning("skipped %" PRIu64 " bad rows while scoring",

@@ -3,7 +3,8 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "trainer/graph/graph_text.h"
-#include "trainer/run/workers/device_worker.h"
+
+#include <string.h>
 
 void stopwatch_start(struct stopwatch *stopwatch, bool is_on)
 {
@@ -19,18 +20,21 @@ void stopwatch_lap(struct stopwatch *stopwatch, enum stage stage)
     }
 }
 
-static void report_stages(const struct worker_pool *pool, struct buffer *out)
+void stopwatch_add(struct stopwatch *sum, const struct stopwatch *part)
+{
+    for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
+        sum->seconds[stage] += part->seconds[stage];
+    }
+    sum->collectives = MAX_OF(sum->collectives, part->collectives);
+}
+
+static void report_stages(const struct stopwatch *sum, double busy, struct buffer *out)
 {
     static const char *const names[STAGE_COUNT] = {"read", "fetch", "compute", "reduce", "update"};
-    double seconds[STAGE_COUNT] = {0};
+    const double *seconds = sum->seconds;
     double total = 0;
-    double busy = 0;
-    for (size_t i = 0; i < pool->threads; i++) {
-        for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
-            seconds[stage] += pool->workers[i].stopwatch.seconds[stage];
-            total += pool->workers[i].stopwatch.seconds[stage];
-        }
-        busy += report_busy_seconds(pool->program, i);
+    for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
+        total += seconds[stage];
     }
     double percent = total > 0 ? 100 / total : 0;
     buffer_printf(out, "%-22s %12s %6s\n", "stage", "ms", "share");
@@ -39,15 +43,20 @@ static void report_stages(const struct worker_pool *pool, struct buffer *out)
                       percent * seconds[stage]);
     }
     buffer_printf(out, "devices busy in ops: %.1f%%\n", percent * busy);
-    buffer_printf(out, "collectives a step: %zu\n", pool->workers[0].stopwatch.collectives);
+    buffer_printf(out, "collectives a step: %zu\n", sum->collectives);
 }
 
-void stopwatch_log(const struct worker_pool *pool)
+void stopwatch_log(const struct stopwatch *sum, const struct compiled_program *program,
+                   size_t workers)
 {
     struct buffer text = {0};
-    buffer_printf(&text, "time summed over %zu workers:\n", pool->threads);
-    report_times(pool->program, &text);
-    report_stages(pool, &text);
+    double busy = 0;
+    for (size_t i = 0; i < workers; i++) {
+        busy += report_busy_seconds(program, i);
+    }
+    buffer_printf(&text, "time summed over %zu workers:\n", workers);
+    report_times(program, &text);
+    report_stages(sum, busy, &text);
     const char *end;
     for (const char *line = buffer_text(&text); (end = strchr(line, '\n')) != NULL;
          line = end + 1) {

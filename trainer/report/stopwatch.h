@@ -1,10 +1,7 @@
 /* stopwatch.h: where a worker's time goes, for train.debug. Only that worker's thread. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-
-struct worker_pool;
+#include "trainer/graph/compiled_program.h"
 
 /* Each includes the waiting that it causes. */
 enum stage {
@@ -27,5 +24,7 @@ void stopwatch_start(struct stopwatch *stopwatch, bool is_on);
 /* Gives `stage` the time since the last lap. */
 void stopwatch_lap(struct stopwatch *stopwatch, enum stage stage);
 
-/* Logs the time per op and per stage, once the pool's workers have ended. */
-void stopwatch_log(const struct worker_pool *pool);
+void stopwatch_add(struct stopwatch *sum, const struct stopwatch *part);
+/* Logs the time per op and per stage, from the sum over `workers` that have ended. */
+void stopwatch_log(const struct stopwatch *sum, const struct compiled_program *program,
+                   size_t workers);

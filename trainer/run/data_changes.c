@@ -1,8 +1,8 @@
 #include "trainer/run/data_changes.h"
 
 #include "common/base/log.h"
-#include "trainer/run/checksum_relay.h"
 #include "trainer/run/trainer_private.h"
+#include "trainer/run/workers/checksum_relay.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "trainer/run/trainer_private.h"
+#include "trainer/run/resume.h"
 
 #include "common/base/hash.h"
 #include "common/base/log.h"
@@ -6,6 +6,7 @@
 #include "trainer/exchange/pretrained_rows.h"
 #include "trainer/model/stored_settings.h"
 #include "trainer/run/data_changes.h"
+#include "trainer/run/last_save.h"
 
 #include <stdlib.h>
 
@@ -264,13 +265,18 @@ static enum status seed(void *context, struct error *err)
     return status;
 }
 
+static enum status park(void *trainer, struct error *err)
+{
+    return last_save_park(trainer, NULL, err);
+}
+
 struct session_hooks resume_hooks(struct trainer *trainer)
 {
     return (struct session_hooks){.context = trainer,
                                   .plan = plan,
                                   .seed = seed,
                                   .idle = idle,
-                                  .park = supervisor_park,
+                                  .park = park,
                                   .checksums = data_changes_encode};
 }
 

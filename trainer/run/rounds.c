@@ -4,7 +4,8 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/data/input/stall.h"
-#include "trainer/run/trainer_private.h"
+#include "trainer/run/save.h"
+#include "trainer/run/validation.h"
 
 enum {
     LOSSES_LOGGED = 5
@@ -165,8 +166,7 @@ enum status rounds_note_start(struct trainer *trainer, enum status status, struc
     if (!saves) {
         return status;
     }
-    return supervisor_fail_interrupted(
-        supervisor_save(trainer, REASON_INTERRUPTED, err) == STATUS_OK, err);
+    return save_fail_interrupted(save_now(trainer, REASON_INTERRUPTED, err) == STATUS_OK, err);
 }
 
 /* The job has no end to evaluate at, so by default each checkpoint stands for one. */
@@ -189,7 +189,7 @@ static enum status begin(struct trainer *trainer, struct error *err)
     enum status status = session_advance(session, session->epochs + 1, err);
     session->stop = stop;
     trainer->rounds.is_between = status == STATUS_OK;
-    return status == STATUS_OK ? STATUS_AGAIN : status;
+    return status;
 }
 
 enum status rounds_advance(struct trainer *trainer, uint64_t saved_step, struct error *err)

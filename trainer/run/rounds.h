@@ -16,7 +16,7 @@ struct rounds {
     struct round current;
     uint64_t scan_due_ms;
     uint64_t first_generation; /* The one that this process joined. */
-    bool is_between;           /* Rank 0 has begun a round, and not yet its pool. */
+    bool is_between;           /* Rank 0 has begun a round, and not yet its workers. */
 };
 
 void rounds_fini(struct rounds *rounds);
@@ -26,10 +26,11 @@ MUST_USE enum status rounds_restore(struct trainer *trainer, const struct manife
                                     struct error *err);
 /* In place of session_synchronize: synchronizes, and opens the round as the trainer's `train`. */
 MUST_USE enum status rounds_open(struct trainer *trainer, struct error *err);
-/* Once the round's pool has started, or has failed to with `status`, which it returns. If a signal
- * has come since the last round, it saves, as the supervisor would have. */
+/* Once the round's workers have started, or have failed to with `status`, which it returns. If a
+ * signal has come since the last round, it saves, as the supervisor would have. */
 MUST_USE enum status rounds_note_start(struct trainer *trainer, enum status status,
                                        struct error *err);
-/* Rank 0, again and again while all ranks are complete. STATUS_AGAIN once another round begins. */
+/* Rank 0, again and again while all ranks are complete. Sets `is_between` once another round
+ * begins. */
 MUST_USE enum status rounds_advance(struct trainer *trainer, uint64_t saved_step,
                                     struct error *err);

@@ -1,9 +1,13 @@
-#include "trainer/run/trainer_private.h"
+#include "trainer/run/trainer.h"
 
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/data/infer/preview.h"
-#include "trainer/run/pull_dense_worker.h"
+#include "trainer/run/last_save.h"
+#include "trainer/run/resume.h"
+#include "trainer/run/save.h"
+#include "trainer/run/supervisor.h"
+#include "trainer/run/validation.h"
 
 #include <math.h>
 
@@ -92,19 +96,25 @@ static void announce(const struct trainer *trainer)
     } else if (job->train.mode == TRAIN_GEO) {
         log_info("geo mode: trading differences every %" PRIu64 " batches of each worker",
                  job->train.geo_steps);
-    } else if (trainer->store.is_remote) {
-        log_info("async mode: batches of %" PRIu64
-                 "; parameters lag by at most %d batches a worker",
-                 job->train.batch_size, DENSE_STALENESS_MAX + 1);
     } else {
-        log_info("async mode: batches of %" PRIu64 ", each applied at once", job->train.batch_size);
+        log_info("async mode: batches of %" PRIu64 ", %s", job->train.batch_size,
+                 trainer->ops->async_lag);
     }
     if (trainer->dir == NULL) {
         log_info("no checkpoint.dir is set, so the model will not be saved");
     }
 }
 
-static enum status run_workers(struct trainer *trainer, struct error *err)
+static const struct mode *mode_of(const struct trainer *trainer)
+{
+    const struct job_train *train = &trainer->job->train;
+    const struct mode *modes[] = {[TRAIN_ASYNC] = trainer->ops->async_mode,
+                                  [TRAIN_SYNC] = &sync_mode,
+                                  [TRAIN_GEO] = &geo_mode};
+    return train->dense_sync == DENSE_SYNC_NCCL ? &nccl_mode : modes[train->mode];
+}
+
+static enum status run_workers(struct trainer *trainer, enum outcome *outcome, struct error *err)
 {
     activity_set_phase(ACTIVITY_JOINING);
     enum status status = trainer->job->data.watch
@@ -118,10 +128,11 @@ static enum status run_workers(struct trainer *trainer, struct error *err)
                                .store = &trainer->store,
                                .program = trainer->program,
                                .progress = &trainer->progress,
-                               .threads = trainer->threads};
+                               .threads = trainer->threads,
+                               .mode = mode_of(trainer)};
     status = rounds_note_start(trainer, worker_pool_start(&pool, err), err);
     if (status == STATUS_OK) {
-        status = supervise(trainer, &pool, err);
+        status = supervise(trainer, &pool, outcome, err);
     }
     worker_pool_end(&pool);
     if (trainer->progress.weight > 0) {
@@ -137,13 +148,13 @@ static enum status conclude(struct trainer *trainer, struct error *err)
     if (trainer->job->train.early_stopping > 0 && !trainer->stops_early) {
         /* The last model may be the best, which the last manifest must say. */
         if (saves) {
-            TRY(supervisor_save(trainer, REASON_ON_THE_WAY, err));
+            TRY(save_now(trainer, REASON_ON_THE_WAY, err));
         }
         TRY(validation_run(trainer, trainer->summary->steps, err));
     }
     trainer->has_parted = true;
     if (saves) {
-        TRY(supervisor_save(trainer, REASON_FINISHED, err));
+        TRY(save_now(trainer, REASON_FINISHED, err));
     }
     enum status status = trainer->eval == NULL ? STATUS_OK : validation_sum_up(trainer, err);
     /* The other ranks may have seen the last checkpoint and left, so there is no going back. */
@@ -154,18 +165,44 @@ static enum status conclude(struct trainer *trainer, struct error *err)
     return status;
 }
 
-/* Rank 0, once all ranks have completed. STATUS_AGAIN if they are to train another epoch. */
-static enum status review(struct trainer *trainer, struct error *err)
+/* Rank 0, once all ranks have completed. */
+static enum status review(struct trainer *trainer, enum outcome *outcome, struct error *err)
 {
     struct session *session = &trainer->store.session;
     if (!trainer->stops_early && session->epochs < trainer->job->train.epochs) {
         TRY(validation_run(trainer, trainer->summary->steps, err));
     }
     if (trainer->stops_early || session->epochs >= trainer->job->train.epochs) {
+        *outcome = OUTCOME_FINISHED;
         return conclude(trainer, err);
     }
-    TRY(session_advance(session, session->epochs + 1, err));
-    return STATUS_AGAIN;
+    *outcome = OUTCOME_NEXT_EPOCH;
+    return session_advance(session, session->epochs + 1, err);
+}
+
+/* Trains for as long as the servers stay in one generation. */
+static enum status run_generation(struct trainer *trainer, enum outcome *outcome, struct error *err)
+{
+    trainer->has_parted = false;
+    enum status status = run_workers(trainer, outcome, err);
+    if (status == STATUS_OK && *outcome == OUTCOME_ALL_COMPLETE) {
+        status = review(trainer, outcome, err);
+    }
+    if (status == STATUS_STALE && trainer->options->rank != 0) {
+        /* Only rank 0 knows whether any work is lost. */
+        log_info("%s; going on from what rank 0 loads", err->message);
+    } else if (status == STATUS_STALE) {
+        log_warning("%s; rolling back to %s", err->message,
+                    trainer->dir != NULL ? "the last checkpoint" : "the start");
+    }
+    if (status == STATUS_STALE || status == STATUS_END) {
+        *outcome = status == STATUS_END ? OUTCOME_FINISHED : OUTCOME_ROLLED_BACK;
+        return STATUS_OK;
+    }
+    if (status != STATUS_OK && !trainer->has_parted) {
+        last_save_before_failing(trainer, status);
+    }
+    return status;
 }
 
 static enum status run(struct trainer *trainer, struct error *err)
@@ -178,27 +215,10 @@ static enum status run(struct trainer *trainer, struct error *err)
         TRY(event_log_open(&trainer->log, log_dir, err));
     }
     TRY(session_join(&trainer->store.session, err));
-    for (;;) {
-        enum status status = run_workers(trainer, err);
-        if (status == STATUS_OK) {
-            status = review(trainer, err);
-        }
-        if (status == STATUS_STALE && trainer->options->rank != 0) {
-            /* Only rank 0 knows whether any work is lost. */
-            log_info("%s; going on from what rank 0 loads", err->message);
-        } else if (status == STATUS_STALE) {
-            log_warning("%s; rolling back to %s", err->message,
-                        trainer->dir != NULL ? "the last checkpoint" : "the start");
-        } else if (status == STATUS_OK || status == STATUS_END) {
-            return STATUS_OK;
-        } else if (status != STATUS_AGAIN) {
-            if (!trainer->has_parted) {
-                supervisor_save_before_failing(trainer, status);
-            }
-            return status;
-        }
-        trainer->has_parted = false;
+    for (enum outcome outcome = OUTCOME_NEXT_EPOCH; outcome != OUTCOME_FINISHED;) {
+        TRY(run_generation(trainer, &outcome, err));
     }
+    return STATUS_OK;
 }
 
 static enum status acknowledge_finished(struct trainer *trainer, struct error *err)
@@ -270,7 +290,11 @@ static enum status take_steps(struct trainer *trainer, struct error *err)
 enum status trainer_train(const struct job *job, const struct trainer_options *options,
                           struct summary *summary, struct error *err)
 {
-    struct trainer trainer = {.job = job, .options = options, .summary = summary};
+    struct trainer trainer = {.ops = job->cluster.pservers.count == 0 ? &multi_trainer
+                                                                      : &dist_multi_trainer,
+                              .job = job,
+                              .options = options,
+                              .summary = summary};
     *summary = (struct summary){.loss = NAN};
     progress_init(&trainer.progress, job, !options->is_quiet);
     enum status status = take_steps(&trainer, err);

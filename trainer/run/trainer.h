@@ -1,8 +1,7 @@
 /* trainer.h: one rank of a training job, from its settings to its summary.
  *
  * The steps are initialize, init trainer env, init other env, run and finalize. With no servers
- * this is a MultiTrainer: threads on the embedded store. With servers it is a DistMultiTrainer:
- * the same threads on the remote store, and in async mode a PullDenseWorker. */
+ * the rank is a MultiTrainer, and with servers a DistMultiTrainer: see trainer_ops.h. */
 #pragma once
 
 #include "trainer/job/job.h"

@@ -1,21 +1,22 @@
-/* trainer_private.h: the inside of a trainer. trainer.c has its steps, resume.c what it makes of
- * checkpoints, validation.c its evaluations, and supervisor.c what its main thread does while the
- * workers train. */
+/* trainer_private.h: the state of one rank, which the files of this folder share. */
 #pragma once
 
 #include "common/base/activity.h"
 #include "trainer/report/tensorboard.h"
 #include "trainer/run/rounds.h"
 #include "trainer/run/trainer.h"
+#include "trainer/run/trainer_ops.h"
 #include "trainer/run/warm_start.h"
-#include "trainer/run/workers/device_worker.h"
+#include "trainer/run/workers/worker_pool.h"
 
 enum {
+    POLL_MS = 50,
     /* How long a trainer that is leaving waits for a server's state. */
     LAST_LOOK_MS = 2000
 };
 
 struct trainer {
+    const struct trainer_ops *ops;
     const struct job *job;
     const struct trainer_options *options;
     struct summary *summary;
@@ -40,41 +41,18 @@ struct trainer {
     bool was_finished; /* A checkpoint shows that there is nothing left to train. */
 };
 
-/* resume.c */
+/* Fails if a signal has come, or a worker has failed. `pool` is NULL if none runs. */
+static inline enum status check_workers(const struct trainer *trainer,
+                                        const struct worker_pool *pool, struct error *err)
+{
+    if (*trainer->options->stop) {
+        return FAIL(err, STATUS_CANCELLED, "interrupted");
+    }
+    return pool == NULL ? STATUS_OK : thread_group_failure(&pool->group, err);
+}
 
-/* Before joining: reads the newest checkpoint, and sets `threads`, `settings` and `was_finished`.
- * STATUS_INVALID if the job has changed, and the user has not said what to do. */
-MUST_USE enum status resume_look_back(struct trainer *trainer, struct error *err);
-struct session_hooks resume_hooks(struct trainer *trainer);
-/* Rank 0 of a job that `was_finished`. A crash may have cut its last save short, and left servers
- * and other ranks waiting; this joins them, if it can, and tidies up. */
-void resume_seal(struct trainer *trainer);
-
-/* validation.c: rank 0 only, while no updates are applied. */
-
-/* Evaluates the model at `step`, unless that has been done. May save, and may set `stops_early`. */
-MUST_USE enum status validation_run(struct trainer *trainer, uint64_t step, struct error *err);
-/* Both leave in the summary the evaluation of the model that `trainer eval` would pick. The second
- * loads it anew, and needs no running job. */
-MUST_USE enum status validation_sum_up(struct trainer *trainer, struct error *err);
-MUST_USE enum status validation_run_saved(struct trainer *trainer, struct error *err);
-
-/* supervisor.c */
-
-/* Rank 0 saves and evaluates on the way, and returns STATUS_OK once all ranks have completed or
- * the job stops early. The others return STATUS_END once the job has finished, and STATUS_AGAIN
- * when it goes on to another epoch. After that or STATUS_STALE, settle and begin another pool. */
-MUST_USE enum status supervise(struct trainer *trainer, struct worker_pool *pool,
-                               struct error *err);
-/* Rank 0. It cannot be interrupted. */
-MUST_USE enum status supervisor_save(struct trainer *trainer, enum save_reason reason,
-                                     struct error *err);
-/* Once the workers have ended, and the run is about to end in `failure`: has the job saved, if its
- * tables are whole and hold steps that no checkpoint has. It warns if that fails. */
-void supervisor_save_before_failing(struct trainer *trainer, enum status failure);
-/* The session's `park` hook. */
-MUST_USE enum status supervisor_park(void *trainer, struct error *err);
-/* Turns a save's failure into a warning, if training can go on. */
-MUST_USE enum status supervisor_tolerate(enum status saved, struct error *err);
-/* After a signal: STATUS_CANCELLED if `is_saved`, else STATUS_IO with the cause in `err`. */
-MUST_USE enum status supervisor_fail_interrupted(bool is_saved, struct error *err);
+/* Whether a new generation is only the next epoch, or the next round. */
+static inline bool has_advanced(const struct session *session, const struct message *state)
+{
+    return state->phase == PHASE_RUNNING && state->epochs > session->epochs;
+}

@@ -1,10 +1,9 @@
-/* Rank 0's evaluations, and early stopping. What they have shown is part of each checkpoint, so a
- * job that rolls back stops at the same step as one that does not. */
-#include "trainer/run/trainer_private.h"
+#include "trainer/run/validation.h"
 
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/model/saved_model.h"
+#include "trainer/run/save.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -58,7 +57,7 @@ static enum status keep_as_best(struct trainer *trainer, double score, struct er
     validation->best_score = score;
     validation->evaluations_since = 0;
     enum status status =
-        trainer->dir == NULL ? STATUS_OK : supervisor_save(trainer, REASON_ON_THE_WAY, err);
+        trainer->dir == NULL ? STATUS_OK : save_now(trainer, REASON_ON_THE_WAY, err);
     if (status != STATUS_OK) {
         *validation = before;
         return status;
@@ -94,7 +93,7 @@ enum status validation_run(struct trainer *trainer, uint64_t step, struct error 
     if ((status == STATUS_CANCELLED || status == STATUS_INVALID) && trainer->dir != NULL) {
         /* The run ends here, and what it has trained must not end with it. */
         struct error cause;
-        if (supervisor_save(trainer, REASON_ON_THE_WAY, &cause) != STATUS_OK) {
+        if (save_now(trainer, REASON_ON_THE_WAY, &cause) != STATUS_OK) {
             log_warning("%s", cause.message);
         }
     }
@@ -110,7 +109,7 @@ enum status validation_run(struct trainer *trainer, uint64_t step, struct error 
         return STATUS_OK;
     }
     if (validation->best_step == 0 || score > validation->best_score) {
-        return supervisor_tolerate(keep_as_best(trainer, score, err), err);
+        return save_tolerate(keep_as_best(trainer, score, err), err);
     }
     trainer->stops_early = ++validation->evaluations_since >= job->train.early_stopping;
     if (trainer->stops_early) {

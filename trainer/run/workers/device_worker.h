@@ -1,12 +1,12 @@
-/* device_worker.h: a trainer's device workers, from one agreed point in the job until the data ends
- * or something fails. A rollback ends one pool and begins another. */
+/* device_worker.h: a thread that trains batches on one place, and what a trainer's workers share.
+ */
 #pragma once
 
 #include "trainer/model/setup.h"
 #include "trainer/parallel/replicas.h"
+#include "trainer/parallel/thread_group.h"
 #include "trainer/report/progress.h"
 #include "trainer/report/stopwatch.h"
-#include "trainer/run/workers/thread_group.h"
 #include "trainer/store/transfer.h"
 
 /* A worker's local scope, beside its place in the program. */
@@ -28,8 +28,8 @@ struct worker_pool {
     struct compiled_program *program;
     struct progress *progress;
     size_t threads;
-
     const struct mode *mode;
+
     void *shared;              /* The mode's own. */
     struct replicas *replicas; /* If the mode sums dense gradients on the devices. */
     struct feed *feed;
@@ -50,25 +50,11 @@ struct mode {
     enum status (*await_model)(struct worker_pool *pool, struct error *err);
 };
 
-extern const struct mode async_mode, sync_mode, nccl_mode, geo_mode;
-
-/* In sync and geo mode a trainer's workers send together, as one. */
-size_t worker_pool_senders(const struct job *job, size_t threads);
-
-/* Starts the workers; the last to run out of data sends complete. Call worker_pool_end afterwards,
- * whatever the result. */
-MUST_USE enum status worker_pool_start(struct worker_pool *pool, struct error *err);
-void worker_pool_end(struct worker_pool *pool);
-
-/* Rank 0's main thread, before a save: returns once the shards hold the whole model. That stays so
- * until the job is next released. */
-MUST_USE enum status worker_pool_await_model(struct worker_pool *pool, struct error *err);
-
 /* For modes: the first starts a batch forward and backward, and the second waits for the worker's
  * `output` and counts it. A GPU computes in between. With replicas, a batch may be empty, and their
  * call that ends the step goes in between. */
-MUST_USE enum status worker_pool_launch(struct worker_pool *pool, size_t worker,
-                                        const struct batch *batch, const float *const *rows,
-                                        const float *dense, struct error *err);
-MUST_USE enum status worker_pool_collect(struct worker_pool *pool, size_t worker,
-                                         const struct batch *batch, struct error *err);
+MUST_USE enum status device_worker_launch(struct worker_pool *pool, size_t worker,
+                                          const struct batch *batch, const float *const *rows,
+                                          const float *dense, struct error *err);
+MUST_USE enum status device_worker_collect(struct worker_pool *pool, size_t worker,
+                                           const struct batch *batch, struct error *err);

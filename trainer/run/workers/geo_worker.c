@@ -2,7 +2,7 @@
  * one request, trains on that local copy, and trades the differences in one more. The optimizer's
  * state travels with the rows, so nothing outlives a round, and nothing is lost with a trainer. */
 #include "common/table/merge.h"
-#include "trainer/run/workers/device_worker.h"
+#include "trainer/run/workers/worker_pool.h"
 
 #include <stdlib.h>
 
@@ -136,8 +136,8 @@ static enum status train(struct worker_pool *pool, size_t index, size_t turn, st
         table_read(state->copy[t], READ_TRAINING, &fetch->rows[t]);
     }
     transfer_read_dense(fetch, worker->dense);
-    TRY(worker_pool_launch(pool, index, batch, fetch->values, worker->dense, err));
-    TRY(worker_pool_collect(pool, index, batch, err));
+    TRY(device_worker_launch(pool, index, batch, fetch->values, worker->dense, err));
+    TRY(device_worker_collect(pool, index, batch, err));
 
     const struct program_output *output = &worker->output;
     TRY(transfer_point_at(&worker->push, batch->tables, output->row_gradients,

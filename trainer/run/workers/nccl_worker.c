@@ -10,6 +10,7 @@
 #include "trainer/run/workers/peers.h"
 #include "trainer/run/workers/places.h"
 #include "trainer/run/workers/step_sum.h"
+#include "trainer/run/workers/worker_pool.h"
 
 #include <stdlib.h>
 
@@ -147,11 +148,11 @@ static enum status take_step(struct worker_pool *pool, size_t index, bool *has_b
     *votes |= pool->group.should_stop ? VOTE_STOP : 0;
     *votes |= index == 0 && is_first_rank(pool) ? vote_to_publish(pool) : 0;
     replicas_vote(pool->replicas, index, *votes);
-    TRY(worker_pool_launch(pool, index, batch, fetch->values, NULL, err));
+    TRY(device_worker_launch(pool, index, batch, fetch->values, NULL, err));
 
     uint64_t since_ms = clock_ms();
     TRY(peers_explain(&state->peers, since_ms, update_dense(pool, index, votes, err), err));
-    TRY(worker_pool_collect(pool, index, batch, err));
+    TRY(device_worker_collect(pool, index, batch, err));
     if (!(*votes & VOTE_STEP)) {
         note_whole(state, state->step); /* The job has resumed at the very end of its data. */
         return STATUS_OK;
@@ -202,10 +203,8 @@ static enum status await_model(struct worker_pool *pool, struct error *err)
             return STATUS_OK;
         }
         TRY(session_check_stop(session, err));
-        enum status status = thread_group_wait(&pool->group, AWAIT_POLL_MS, err);
-        if (status != STATUS_OK && status != STATUS_AGAIN) {
-            return status;
-        }
+        thread_group_wait(&pool->group, AWAIT_POLL_MS);
+        TRY(thread_group_failure(&pool->group, err));
     }
 }
 

@@ -5,7 +5,7 @@
  * steps the next trainer begins, and every few batches of a trainer its next worker. */
 #pragma once
 
-#include "trainer/run/workers/thread_group.h"
+#include "trainer/parallel/thread_group.h"
 
 enum {
     SLOW_START_BATCHES_PER_ENTRY = 32, /* After so many, one more worker may train. */

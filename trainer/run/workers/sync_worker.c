@@ -7,6 +7,7 @@
 #include "common/table/weight_unit.h"
 #include "trainer/run/workers/places.h"
 #include "trainer/run/workers/step_sum.h"
+#include "trainer/run/workers/worker_pool.h"
 
 #include <stdlib.h>
 
@@ -123,11 +124,11 @@ static enum status take_steps(struct worker_pool *pool, size_t index, struct err
         TRY(transfer_wait(fetch, err));
         TRY(await_dense(state, err));
         if (batch->rows > 0 || pool->replicas != NULL) {
-            TRY(worker_pool_launch(pool, index, batch, fetch->values, state->dense, err));
+            TRY(device_worker_launch(pool, index, batch, fetch->values, state->dense, err));
             if (pool->replicas != NULL) {
                 TRY(reduce(pool, index, err));
             }
-            TRY(worker_pool_collect(pool, index, batch, err));
+            TRY(device_worker_collect(pool, index, batch, err));
         }
         TRY(thread_group_barrier(&pool->group, finish_step, err));
         stopwatch_lap(&worker->stopwatch, STAGE_UPDATE);

@@ -1,4 +1,4 @@
-#include "trainer/run/workers/thread_group.h"
+#include "trainer/parallel/thread_group.h"
 
 #include <stdlib.h>
 
@@ -73,27 +73,30 @@ enum status thread_group_start(struct thread_group *group, struct error *err)
     return STATUS_OK;
 }
 
-enum status thread_group_wait(struct thread_group *group, uint64_t timeout_ms, struct error *err)
+bool thread_group_wait(struct thread_group *group, uint64_t timeout_ms)
 {
     monitor_lock(&group->monitor);
     if (group->running > 0 && group->failure == STATUS_OK && timeout_ms > 0) {
         monitor_wait_ms(&group->monitor, timeout_ms);
     }
+    bool is_over = group->running == 0 || group->failure != STATUS_OK;
+    monitor_unlock(&group->monitor);
+    return is_over;
+}
+
+enum status thread_group_failure(const struct thread_group *group, struct error *err)
+{
     enum status status = group->failure;
     if (status != STATUS_OK) {
         *err = group->cause;
-    } else if (group->running > 0) {
-        status = STATUS_AGAIN;
     }
-    monitor_unlock(&group->monitor);
     return status;
 }
 
 void thread_group_end(struct thread_group *group)
 {
     /* A group that has ended well leaves the link alone: another may be using it. */
-    struct error unused;
-    bool interrupts = thread_group_wait(group, 0, &unused) != STATUS_OK;
+    bool interrupts = !thread_group_wait(group, 0) || group->failure != STATUS_OK;
     if (interrupts) {
         thread_group_fail(group, STATUS_CANCELLED, &(struct error){"interrupted"});
     }

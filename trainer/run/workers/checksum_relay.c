@@ -1,4 +1,4 @@
-#include "trainer/run/checksum_relay.h"
+#include "trainer/run/workers/checksum_relay.h"
 
 enum {
     STOP_POLL_MS = 50

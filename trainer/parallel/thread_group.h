@@ -33,9 +33,10 @@ struct thread_group {
 
 /* Call thread_group_end afterwards, whatever the result. */
 MUST_USE enum status thread_group_start(struct thread_group *group, struct error *err);
-/* The first failure, or STATUS_OK once all have ended, or STATUS_AGAIN after the time. */
-MUST_USE enum status thread_group_wait(struct thread_group *group, uint64_t timeout_ms,
-                                       struct error *err);
+/* Waits for at most the time. True once all threads have ended, or one has failed. */
+bool thread_group_wait(struct thread_group *group, uint64_t timeout_ms);
+/* The first failure so far. Any thread. */
+MUST_USE enum status thread_group_failure(const struct thread_group *group, struct error *err);
 /* Interrupts those still running, and waits for them. */
 void thread_group_end(struct thread_group *group);
 

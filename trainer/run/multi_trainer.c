@@ -1,0 +1,64 @@
+/* MultiTrainer: threads on tables that lie in this process. A fetch has no latency to hide, and a
+ * batch is best trained while it is still in the cache. */
+#include "trainer/run/trainer_ops.h"
+#include "trainer/run/workers/async_worker.h"
+
+#include <stdlib.h>
+
+static enum status train_in_turn(struct worker_pool *pool, size_t index, struct error *err)
+{
+    for (;;) {
+        TRY(async_fetch(pool, index, 0, true, err));
+        TRY(async_launch(pool, index, 0, NULL, err));
+        TRY(async_send(pool, index, 0, err));
+    }
+}
+
+/* While a GPU computes, its thread reads the next batch and that batch's rows. */
+static enum status read_beside_gpu(struct worker_pool *pool, size_t index, struct error *err)
+{
+    struct device_worker *worker = &pool->workers[index];
+    TRY(async_fetch(pool, index, 0, true, err));
+    for (size_t slot = 0;; slot = 1 - slot) {
+        TRY(async_launch(pool, index, slot, NULL, err));
+        enum status next = async_fetch(pool, index, 1 - slot, true, err);
+        next = next == STATUS_OK ? transfer_wait(&worker->fetches[1 - slot], err) : next;
+        stopwatch_lap(&worker->stopwatch, STAGE_FETCH);
+        if (next == STATUS_OK || next == STATUS_END) {
+            TRY(async_send(pool, index, slot, err));
+        }
+        TRY(next);
+    }
+}
+
+static enum status work(void *context, size_t index, struct error *err)
+{
+    struct worker_pool *pool = context;
+    const struct job_train *train = &pool->setup->job->train;
+    enum status status = async_start_slowly(pool, index, pool->shared, err);
+    if (status == STATUS_OK) {
+        status = train->device == DEVICE_CUDA && train->prefetch ? read_beside_gpu(pool, index, err)
+                                                                 : train_in_turn(pool, index, err);
+    }
+    return async_end(pool, index, status, err);
+}
+
+static enum status init(struct worker_pool *pool, struct error *err)
+{
+    if ((pool->shared = calloc(1, sizeof(struct slow_start))) == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    async_init_start(pool, pool->shared);
+    return STATUS_OK;
+}
+
+static void fini(struct worker_pool *pool)
+{
+    slow_start_fini(pool->shared);
+    free(pool->shared);
+}
+
+const struct trainer_ops multi_trainer = {
+    .async_mode = &(const struct mode){.init = init, .fini = fini, .work = work},
+    .async_lag = "each applied at once",
+    .park_notice = "memory is near its limit: saving a checkpoint"};
