@@ -54,7 +54,7 @@ static const struct command commands[] = {
     {"checkpoints", command_checkpoints, "--conf --checkpoint "},
 };
 
-struct line {
+struct command_line {
     const struct command *command;
     const char *conf;
     const char **overrides;
@@ -94,7 +94,8 @@ static bool is_reader(const struct command *command)
            command->run == command_export;
 }
 
-static enum status pick_command(struct arguments *arguments, struct line *line, struct error *err)
+static enum status pick_command(struct arguments *arguments, struct command_line *line,
+                                struct error *err)
 {
     line->command = &commands[0];
     if (arguments->left == 0 || arguments->next[0][0] == '-') {
@@ -110,7 +111,7 @@ static enum status pick_command(struct arguments *arguments, struct line *line, 
     return FAIL(err, STATUS_INVALID, "there is no command '%s'; see trainer --help", name);
 }
 
-static enum status take_flag(const struct argument *argument, struct line *line,
+static enum status take_flag(const struct argument *argument, struct command_line *line,
                              struct invocation *invocation, struct error *err)
 {
     const struct {
@@ -173,7 +174,7 @@ static enum status enter_previous(struct invocation *invocation, struct error *e
     return dir->local == NULL || dir->written == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
-static enum status parse(struct arguments *arguments, struct line *line,
+static enum status parse(struct arguments *arguments, struct command_line *line,
                          struct invocation *invocation, struct error *err)
 {
     static const struct flag flags[] = {
@@ -225,7 +226,7 @@ int main(int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         invocation.json |= strcmp(argv[i], "--json") == 0;
     }
-    struct line line = {.overrides = calloc((size_t)argc + 1, sizeof *line.overrides)};
+    struct command_line line = {.overrides = calloc((size_t)argc + 1, sizeof *line.overrides)};
     struct error err;
     enum status status = line.overrides == NULL ? FAIL_NO_MEMORY(&err)
                                                 : parse(&(struct arguments){argv + 1, argc - 1},

@@ -5,9 +5,9 @@
 #include "trainer/data/dataset_files.h"
 #include "trainer/data/input/paths.h"
 #include "trainer/data/input/stall.h"
+#include "trainer/data/input/watched_files.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/probe.h"
-#include "trainer/data/watch/watched_files.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -246,4 +246,16 @@ void dataset_close(struct dataset *dataset)
 const char *dataset_identity(const struct dataset *dataset)
 {
     return dataset->identity;
+}
+
+enum status dataset_advise(enum status status, struct error *err)
+{
+    if (status != STATUS_INVALID) {
+        return status;
+    }
+    struct error cause = *err;
+    return FAIL(err, status,
+                "%.700s. Move that file out of data.train, or mend it, and run the same command: "
+                "the job goes on from its last checkpoint",
+                cause.message);
 }

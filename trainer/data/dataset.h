@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
-#include "trainer/job/features.h"
+#include "trainer/data/parse/recipe.h"
 #include "trainer/job/job.h"
 
 #include <stdbool.h>
@@ -42,8 +42,3 @@ void dataset_close(struct dataset *dataset);
 /* One line, such as "3 files, 1203345 bytes, 9f2c...", that does not depend on the folder the
  * files are in. It comes from their sizes and from samples, until checksums_compare finds more. */
 const char *dataset_identity(const struct dataset *dataset);
-
-/* The features that the job's settings describe. They borrow from `job`. */
-MUST_USE enum status features_create(const struct job *job, struct features **out,
-                                     struct error *err);
-void features_destroy(struct features *features);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/wire/data_checksum.h"
+#include "trainer/data/dataset.h"
 #include "trainer/data/parse/column_layout.h"
 
 struct data_file {
@@ -30,3 +31,6 @@ struct dataset {
 
 /* Sets `edits`, and the identity with it. */
 void dataset_set_edits(struct dataset *dataset, uint64_t edits);
+
+/* Adds to a watched file's STATUS_INVALID how the job can go on. Returns `status`. */
+enum status dataset_advise(enum status status, struct error *err);

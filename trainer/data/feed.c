@@ -10,7 +10,6 @@
 #include "common/base/thread.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/data/parser.h"
-#include "trainer/data/watch/round.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -344,7 +343,7 @@ static enum status next_batch(struct feed *feed, size_t worker, struct batch *ba
 enum status feed_next(struct feed *feed, size_t worker, struct batch *batch, struct error *err)
 {
     enum status status = next_batch(feed, worker, batch, err);
-    return feed->shared.dataset->is_round ? round_advise(status, err) : status;
+    return feed->shared.dataset->is_round ? dataset_advise(status, err) : status;
 }
 
 bool feed_await(struct feed *feed, size_t worker, const atomic_bool *stop)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "trainer/data/dataset.h"
-#include "trainer/job/batch.h"
+#include "trainer/data/parse/batch_storage.h"
 
 #include <stdatomic.h>
 
@@ -34,16 +34,6 @@ MUST_USE enum status feed_create(const struct dataset *dataset, const struct fea
                                  struct error *err);
 /* No feed_next may be running. */
 void feed_destroy(struct feed *feed);
-
-/* Storage for one batch, which grows until it is warm. NULL if out of memory. A worker may hold
- * any number of batches, and they do not depend on the feed once filled. */
-struct batch *batch_create(const struct features *features, size_t batch_size);
-void batch_destroy(struct batch *batch);
-/* The text of dataset_options.keep_column in `row`. */
-struct bytes batch_kept_text(const struct batch *batch, size_t row);
-
-/* Where no labels are wanted, a skipped row keeps its place, so that scores stay in line. */
-bool batch_row_is_skipped(const struct batch *batch, size_t row);
 
 /* Fills `batch` with the worker's next batch; one thread per worker at a time. STATUS_END after the
  * last batch, STATUS_INVALID for bad data (with file, line and cause; all workers then get it),

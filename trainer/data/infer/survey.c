@@ -1,9 +1,9 @@
 #include "trainer/data/infer/survey.h"
 
 #include "trainer/data/input/stall.h"
+#include "trainer/data/input/watched_files.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/probe.h"
-#include "trainer/data/watch/watched_files.h"
 
 #include <ctype.h>
 #include <inttypes.h>

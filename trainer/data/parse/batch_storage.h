@@ -1,7 +1,9 @@
-/* batch_storage.h: the writable arrays behind a struct batch. Private to data/. */
+/* batch_storage.h: the writable arrays behind a struct batch. Only data/ writes them. */
 #pragma once
 
-#include "trainer/data/feed.h"
+#include "common/base/memory.h"
+#include "trainer/job/batch.h"
+#include "trainer/job/features.h"
 
 struct batch_storage {
     struct batch batch; /* First, so that a batch leads to its storage. */
@@ -18,6 +20,16 @@ struct batch_storage {
     struct buffer kept_text;
     size_t *kept_starts; /* [capacity + 1] */
 };
+
+/* Storage for one batch, which grows until it is warm. NULL if out of memory. A worker may hold
+ * any number of batches, and they do not depend on the feed once filled. */
+struct batch *batch_create(const struct features *features, size_t batch_size);
+void batch_destroy(struct batch *batch);
+/* The text of dataset_options.keep_column in `row`. */
+struct bytes batch_kept_text(const struct batch *batch, size_t row);
+
+/* Where no labels are wanted, a skipped row keeps its place, so that scores stay in line. */
+bool batch_row_is_skipped(const struct batch *batch, size_t row);
 
 static inline struct batch_storage *batch_storage_of(struct batch *batch)
 {

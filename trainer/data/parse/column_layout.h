@@ -2,9 +2,9 @@
  * `data.columns`. */
 #pragma once
 
-#include "trainer/data/dataset.h"
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/cells.h"
+#include "trainer/job/features.h"
 
 #define LAYOUT_ABSENT UINT32_MAX
 

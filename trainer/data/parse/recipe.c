@@ -1,9 +1,10 @@
 /* The features of a job: its fields, their id spaces, and the tables that hold their rows. Hashed
  * spaces of one dim share a table. Numeric ids use all 64 bits, so each of their spaces needs a
- * table of its own. Declared in dataset.h. */
+ * table of its own. */
+#include "trainer/data/parse/recipe.h"
+
 #include "common/base/hash.h"
 #include "common/table/schema.h"
-#include "trainer/data/dataset.h"
 #include "trainer/data/parse/slot_routes.h"
 
 #include <ctype.h>

@@ -1,4 +1,4 @@
-/* recipe.h: the inside of a job's features: how text becomes each field's ids. Private to data/.
+/* recipe.h: makes a job's features, with the rules by which text becomes each field's ids.
  * Read-only once made; any thread. */
 #pragma once
 
@@ -35,6 +35,11 @@ struct recipe {
     struct name_index names, spaces;
     struct arena arena;
 };
+
+/* The features that the job's settings describe. They borrow from `job`. */
+MUST_USE enum status features_create(const struct job *job, struct features **out,
+                                     struct error *err);
+void features_destroy(struct features *features);
 
 static inline const struct recipe *recipe_of(const struct features *features)
 {

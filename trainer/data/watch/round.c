@@ -74,18 +74,6 @@ bool round_file_is_there(const char *root, const struct round_file *file)
     return source_is_as_listed(path, file->size);
 }
 
-enum status round_advise(enum status status, struct error *err)
-{
-    if (status != STATUS_INVALID) {
-        return status;
-    }
-    struct error cause = *err;
-    return FAIL(err, status,
-                "%.700s. Move that file out of data.train, or mend it, and run the same command: "
-                "the job goes on from its last checkpoint",
-                cause.message);
-}
-
 static enum status list_files(const struct round *round, const char *root, struct dataset *dataset,
                               struct error *err)
 {
@@ -129,7 +117,7 @@ static enum status read_layout(const struct layout_request *request, struct data
     }
     probe_fini(&probe);
     TRY(status == STATUS_OK ? status : check_presence(file, err));
-    return round_advise(status, err);
+    return dataset_advise(status, err);
 }
 
 struct opening {

@@ -50,6 +50,3 @@ struct round_place {
  * naming it, if one is not there. */
 MUST_USE enum status round_open(const struct round *round, const struct job *job, const char *root,
                                 struct round_place place, struct dataset **out, struct error *err);
-
-/* Adds to the message of a bad file's STATUS_INVALID how the job can go on. Returns `status`. */
-enum status round_advise(enum status status, struct error *err);

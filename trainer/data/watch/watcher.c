@@ -3,7 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "trainer/data/input/stall.h"
-#include "trainer/data/watch/watched_files.h"
+#include "trainer/data/input/watched_files.h"
 
 #include <stdlib.h>
 #include <string.h>

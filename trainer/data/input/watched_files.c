@@ -1,4 +1,4 @@
-#include "trainer/data/watch/watched_files.h"
+#include "trainer/data/input/watched_files.h"
 
 #include "trainer/data/input/stall.h"
 
