@@ -88,11 +88,11 @@ static enum pressure pressure_at(const struct budget *budget, uint64_t bytes)
     }
     uint64_t reserve = limit / 32 + MIN_OF(limit / 4, RESERVE_FIXED_BYTES);
     uint64_t borrowed = budget->reader_buffer_bytes;
-    uint64_t room = limit - bytes + MIN_OF(borrowed, reserve / 4);
-    return room < reserve / 2            ? PRESSURE_WAIT
-           : room < reserve              ? PRESSURE_FULL
-           : room < reserve + limit / 16 ? PRESSURE_EVICT
-                                         : PRESSURE_NONE;
+    uint64_t free_bytes = limit - bytes + MIN_OF(borrowed, reserve / 4);
+    return free_bytes < reserve / 2            ? PRESSURE_WAIT
+           : free_bytes < reserve              ? PRESSURE_FULL
+           : free_bytes < reserve + limit / 16 ? PRESSURE_EVICT
+                                               : PRESSURE_NONE;
 }
 
 /* On huge pages, the first few partitions to double make the whole new index resident. On small

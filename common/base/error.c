@@ -13,8 +13,8 @@ static void compose(struct error *err, const char *tail, const char *format, va_
     vsnprintf(next.message, sizeof next.message, format, arguments);
     if (tail[0] != '\0') {
         size_t used = strlen(next.message);
-        int room = (int)(sizeof next.message - used);
-        snprintf(next.message + used, (size_t)room, ": %.*s", room, tail);
+        int left = (int)(sizeof next.message - used);
+        snprintf(next.message + used, (size_t)left, ": %.*s", left, tail);
     }
     *err = next;
 }

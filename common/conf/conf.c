@@ -3,6 +3,7 @@
 #include "common/conf/conf.h"
 
 #include "common/conf/options.h"
+#include "common/conf/record_list.h"
 #include "common/conf/spelling.h"
 
 #include <stdio.h>
@@ -122,6 +123,19 @@ static struct value_target target_of(struct conf *conf, const struct conf_key *k
     return (struct value_target){key, (char *)conf->settings + key->offset, &conf->arena, folder};
 }
 
+static enum status store(const struct value_target *target, const struct node *node, size_t *line,
+                         struct error *err)
+{
+    switch (target->key->type) {
+    case CONF_OPTIONS:
+        return options_store(target, node, line, err);
+    case CONF_RECORDS:
+        return record_list_store(target, node, line, err);
+    default:
+        return value_store(target, node, line, err);
+    }
+}
+
 static enum status restore_default(struct conf *conf, const struct conf_key *key, struct error *err)
 {
     struct value_target target = target_of(conf, key, "");
@@ -134,7 +148,7 @@ static enum status restore_default(struct conf *conf, const struct conf_key *key
     size_t line;
     TRY(tree_parse((struct bytes){key->fallback, strlen(key->fallback)}, &conf->arena, &node, &line,
                    err));
-    return value_store(&target, node, &line, err);
+    return store(&target, node, &line, err);
 }
 
 static enum status restore_section(struct conf *conf, const char *section, struct error *err)
@@ -202,8 +216,7 @@ static enum status apply_key(struct conf *conf, const struct source *source,
         return FAIL_NO_MEMORY(err);
     }
     struct value_target target = target_of(conf, key, source->folder);
-    enum status status = key->type == CONF_OPTIONS ? options_store(&target, node, &line, err)
-                                                   : value_store(&target, node, &line, err);
+    enum status status = store(&target, node, &line, err);
     if (status != STATUS_OK) {
         return fail_at(source, line, FAIL_WRAP(err, status, "%s", key->path), err);
     }

@@ -1,5 +1,5 @@
-/* Settings back to text: one value, or the reference table of all keys. */
-#include "common/conf/conf.h"
+#include "common/conf/format.h"
+
 #include "common/conf/scalar.h"
 #include "common/conf/value.h"
 

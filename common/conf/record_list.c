@@ -1,6 +1,6 @@
-/* A list of mappings, each read into a struct along a table of keys of its own. */
+#include "common/conf/record_list.h"
+
 #include "common/conf/spelling.h"
-#include "common/conf/value.h"
 
 #include <string.h>
 
@@ -59,8 +59,8 @@ static enum status store_record(const struct value_target *record, const struct 
     return STATUS_OK;
 }
 
-enum status value_store_records(const struct value_target *target, const struct node *node,
-                                size_t *line, struct error *err)
+enum status record_list_store(const struct value_target *target, const struct node *node,
+                              size_t *line, struct error *err)
 {
     const struct conf_key *key = target->key;
     ASSERT(key->shape->key_count <= SHAPE_KEYS_MAX);

@@ -230,7 +230,7 @@ enum status value_store(const struct value_target *target, const struct node *no
                         struct error *err)
 {
     const struct conf_key *key = target->key;
-    ASSERT(key->type != CONF_OPTIONS);
+    ASSERT(key->type != CONF_OPTIONS && key->type != CONF_RECORDS);
     *line = node->line;
     switch (key->type) {
     case CONF_UNSUPPORTED:
@@ -243,8 +243,6 @@ enum status value_store(const struct value_target *target, const struct node *no
     case CONF_PATHS:
     case CONF_INTEGERS:
         return store_list(target, node, line, err);
-    case CONF_RECORDS:
-        return value_store_records(target, node, line, err);
     default:
         if (node->kind == NODE_LIST || node->kind == NODE_MAPPING) {
             return FAIL(err, STATUS_INVALID, "needs one value, not a %s",

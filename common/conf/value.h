@@ -12,11 +12,8 @@ struct value_target {
 };
 
 /* The message names neither the key nor its origin. `*line` is the line of what was wrong.
- * CONF_OPTIONS is left to options.h. */
+ * CONF_OPTIONS is left to options.h, and CONF_RECORDS to record_list.h. */
 MUST_USE enum status value_store(const struct value_target *target, const struct node *node,
                                  size_t *line, struct error *err);
-/* value_store for CONF_RECORDS. */
-MUST_USE enum status value_store_records(const struct value_target *target, const struct node *node,
-                                         size_t *line, struct error *err);
 /* The bytes that the key fills. */
 size_t value_size(const struct conf_key *key);

@@ -1,8 +1,8 @@
-/* The part of a table that removes rows.
- *
- * A row has expired once its age reaches the ttl; the sweep only takes back its memory. After each
+/* A row has expired once its age reaches the ttl; the sweep only takes back its memory. After each
  * write, a partition keeps its warmest rows_max rows. Expired rows are the coldest, so they go
  * first, and neither rule depends on how far the sweep has come. */
+#include "common/table/eviction.h"
+
 #include "common/table/table_private.h"
 
 #include <stdlib.h>
@@ -293,20 +293,4 @@ void table_limit_growth(struct table *table, enum table_growth growth)
 struct table_losses table_losses(const struct table *table)
 {
     return (struct table_losses){table->expired, table->evicted};
-}
-
-struct deletion_threshold eviction_threshold(const struct table *table, size_t partition)
-{
-    struct deletion_threshold threshold = {0};
-    if (table->spec.ttl != 0) {
-        threshold = (struct deletion_threshold){1 + table->spec.ttl, UINT64_MAX};
-    }
-    if (table->evictions != NULL && table->evictions[partition].has_evicted) {
-        const struct eviction *eviction = &table->evictions[partition];
-        uint64_t age = 1 + (uint64_t)MAX_OF((int64_t)table->step - eviction->threshold_step, 0);
-        if (threshold.age == 0 || age < threshold.age) {
-            threshold = (struct deletion_threshold){age, eviction->threshold_id};
-        }
-    }
-    return threshold;
 }

@@ -25,6 +25,23 @@ struct snapshot {
     _Atomic size_t aside_bytes;
 };
 
+/* No write may be running. */
+static struct deletion_threshold threshold_of(const struct table *table, size_t partition)
+{
+    struct deletion_threshold threshold = {0};
+    if (table->spec.ttl != 0) {
+        threshold = (struct deletion_threshold){1 + table->spec.ttl, UINT64_MAX};
+    }
+    if (table->evictions != NULL && table->evictions[partition].has_evicted) {
+        const struct eviction *eviction = &table->evictions[partition];
+        uint64_t age = 1 + (uint64_t)MAX_OF((int64_t)table->step - eviction->threshold_step, 0);
+        if (threshold.age == 0 || age < threshold.age) {
+            threshold = (struct deletion_threshold){age, eviction->threshold_id};
+        }
+    }
+    return threshold;
+}
+
 struct snapshot *snapshot_create(struct table *table)
 {
     ASSERT(table->snapshot == NULL);
@@ -42,7 +59,7 @@ struct snapshot *snapshot_create(struct table *table)
     snapshot->previous_step = table->cut_step;
     snapshot->step = table->cut_step = table->step;
     for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
-        snapshot->thresholds[partition] = eviction_threshold(table, partition);
+        snapshot->thresholds[partition] = threshold_of(table, partition);
     }
     pthread_mutex_init(&snapshot->aside_lock, NULL);
     table->snapshot = snapshot;

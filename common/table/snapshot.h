@@ -31,3 +31,7 @@ MUST_USE enum status snapshot_drain(struct snapshot *snapshot, struct buffer *ou
 
 /* Of the rows that wait aside. The owner holds back new updates when there are too many. */
 size_t snapshot_backlog_bytes(const struct snapshot *snapshot);
+
+/* For the table: keeps the row as it is now, if the snapshot still needs it. Needs the row's lock.
+ */
+void snapshot_preserve(struct snapshot *snapshot, uint32_t number);

@@ -1,3 +1,4 @@
+#include "common/table/eviction.h"
 #include "common/table/table_private.h"
 #include "common/table/walk.h"
 
@@ -113,19 +114,6 @@ void row_first_value(const struct table *table, uint64_t id, float *values, size
     }
     if (width > spec->dim) {
         optimizer_first_state(&spec->optimizer, spec->dim, values + spec->dim);
-    }
-}
-
-void row_unpack(const struct table *table, const struct row *row, float *values, size_t width)
-{
-    size_t dim = table->spec.dim;
-    if (table->spec.precision == PRECISION_FP32) {
-        copy_floats(values, row->values, width);
-        return;
-    }
-    precision_widen(table->spec.precision, (const uint16_t *)row->values, dim, values);
-    if (width > dim) {
-        copy_floats(values + dim, row->values + table->weight_words, width - dim);
     }
 }
 

@@ -1,6 +1,7 @@
 /* table.h: a lookup table from 64-bit ids to rows of weights and optimizer state. It grows on
  * demand, within the limits of its spec, and no two ids share a row. No I/O. Any thread, unless
- * said: each row is read and written whole, under its partition's lock. */
+ * said: each row is read and written whole, under its partition's lock. writes.h changes rows, and
+ * eviction.h removes them. */
 #pragma once
 
 #include "common/table/schema.h"
@@ -37,15 +38,6 @@ enum table_write {
     WRITE_KIND_COUNT
 };
 
-struct table_update {
-    enum table_write kind;
-    float scale;
-    uint64_t step;        /* Is recorded in each row. */
-    uint64_t read_step;   /* For a trade: when its sender read the rows. */
-    bool refuses_rows;    /* Passes over the ids that have no row. */
-    struct table *counts; /* Where sightings are counted; with none, every id is admitted. */
-};
-
 /* Floats in each row of a transfer. */
 size_t table_read_width(const struct table_spec *spec, enum table_read kind);
 size_t table_write_width(const struct table_spec *spec, enum table_write kind);
@@ -63,39 +55,7 @@ void table_clear(struct table *table);
 
 /* Fills rows->values. Creates nothing. */
 void table_read(struct table *table, enum table_read kind, const struct rows *rows);
-/* Creates the rows that are absent, if they are admitted, and then evicts. After STATUS_NO_MEMORY
- * only some have been written. */
-MUST_USE enum status table_write(struct table *table, const struct table_update *update,
-                                 const struct rows *rows, struct error *err);
-/* Stores `count` rows that lie one after the other, table_row_bytes each. */
-MUST_USE enum status table_restore(struct table *table, const void *rows, size_t count,
-                                   struct error *err);
 
-/* Tells the table that the job has reached `step`, by which rows expire. It takes back the memory
- * of some, in a time that is bounded by the size of the write before. */
-void table_advance(struct table *table, uint64_t step, size_t rows_written);
-/* The same once rows have been restored: applies all limits in full, which may take long. */
-MUST_USE enum status table_apply_limits(struct table *table, uint64_t step, struct error *err);
-
-enum table_growth {
-    GROWTH_FREE,
-    GROWTH_SLIGHT, /* By 1/64, over which the first looks for cold rows are spread. */
-    GROWTH_NONE
-};
-
-enum {
-    PARTITION_ROWS_LEFT_MIN = 16
-};
-
-/* A table that may lose rows evicts rather than grow further. Each partition may still grow to
- * PARTITION_ROWS_LEFT_MIN. */
-void table_limit_growth(struct table *table, enum table_growth growth);
-
-struct table_losses {
-    uint64_t expired, evicted;
-};
-
-struct table_losses table_losses(const struct table *table);
 /* It includes the expired rows whose memory has not been taken back yet. */
 uint64_t table_row_count(const struct table *table);
 /* The most memory that so many new rows may take. */

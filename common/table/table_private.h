@@ -2,8 +2,8 @@
  * removes them, and snapshot.c keeps them for a save. */
 #pragma once
 
-#include "common/table/deletion_threshold.h"
 #include "common/table/row_store.h"
+#include "common/table/snapshot.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -32,7 +32,7 @@ struct partition_set {
 struct table {
     struct table_spec spec;
     size_t floats;       /* Weights and state. */
-    size_t weight_words; /* The floats' worth of room that a row's weights take. */
+    size_t weight_words; /* The size of a row's weights, counted in floats. */
     uint64_t init_key;   /* From the seed and the name. */
     enum cpu_level level;
     _Atomic(struct snapshot *) snapshot; /* Writers load it under a partition's lock. */
@@ -62,13 +62,23 @@ static inline bool table_is_plain(const struct table *table)
            table->spec.precision == PRECISION_FP32;
 }
 
-/* Writes the first `width` floats of a new row: its weights, and its state if there is room. */
+/* Writes the first `width` floats of a new row: its weights, and then its state. */
 void row_first_value(const struct table *table, uint64_t id, float *values, size_t width);
-/* Copies out a row's first `width` floats: its weights, and its state if there is room. */
-void row_unpack(const struct table *table, const struct row *row, float *values, size_t width);
 
-/* Keeps the row as it is now, if the snapshot still needs it. Needs the row's lock. */
-void snapshot_preserve(struct snapshot *snapshot, uint32_t number);
+/* Copies out a row's first `width` floats: its weights, and then its state. */
+static inline void row_unpack(const struct table *table, const struct row *row, float *values,
+                              size_t width)
+{
+    size_t dim = table->spec.dim;
+    if (table->spec.precision == PRECISION_FP32) {
+        copy_floats(values, row->values, width);
+        return;
+    }
+    precision_widen(table->spec.precision, (const uint16_t *)row->values, dim, values);
+    if (width > dim) {
+        copy_floats(values + dim, row->values + table->weight_words, width - dim);
+    }
+}
 
 /* Comes before any change to a row. Needs the row's lock. */
 static inline void row_will_change(struct table *table, uint32_t number)
@@ -78,12 +88,3 @@ static inline void row_will_change(struct table *table, uint32_t number)
         snapshot_preserve(snapshot, number);
     }
 }
-
-/* eviction_fini is safe after a failure. */
-MUST_USE bool eviction_init(struct table *table);
-void eviction_fini(struct table *table);
-/* Brings these partitions down to their limits. */
-MUST_USE enum status eviction_evict(struct table *table, const struct partition_set *partitions,
-                                    struct error *err);
-/* No write may be running. */
-struct deletion_threshold eviction_threshold(const struct table *table, size_t partition);

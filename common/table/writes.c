@@ -1,4 +1,6 @@
-/* The part of a table that creates and changes rows. */
+#include "common/table/writes.h"
+
+#include "common/table/eviction.h"
 #include "common/table/table_private.h"
 #include "common/table/walk.h"
 

@@ -65,18 +65,18 @@ static enum status read_ids(struct indexing *indexing, const struct atomic_file 
         return FAIL(err, STATUS_CANCELLED, "interrupted");
     }
     buffer_clear(&indexing->memory);
-    uint64_t *room = buffer_extend(&indexing->memory, (5 * count + key_count + 1) * sizeof *room);
-    if (room == NULL) {
+    uint64_t *words = buffer_extend(&indexing->memory, (5 * count + key_count + 1) * sizeof *words);
+    if (words == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     indexing->count = count;
-    indexing->read_ids = (int64_t *)room;
-    indexing->sorted_ids = (int64_t *)room + count;
-    indexing->read_rows = room + 2 * count;
-    indexing->sorted_rows = room + 3 * count;
-    indexing->keys = room + 4 * count;
-    indexing->places = room + 5 * count;
-    return atomic_file_read(file, &offset, indexing->read_ids, count * sizeof *room, err);
+    indexing->read_ids = (int64_t *)words;
+    indexing->sorted_ids = (int64_t *)words + count;
+    indexing->read_rows = words + 2 * count;
+    indexing->sorted_rows = words + 3 * count;
+    indexing->keys = words + 4 * count;
+    indexing->places = words + 5 * count;
+    return atomic_file_read(file, &offset, indexing->read_ids, count * sizeof *words, err);
 }
 
 /* A counting sort. Each key's run is filled from its end, which leaves `places` at its start. */

@@ -1,9 +1,15 @@
 #include "trainer/exchange/pretrained_rows.h"
 
+#include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/exchange/vectors.h"
+#include "trainer/data/input/stall.h"
+#include "trainer/exchange/vectors_safetensors.h"
+#include "trainer/exchange/vectors_text.h"
 #include "trainer/store/transfer.h"
+
+#include <stdlib.h>
+#include <unistd.h>
 
 enum {
     SEND_BYTES = 256 << 10
@@ -15,6 +21,38 @@ struct seeding {
     struct buffer ids, values;
     uint64_t rows;
 };
+
+/* It starts with a size, whose high bytes are zeros, and then a JSON object. */
+static bool is_safetensors(int fd)
+{
+    char start[9];
+    size_t got;
+    return file_read_some(fd, start, sizeof start, &got) && got == sizeof start &&
+           memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+}
+
+static enum status read_file(void *context, struct error *err)
+{
+    struct vectors *vectors = context;
+    const struct pretrained_field *source = vectors->source;
+    int fd;
+    uint64_t size;
+    TRY(source_open_regular(source->file, &fd, &size, err));
+    enum status status;
+    if ((vectors->row = calloc(vectors->dim + 1, sizeof(float))) == NULL) {
+        status = FAIL_NO_MEMORY(err);
+    } else if (is_safetensors(fd)) {
+        status = vectors_read_safetensors(vectors, fd, size, err);
+    } else if (source->tensor != NULL || source->values != NULL ||
+               path_has_extension(source->file, ".safetensors")) {
+        status = FAIL(err, STATUS_INVALID, "%s is not a safetensors file", source->file);
+    } else {
+        status = vectors_read_text(vectors, err);
+    }
+    free(vectors->row);
+    close(fd);
+    return status;
+}
 
 static enum status flush(struct seeding *seeding, struct error *err)
 {
@@ -71,7 +109,7 @@ static enum status seed_field(const struct setup *setup, size_t field, struct tr
                               .stop = stop,
                               .take = take_row,
                               .context = &seeding};
-    enum status status = vectors_read(&vectors, err);
+    enum status status = stall_run(read_file, &vectors, err);
     status = status == STATUS_OK ? flush(&seeding, err) : status;
     if (status == STATUS_OK && seeding.rows > 0) {
         log_info("read %" PRIu64 " pretrained rows for %s from %s", seeding.rows, feature->name,

@@ -1,53 +1,13 @@
 #include "trainer/exchange/vectors.h"
 
-#include "common/base/file.h"
 #include "common/base/hash.h"
-#include "trainer/data/input/stall.h"
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/recipe.h"
 #include "trainer/exchange/export_format.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
-
-/* It starts with a size, whose high bytes are zeros, and then a JSON object. */
-static bool is_safetensors(int fd)
-{
-    char start[9];
-    size_t got;
-    return file_read_some(fd, start, sizeof start, &got) && got == sizeof start &&
-           memcmp(start + 4, "\0\0\0\0{", 5) == 0;
-}
-
-static enum status read_file(void *context, struct error *err)
-{
-    struct vectors *vectors = context;
-    const struct pretrained_field *source = vectors->source;
-    int fd;
-    uint64_t size;
-    TRY(source_open_regular(source->file, &fd, &size, err));
-    enum status status;
-    if ((vectors->row = calloc(vectors->dim + 1, sizeof(float))) == NULL) {
-        status = FAIL_NO_MEMORY(err);
-    } else if (is_safetensors(fd)) {
-        status = vectors_read_safetensors(vectors, fd, size, err);
-    } else if (source->tensor != NULL || source->values != NULL ||
-               path_has_extension(source->file, ".safetensors")) {
-        status = FAIL(err, STATUS_INVALID, "%s is not a safetensors file", source->file);
-    } else {
-        status = vectors_read_text(vectors, err);
-    }
-    free(vectors->row);
-    close(fd);
-    return status;
-}
-
-enum status vectors_read(struct vectors *vectors, struct error *err)
-{
-    return stall_run(read_file, vectors, err);
-}
 
 enum status vectors_open_lines(const struct vectors *vectors, const char *path,
                                struct records *records, struct error *err)

@@ -1,6 +1,6 @@
-/* vectors.h: streams a file of pretrained embeddings as rows for one field. docs/serving.md lists
- * the formats. A wrong file is STATUS_INVALID, with its path, any line, and the cause. One thread
- * at a time. */
+/* vectors.h: what the readers of pretrained embeddings share. Each streams a file as rows for one
+ * field. docs/serving.md lists the formats. A wrong file is STATUS_INVALID, with its path, any
+ * line, and the cause. One thread at a time. */
 #pragma once
 
 #include "trainer/data/input/record_reader.h"
@@ -19,14 +19,6 @@ struct vectors {
 
     float *row; /* The embedding, and then a linear weight: 0 unless an export has one. */
 };
-
-MUST_USE enum status vectors_read(struct vectors *vectors, struct error *err);
-
-/* ---- For the two readers. ---- */
-
-MUST_USE enum status vectors_read_text(struct vectors *vectors, struct error *err);
-MUST_USE enum status vectors_read_safetensors(struct vectors *vectors, int fd, uint64_t size,
-                                              struct error *err);
 
 /* Call records_fini afterwards, whatever the result. */
 MUST_USE enum status vectors_open_lines(const struct vectors *vectors, const char *path,

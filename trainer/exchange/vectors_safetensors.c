@@ -1,8 +1,8 @@
-/* Embeddings as a matrix in a safetensors file, or as sherd's own export. Declared in vectors.h. */
+#include "trainer/exchange/vectors_safetensors.h"
+
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/exchange/export_format.h"
 #include "trainer/exchange/safetensors.h"
-#include "trainer/exchange/vectors.h"
 
 #include <inttypes.h>
 #include <stdio.h>

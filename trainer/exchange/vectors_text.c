@@ -1,9 +1,9 @@
-/* Embeddings as text: word2vec's and GloVe's, or sherd's own export. Declared in vectors.h. */
+#include "trainer/exchange/vectors_text.h"
+
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/number.h"
 #include "trainer/exchange/export_format.h"
-#include "trainer/exchange/vectors.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,4 @@
-/* Turns a call's offsets into addresses, and hands them to the kernels. */
-#include "trainer/device/cpu/cpu_device.h"
+#include "trainer/device/cpu/calls.h"
 
 #include "trainer/device/cpu/multiply.h"
 

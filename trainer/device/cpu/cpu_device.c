@@ -1,6 +1,6 @@
 /* The CPU device's life cycle and its arrays. It reads the batch and the parameters where they
  * lie. */
-#include "trainer/device/cpu/cpu_device.h"
+#include "trainer/device/cpu/calls.h"
 
 #include "common/base/clock.h"
 #include "trainer/device/cpu/denormals.h"

@@ -23,6 +23,3 @@ struct cpu_device {
     struct loss loss;
     uint64_t float_mode;
 };
-
-/* Runs one call of the step. */
-void cpu_run(struct cpu_device *cpu, const struct kernel_call *call);

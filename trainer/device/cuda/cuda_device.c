@@ -1,5 +1,5 @@
 /* The CUDA device's life cycle, the arrays that it keeps, and the library's two symbols. */
-#include "trainer/device/cuda/gpu.h"
+#include "trainer/device/cuda/step.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/memory.h"
-#include "trainer/device/cuda/kernels.h"
+#include "trainer/device/cuda/gpu_kernels.h"
 #include "trainer/device/device.h"
 
 #include <cublas_v2.h>
@@ -70,15 +70,5 @@ void block_upload(struct gpu *gpu, const struct block *block, size_t offset, siz
                   cudaStream_t stream);
 void block_download(struct gpu *gpu, const struct block *block, size_t offset, size_t bytes,
                     cudaStream_t stream);
-
-/* Makes room for the whole step, and queues the upload of its batch. */
-void stage_batch(struct gpu *gpu);
-/* Groups the batch's entries by id, and queues their upload. */
-void stage_index(struct gpu *gpu);
-
-enum status step_begin(struct device *device, const struct device_input *input, struct error *err);
-void step_launch(struct device *device, const struct kernel_call *call);
-enum status step_end(struct device *device, struct error *err);
-enum status step_finish(struct device *device, struct device_output *output, struct error *err);
 
 extern const struct collective_ops nccl_collectives;

@@ -3,7 +3,7 @@
  * members, so that the emulation can check them. */
 #pragma once
 
-#include "trainer/device/cuda/kernels.h"
+#include "trainer/device/cuda/gpu_kernels.h"
 
 #include <cuda_runtime.h>
 

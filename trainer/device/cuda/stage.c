@@ -1,6 +1,4 @@
-/* Packs a batch into pinned memory, so that it crosses the bus in one copy. Of the tables, only the
- * batch's distinct rows go along. */
-#include "trainer/device/cuda/gpu.h"
+#include "trainer/device/cuda/stage.h"
 
 #include <string.h>
 

@@ -4,7 +4,9 @@
  *   compute                forward   layers' backward      rows' backward
  *   download                    scores    each layer's gradient       rows' gradients
  */
-#include "trainer/device/cuda/gpu.h"
+#include "trainer/device/cuda/step.h"
+
+#include "trainer/device/cuda/stage.h"
 
 #include <string.h>
 

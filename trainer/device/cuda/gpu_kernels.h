@@ -1,4 +1,4 @@
-/* kernels.h: the GPU's kernels, as C functions that queue them. All pointers are device memory.
+/* gpu_kernels.h: the GPU's kernels, as C functions that queue them. All pointers are device memory.
  *
  * A CUDA thread owns the elements that it writes, and reads none that another thread of its kernel
  * writes. A long sum takes two kernels: short runs first, then the runs in order. So there are no
