@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/checkpoint/manifest.h"
 #include "common/shard/shard_private.h"
+#include "common/table/eviction.h"
 
 #include <stdlib.h>
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/shard/shard.h"
+#include "common/table/eviction.h"
 #include "common/table/table.h"
 
 struct table_report {

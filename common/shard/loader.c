@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/lock.h"
+#include "common/table/eviction.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -6,6 +6,8 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/table/eviction.h"
+#include "common/table/writes.h"
 
 enum {
     /* A staged gradient lies in its rank's buffer, and then in the step's sum and its hash set. */

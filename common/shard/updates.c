@@ -1,7 +1,9 @@
 /* The part of a shard that moves rows: prefetches, sends, and the sync step. */
 #include "common/shard/shard_private.h"
 
+#include "common/table/eviction.h"
 #include "common/table/weight_unit.h"
+#include "common/table/writes.h"
 #include "common/wire/payload.h"
 
 /* Dividing a sound gradient by a weight this small still cannot overflow. */

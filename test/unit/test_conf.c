@@ -1,4 +1,5 @@
 #include "common/conf/conf.h"
+#include "common/conf/format.h"
 #include "common/conf/scalar.h"
 #include "test/unit/data_rig.h"
 

@@ -1,7 +1,9 @@
 /* Expiry, eviction and admission, against a model that applies the rules in full at each step. */
 #include "common/base/thread.h"
+#include "common/table/eviction.h"
 #include "common/table/snapshot.h"
 #include "common/table/table_private.h"
+#include "common/table/writes.h"
 #include "test/unit/unit.h"
 
 #include <stdatomic.h>

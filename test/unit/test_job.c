@@ -1,3 +1,4 @@
+#include "common/conf/format.h"
 #include "test/unit/data_rig.h"
 #include "trainer/job/job_keys.h"
 

@@ -1,5 +1,6 @@
 #include "common/table/table.h"
 #include "common/table/table_private.h"
+#include "common/table/writes.h"
 #include "test/unit/unit.h"
 
 #include <float.h>

@@ -2,6 +2,7 @@
 #include "common/table/dense.h"
 #include "common/table/merge.h"
 #include "common/table/snapshot.h"
+#include "common/table/writes.h"
 #include "test/unit/unit.h"
 
 #include <math.h>

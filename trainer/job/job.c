@@ -3,6 +3,7 @@
 #include "trainer/job/job.h"
 
 #include "common/base/name_index.h"
+#include "common/conf/format.h"
 #include "common/conf/scalar.h"
 #include "trainer/job/job_keys.h"
 

@@ -4,6 +4,7 @@
 #include "common/base/name_index.h"
 #include "common/base/text.h"
 #include "common/conf/arena.h"
+#include "common/conf/format.h"
 #include "trainer/job/job_keys.h"
 
 #include <string.h>

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/checkpoint/chain.h"
+#include "common/table/writes.h"
 #include "trainer/job/job_keys.h"
 #include "trainer/model/stored_settings.h"
 

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/conf/format.h"
 #include "trainer/data/infer/survey.h"
 #include "trainer/data/input/paths.h"
 #include "trainer/data/parse/line.h"

@@ -1,5 +1,6 @@
 #include "trainer/data/parse/field_meaning.h"
 
+#include "common/conf/format.h"
 #include "trainer/data/parse/recipe.h"
 
 static void describe_name(const char *name, struct buffer *out)

@@ -2,6 +2,7 @@
  * one request, trains on that local copy, and trades the differences in one more. The optimizer's
  * state travels with the rows, so nothing outlives a round, and nothing is lost with a trainer. */
 #include "common/table/merge.h"
+#include "common/table/writes.h"
 #include "trainer/run/workers/worker_pool.h"
 
 #include <stdlib.h>
