@@ -3,7 +3,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/data/infer/census.h"
 #include "trainer/data/infer/preview.h"
 #include "trainer/exchange/pretrained_rows.h"

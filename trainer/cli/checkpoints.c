@@ -2,7 +2,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "trainer/cli/checkpoint_facts.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/model/checkpoint_selector.h"
 #include "trainer/store/store.h"
 

@@ -1,4 +1,4 @@
-/* command.h: a parsed command line, and the commands. The main thread only. */
+/* command.h: a parsed command line, and what the subcommands share. The main thread only. */
 #pragma once
 
 #include "trainer/job/job.h"
@@ -13,20 +13,6 @@ struct invocation {
     const _Atomic bool *stop; /* Set by SIGTERM or SIGINT. */
 };
 
-MUST_USE enum status command_train(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_launch(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_check(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_eval(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_predict(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_export(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_inspect(struct invocation *invocation, struct error *err);
-MUST_USE enum status command_checkpoints(struct invocation *invocation, struct error *err);
-
-/* Completes the job's data settings, as roles.h describes. */
-MUST_USE enum status resolve_roles(struct invocation *invocation,
-                                   enum status (*command)(struct invocation *, struct error *),
-                                   struct error *err);
-
 /* Refuses an --output that is the job file, one of its data files or inputs, or in a checkpoint. */
 MUST_USE enum status check_output(const struct invocation *invocation, struct error *err);
 
@@ -36,12 +22,7 @@ MUST_USE enum status flag_integer(const char *flag, const char *text, uint64_t m
 
 struct checkpoint_selector;
 struct saved_model;
-struct session;
 struct setup;
-
-/* `trainer checkpoints prune`, on the directory `dir`. */
-MUST_USE enum status prune_checkpoints(const struct invocation *invocation, struct session *session,
-                                       const char *dir, struct error *err);
 
 /* Reads --checkpoint. */
 MUST_USE enum status flag_selector(const struct invocation *invocation,

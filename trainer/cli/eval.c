@@ -1,4 +1,4 @@
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/model/saved_model.h"
 #include "trainer/report/results.h"
 

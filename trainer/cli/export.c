@@ -2,7 +2,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/model/stored_settings.h"
 
 static const struct format {

@@ -4,7 +4,7 @@
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/directory.h"
 #include "trainer/cli/checkpoint_facts.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/model/setup.h"
 
 #include <stdio.h>

@@ -3,8 +3,8 @@
 #include "common/base/systemd.h"
 #include "common/checkpoint/layout.h"
 #include "common/conf/flags.h"
-#include "trainer/cli/command.h"
 #include "trainer/cli/service.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/report/results.h"
 

@@ -1,6 +1,6 @@
 #include "common/base/atomic_file.h"
 #include "common/base/json.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/model/saved_model.h"
 
 #include <math.h>

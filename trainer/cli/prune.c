@@ -1,9 +1,9 @@
 /* trainer checkpoints prune. Which checkpoints stay is decided here, since each server's disk may
- * know only some. Declared in command.h. */
+ * know only some. Declared in subcommands.h. */
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/client/session.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 
 #include <stdio.h>
 

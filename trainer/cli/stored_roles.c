@@ -1,11 +1,11 @@
 /* What a job leaves open comes from a checkpoint before it is inferred anew or given a default:
- * the weights fit nothing else. Declared in command.h. */
+ * the weights fit nothing else. Declared in subcommands.h. */
 #include "trainer/data/infer/roles.h"
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/systemd.h"
-#include "trainer/cli/command.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/data/watch/watcher.h"
 #include "trainer/job/stored.h"
 #include "trainer/run/warm_start.h"

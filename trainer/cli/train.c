@@ -1,7 +1,7 @@
 #include "common/base/activity.h"
 #include "common/base/log.h"
-#include "trainer/cli/command.h"
 #include "trainer/cli/placement.h"
+#include "trainer/cli/subcommands.h"
 #include "trainer/run/trainer.h"
 
 #include <stdio.h>
