@@ -7,7 +7,7 @@ import random
 import numpy
 import pytest
 from checkpoint_reader import Checkpoint, id_of
-from harness import REPOSITORY
+from harness import BUILD, REPOSITORY
 from harness.exports import export, read_safetensors
 from safetensors.numpy import save
 
@@ -77,6 +77,19 @@ def test_frozen_embeddings_stay_while_all_else_learns(cluster, mode):
     settings |= {"data.fields": {"tag": {"space": "user"}}}
     tags = "t1 1 0 0 0\n"
     job = job_with(cluster, GLOVE + tags, {}, settings, servers=cluster.servers(2), trainers=2)
+    job.train()
+    assert (weights(job)[:, :4] == MATRIX).all()
+    assert weights(job, ["t1"])[0, :4].tolist() == [1, 0, 0, 0]
+    assert (weights(job)[:, 4] != 0).tolist() == [True, True, False, False]
+    assert abs(weights(job, ["i0"], "item")[0, :4]).max() > 0.01
+
+
+@pytest.mark.parametrize("mode", ["async", "sync"])
+def test_frozen_embeddings_stay_on_a_gpu(cluster, monkeypatch, mode):
+    monkeypatch.setenv("SHERD_CUDA_LIBRARY", str(BUILD / "emulation/libsherd_cuda.so"))
+    settings = {"train.mode": mode, "train.device": "cuda", "train.devices": [0, 1]}
+    settings |= {"model.sparse_l2": 0.01, "data.fields": {"tag": {"space": "user"}}}
+    job = job_with(cluster, GLOVE + "t1 1 0 0 0\n", {}, settings)
     job.train()
     assert (weights(job)[:, :4] == MATRIX).all()
     assert weights(job, ["t1"])[0, :4].tolist() == [1, 0, 0, 0]

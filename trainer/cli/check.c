@@ -7,6 +7,7 @@
 #include "trainer/data/infer/census.h"
 #include "trainer/data/infer/preview.h"
 #include "trainer/exchange/pretrained_rows.h"
+#include "trainer/graph/compiled_program.h"
 #include "trainer/graph/graph_text.h"
 #include "trainer/model/setup.h"
 

@@ -42,6 +42,7 @@ enum kernel {
     KERNEL_DECAY_ROWS,
     /* Scales the rows' and the first `floats` dense gradients to a norm of at most amount * W. */
     KERNEL_CLIP,
+    KERNEL_FREEZE, /* Zeroes the gradients of the embeddings that one field has read. */
 };
 
 #define NORM_EPSILON 1e-5F
@@ -53,9 +54,9 @@ struct kernel_call {
     struct view factor; /* Multiply. */
     bool accumulate; /* Add to dx, or to an elementwise y, which already holds a part of the sum. */
 
-    size_t first_field, field_count; /* Embed and linear. */
+    size_t first_field, field_count; /* Embed, linear and freeze. */
     size_t first_column;             /* Of the batch's dense columns. */
-    size_t dim;                      /* Pairs and dots: the columns of one vector. */
+    size_t dim;                      /* Pairs, dots and freeze: the columns of one vector. */
     /* Offsets in `dense`. Affine: [x.columns][y.columns] and [y.columns]. Norm: its scale and its
      * shift. Decay: `floats` weights. */
     size_t weights, bias;

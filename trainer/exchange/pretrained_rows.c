@@ -137,24 +137,3 @@ enum status pretraining_seed(const struct setup *setup, const struct store *stor
     transfer_fini(&push);
     return status;
 }
-
-void pretraining_freeze(const struct setup *setup, const struct batch *batch,
-                        const struct program_output *output)
-{
-    const struct pretrained_field *sources = setup->pretrained.fields;
-    for (size_t i = 0; sources != NULL && i < setup->features->field_count; i++) {
-        if (!sources[i].is_frozen) {
-            continue;
-        }
-        const struct batch_field *field = &batch->fields[i];
-        size_t t = setup->features->fields[i].table;
-        const struct model_table *table = &model_parameters(setup->model)->tables[t];
-        /* The place has no more use for them, and writes them anew in its next run. */
-        float *gradients = (float *)output->row_gradients[t];
-        size_t entries = field->offsets == NULL ? batch->rows : field->offsets[batch->rows];
-        for (size_t entry = 0; entry < entries; entry++) {
-            memset(gradients + field->slots[entry] * table->width, 0,
-                   table->random_width * sizeof *gradients);
-        }
-    }
-}

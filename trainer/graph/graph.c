@@ -24,6 +24,7 @@ void graph_fini(struct graph *graph)
     }
     buffer_fini(&graph->variables);
     buffer_fini(&graph->ops);
+    buffer_fini(&graph->frozen);
 }
 
 size_t graph_op_count(const struct graph *graph)

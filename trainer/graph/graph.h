@@ -54,12 +54,18 @@ struct graph_variable {
     bool is_statistic;
 };
 
+/* A field whose embeddings, of `dim` floats, do not learn. */
+struct frozen_field {
+    size_t field, dim;
+};
+
 /* Starts as {.features = ...}, which must outlive it. The first failure is kept in `status` and
  * later calls add nothing, so that a whole model needs one check at its end. */
 struct graph {
     const struct features *features;
     struct buffer ops;       /* Of struct op. */
     struct buffer variables; /* Of struct graph_variable. */
+    struct buffer frozen;    /* Of struct frozen_field. */
     size_t trained_floats, statistic_floats;
     enum status status;
     struct error error;

@@ -32,6 +32,7 @@ static const char *const kernel_names[] = {
     [KERNEL_DECAY] = "decay",
     [KERNEL_DECAY_ROWS] = "decay_rows",
     [KERNEL_CLIP] = "clip",
+    [KERNEL_FREEZE] = "freeze",
     [KERNEL_SCORE] = "score",
     [KERNEL_LOSS] = "loss",
 };

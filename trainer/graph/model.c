@@ -143,6 +143,15 @@ void model_destroy(struct model *model)
     }
 }
 
+enum status model_freeze(struct model *model, size_t field, struct error *err)
+{
+    struct graph *graph = &model->graph;
+    struct frozen_field frozen = {field,
+                                  model->tables[graph->features->fields[field].table].random_width};
+    buffer_append(&graph->frozen, &frozen, sizeof frozen);
+    return graph->frozen.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 const struct model_parameters *model_parameters(const struct model *model)
 {
     return &model->parameters;

@@ -46,6 +46,9 @@ MUST_USE enum status model_create(const struct job *job, const struct features *
 /* The model of a graph built by hand. Takes over what `graph` holds, also when it fails. */
 MUST_USE enum status model_from_graph(struct graph *graph, struct model **out, struct error *err);
 void model_destroy(struct model *model);
+/* Before it is compiled: keeps the field's embeddings from learning. Their linear weights still
+ * learn. Freeze all the fields of a space, or none. */
+MUST_USE enum status model_freeze(struct model *model, size_t field, struct error *err);
 
 const struct model_parameters *model_parameters(const struct model *model);
 const struct graph *model_graph(const struct model *model);

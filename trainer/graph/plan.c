@@ -1,5 +1,6 @@
 /* Lowering has three passes: give each value and its gradient a view of the scope, emit each op's
- * forward calls in order, and emit each op's backward calls in reverse. L2 and clipping come last.
+ * forward calls in order, and emit each op's backward calls in reverse. L2, clipping and freezing
+ * come last.
  */
 #include "trainer/graph/plan.h"
 
@@ -278,6 +279,13 @@ static void emit_adjustments(const struct lowering *lowering, const struct job *
                                                 .op = count,
                                                 .floats = graph->trained_floats,
                                                 .amount = (float)job->train.clip_norm});
+    }
+    const struct frozen_field *frozen = (const void *)graph->frozen.data;
+    for (size_t i = 0; i < graph->frozen.size / sizeof *frozen; i++) {
+        emit(&plan->train, (struct kernel_call){.kernel = KERNEL_FREEZE,
+                                                .op = count,
+                                                .first_field = frozen[i].field,
+                                                .dim = frozen[i].dim});
     }
     plan->adjusts_gradient = job->model.dense_l2 > 0 || job->train.clip_norm > 0;
 }

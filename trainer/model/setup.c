@@ -77,6 +77,12 @@ enum status setup_init(struct setup *setup, const struct job *job, struct error 
     TRY(features_create(job, &setup->features, err));
     TRY(model_create(job, setup->features, &setup->model, err));
     TRY(pretrained_init(&setup->pretrained, job, setup->features, err));
+    const struct pretrained_field *sources = setup->pretrained.fields;
+    for (size_t i = 0; sources != NULL && i < setup->features->field_count; i++) {
+        if (sources[i].is_frozen) {
+            TRY(model_freeze(setup->model, i, err));
+        }
+    }
     return make_schema(setup, err);
 }
 

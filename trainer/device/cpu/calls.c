@@ -3,6 +3,7 @@
 #include "trainer/device/cpu/multiply.h"
 
 #include <math.h>
+#include <string.h>
 
 static struct matrix matrix_of(const struct cpu_device *cpu, struct view view)
 {
@@ -196,6 +197,18 @@ static void clip(const struct cpu_device *cpu, const struct kernel_call *call)
     }
 }
 
+static void freeze(const struct cpu_device *cpu, const struct kernel_call *call)
+{
+    const struct batch *batch = cpu->input.batch;
+    const struct batch_field *field = &batch->fields[call->first_field];
+    size_t table = cpu->layout.features->fields[call->first_field].table;
+    size_t entries = field->offsets == NULL ? batch->rows : field->offsets[batch->rows];
+    for (size_t entry = 0; entry < entries; entry++) {
+        memset(cpu->row_gradients[table] + field->slots[entry] * cpu->layout.table_widths[table], 0,
+               call->dim * sizeof(float));
+    }
+}
+
 void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct cpu_kernels *kernels = cpu->kernels;
@@ -268,6 +281,9 @@ void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
         break;
     case KERNEL_CLIP:
         clip(cpu, call);
+        break;
+    case KERNEL_FREEZE:
+        freeze(cpu, call);
         break;
     case KERNEL_SCORE:
     case KERNEL_LOSS:

@@ -299,6 +299,8 @@ cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
         return launch_decay_rows(s, c);
     case KERNEL_CLIP:
         return launch_clip(s, c);
+    case KERNEL_FREEZE:
+        return launch_freeze(s, c);
     case KERNEL_SCORE:
     case KERNEL_LOSS:
         return launch(s.stream, score, s.rows, s.scope, c, s.labels, s.weights, s.results);

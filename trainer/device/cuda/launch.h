@@ -69,3 +69,4 @@ cudaError_t launch_norm_backward(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_clip(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_freeze(const gpu_step &s, const kernel_call &c);

@@ -215,3 +215,21 @@ cudaError_t launch_clip(const gpu_step &s, const kernel_call &c)
     return launch(s.stream, shrink, c.floats + s.row_floats, sums, s.dense_gradient, c.floats,
                   s.row_gradients);
 }
+
+/* An element of [ids][dim]. The fields that share an id are frozen together, so it is left to the
+ * call for the field of its first use. */
+static __global__ void freeze(size_t threads, const gpu_id *ids, const gpu_run *runs,
+                              const gpu_use *uses, size_t field, size_t dim, float *gradients)
+{
+    THREAD(i);
+    const gpu_id id = ids[i / dim];
+    if (id.first_run < id.end_run && uses[runs[id.first_run].first_use].field == field) {
+        gradients[id.gradient + i % dim] = 0;
+    }
+}
+
+cudaError_t launch_freeze(const gpu_step &s, const kernel_call &c)
+{
+    return launch(s.stream, freeze, s.id_count * c.dim, s.ids, s.runs, s.uses, c.first_field, c.dim,
+                  s.row_gradients);
+}

@@ -136,7 +136,7 @@ void step_launch(struct device *device, const struct kernel_call *call)
     }
     /* As late as can be: the host sorts while the GPU works on what is queued. */
     if (!gpu->indexed && (kernel == KERNEL_EMBED_BACKWARD || kernel == KERNEL_LINEAR_BACKWARD ||
-                          kernel == KERNEL_DECAY_ROWS)) {
+                          kernel == KERNEL_DECAY_ROWS || kernel == KERNEL_FREEZE)) {
         stage_index(gpu);
         gpu_follow(gpu, gpu->compute, gpu->upload);
         gpu->indexed = true;
