@@ -1,7 +1,5 @@
 #include "trainer/run/workers/device_worker.h"
 
-#include "trainer/exchange/pretrained_rows.h"
-
 #include <math.h>
 
 enum status device_worker_launch(struct worker_pool *pool, size_t worker, const struct batch *batch,
@@ -45,7 +43,6 @@ enum status device_worker_collect(struct worker_pool *pool, size_t worker,
     }
     TRY(check_loss(pool, &pool->workers[worker], err));
     if (batch->rows > 0) {
-        pretraining_freeze(pool->setup, batch, output);
         progress_add(pool->progress, batch, output);
     }
     stopwatch_lap(&pool->workers[worker].stopwatch, STAGE_COMPUTE);
