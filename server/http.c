@@ -1,203 +1,113 @@
 #include "server/http.h"
 
-#include "common/base/clock.h"
-#include "common/base/thread.h"
-
-#include <errno.h>
-#include <poll.h>
+#include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
     /* One more takes the place of the client that has got least far, so none can lock others out.
      */
     CLIENTS_MAX = 16,
-    REQUEST_BYTES_MAX = 8 << 10,
-    CLIENT_LIFE_MS = 10000,
-    TICK_MS = 100
-};
-
-struct client {
-    int fd; /* -1 if the place is free. */
-    uint64_t accepted_ms;
-    size_t received, sent;
-    char request[REQUEST_BYTES_MAX + 1];
-    struct buffer response; /* Empty until the request is whole. */
+    IDLE_S_MAX = 10
 };
 
 struct http_server {
-    int listener;
+    struct MHD_Daemon *daemon;
     http_handler *handle;
     void *context;
-    struct thread thread;
-    _Atomic bool stopping;
-    struct client clients[CLIENTS_MAX];
+    struct MHD_Connection *clients[CLIENTS_MAX]; /* Oldest first. */
+    size_t client_count;
 };
 
-static void drop(struct client *client)
+/* The oldest client that has not even asked, else the oldest. */
+static struct MHD_Connection *least_missed(const struct http_server *server)
 {
-    if (client->fd >= 0) {
-        close(client->fd);
+    for (size_t i = 0; i < server->client_count; i++) {
+        if (!MHD_get_connection_info(server->clients[i], MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)) {
+            return server->clients[i];
+        }
     }
-    buffer_fini(&client->response);
-    *client = (struct client){.fd = -1};
+    return server->clients[0];
 }
 
-/* Only the first line matters: METHOD PATH[?QUERY] HTTP/1.x */
-static enum http_code serve(const struct http_server *server, char *request, struct buffer *body)
+static void forget(struct http_server *server, const struct MHD_Connection *client)
 {
-    char *line = strsep(&request, "\r\n");
-    const char *method = strsep(&line, " ");
-    char *target = strsep(&line, " ");
-    if (line == NULL || strncmp(line, "HTTP/1.", 7) != 0) {
-        return HTTP_BAD_REQUEST;
+    size_t kept = 0;
+    for (size_t i = 0; i < server->client_count; i++) {
+        if (server->clients[i] != client) {
+            server->clients[kept++] = server->clients[i];
+        }
     }
-    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
-        return HTTP_BAD_METHOD;
-    }
-    return server->handle(server->context, strsep(&target, "?"), body);
+    server->client_count = kept;
 }
 
-static void respond(const struct http_server *server, struct client *client, bool is_whole)
+static void track(void *context, struct MHD_Connection *client, void **unused,
+                  enum MHD_ConnectionNotificationCode event)
 {
-    static const char *const lines[] = {[HTTP_OK] = "200 OK",
-                                        [HTTP_BAD_REQUEST] = "400 Bad Request",
-                                        [HTTP_NOT_FOUND] = "404 Not Found",
-                                        [HTTP_BAD_METHOD] = "405 Method Not Allowed",
-                                        [HTTP_UNAVAILABLE] = "503 Service Unavailable"};
-    bool is_head = strncmp(client->request, "HEAD ", 5) == 0;
-    struct buffer body = {0};
-    enum http_code code = is_whole ? serve(server, client->request, &body) : HTTP_BAD_REQUEST;
-    buffer_printf(&client->response,
-                  "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-                  "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-                  lines[code], body.size);
-    buffer_append(&client->response, body.data, is_head ? 0 : body.size);
-    if (body.failed || client->response.failed) {
-        drop(client);
-    }
-    buffer_fini(&body);
-}
-
-static void read_request(const struct http_server *server, struct client *client)
-{
-    ssize_t size = recv(client->fd, client->request + client->received,
-                        REQUEST_BYTES_MAX - client->received, 0);
-    if (size == 0 || (size < 0 && errno != EAGAIN)) {
-        drop(client);
+    (void)unused;
+    struct http_server *server = context;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+        forget(server, client);
         return;
     }
-    client->received += (size_t)MAX_OF(size, 0);
-    bool is_whole = strstr(client->request, "\n\r\n") || strstr(client->request, "\n\n");
-    if (is_whole || client->received == REQUEST_BYTES_MAX ||
-        strlen(client->request) < client->received) {
-        respond(server, client, is_whole);
+    if (server->client_count == CLIENTS_MAX) {
+        struct MHD_Connection *dropped = least_missed(server);
+        shutdown(MHD_get_connection_info(dropped, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+                 SHUT_RDWR);
+        forget(server, dropped);
     }
+    server->clients[server->client_count++] = client;
 }
 
-static void write_response(struct client *client)
+/* NOLINTBEGIN(readability-non-const-parameter): the library gives the signature. */
+static enum MHD_Result answer(void *context, struct MHD_Connection *client, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_bytes, void **state)
 {
-    ssize_t size = send(client->fd, client->response.data + client->sent,
-                        client->response.size - client->sent, MSG_NOSIGNAL);
-    client->sent += (size_t)MAX_OF(size, 0);
-    if (client->sent == client->response.size || (size < 0 && errno != EAGAIN)) {
-        drop(client);
+    (void)version, (void)upload, (void)upload_bytes, (void)state;
+    const struct http_server *server = context;
+    struct buffer body = {0};
+    enum http_code code = HTTP_BAD_METHOD;
+    if (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0) {
+        code = server->handle(server->context, path, &body);
     }
-}
-
-/* A free place, else the oldest client that has not even asked, else the oldest. */
-static struct client *least_missed(struct http_server *server)
-{
-    struct client *least = &server->clients[0];
-    for (size_t i = 1; i < CLIENTS_MAX; i++) {
-        struct client *client = &server->clients[i];
-        bool has_asked = client->response.size > 0;
-        if (has_asked == (least->response.size > 0) ? client->accepted_ms < least->accepted_ms
-                                                    : !has_asked) {
-            least = client;
-        }
+    struct MHD_Response *response =
+        body.failed ? NULL
+                    : MHD_create_response_from_buffer(body.size, body.data, MHD_RESPMEM_MUST_COPY);
+    buffer_fini(&body);
+    if (response == NULL) {
+        return MHD_NO;
     }
-    return least;
+    MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, "Allow", "GET, HEAD");
+    /* A response that is queued at the first call for a request also closes the connection. */
+    enum MHD_Result result = MHD_queue_response(client, code, response);
+    MHD_destroy_response(response);
+    return result;
 }
-
-static void accept_client(struct http_server *server)
-{
-    int fd = accept4(server->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd >= 0) {
-        struct client *client = least_missed(server);
-        drop(client);
-        client->fd = fd;
-        client->accepted_ms = clock_ms();
-    } else if (errno != EAGAIN && errno != ECONNABORTED && !server->stopping) {
-        clock_sleep_ms(TICK_MS); /* Out of descriptors, and the socket stays readable. */
-    }
-}
-
-static void *run(void *argument)
-{
-    struct http_server *server = argument;
-    while (!server->stopping) {
-        struct pollfd events[CLIENTS_MAX + 1];
-        for (size_t i = 0; i < CLIENTS_MAX; i++) {
-            const struct client *client = &server->clients[i];
-            events[i] =
-                (struct pollfd){client->fd, client->response.size > 0 ? POLLOUT : POLLIN, 0};
-        }
-        events[CLIENTS_MAX] = (struct pollfd){server->listener, POLLIN, 0};
-        poll(events, COUNT_OF(events), TICK_MS);
-        for (size_t i = 0; i < CLIENTS_MAX; i++) {
-            struct client *client = &server->clients[i];
-            if (client->fd >= 0 && clock_ms() - client->accepted_ms > CLIENT_LIFE_MS) {
-                drop(client);
-            } else if (events[i].revents != 0 && client->response.size > 0) {
-                write_response(client);
-            } else if (events[i].revents != 0) {
-                read_request(server, client);
-            }
-        }
-        if (events[CLIENTS_MAX].revents != 0) {
-            accept_client(server);
-        }
-    }
-    return NULL;
-}
+/* NOLINTEND(readability-non-const-parameter) */
 
 enum status http_create(int listener, http_handler *handle, void *context, struct http_server **out,
                         struct error *err)
 {
-    struct http_server *server = calloc(1, sizeof *server);
+    struct http_server *server = *out = malloc(sizeof *server);
     if (server == NULL) {
         close(listener);
         return FAIL_NO_MEMORY(err);
     }
-    server->listener = listener;
-    server->handle = handle;
-    server->context = context;
-    for (size_t i = 0; i < CLIENTS_MAX; i++) {
-        server->clients[i].fd = -1;
-    }
-    enum status status = thread_start(&server->thread, "sherd-http", run, server, err);
-    if (status != STATUS_OK) {
-        http_destroy(server);
-        return status;
-    }
-    *out = server;
-    return STATUS_OK;
+    *server = (struct http_server){.handle = handle, .context = context};
+    server->daemon =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, server,
+                         MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_TIMEOUT,
+                         IDLE_S_MAX, MHD_OPTION_NOTIFY_CONNECTION, track, server, MHD_OPTION_END);
+    return server->daemon == NULL ? FAIL_ERRNO(err, STATUS_IO, "cannot serve HTTP") : STATUS_OK;
 }
 
 void http_destroy(struct http_server *server)
 {
-    if (server == NULL) {
-        return;
+    if (server != NULL) {
+        MHD_stop_daemon(server->daemon);
+        free(server);
     }
-    server->stopping = true;
-    shutdown(server->listener, SHUT_RDWR); /* Ends the poll. */
-    thread_join(&server->thread);
-    for (size_t i = 0; i < CLIENTS_MAX; i++) {
-        drop(&server->clients[i]);
-    }
-    close(server->listener);
-    free(server);
 }

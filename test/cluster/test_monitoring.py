@@ -266,15 +266,19 @@ def test_slow_huge_and_garbled_requests_harm_nothing(cluster):
     start = b"GET /healthz HTTP/1.1\r\nX: "
     answers = {
         start.ljust(8188, b"x") + b"\r\n\r\n": b"200",
-        start.ljust(8192, b"x"): b"400",
+        start.ljust(32768, b"x"): b"431",
         b"GET /healthz HTTP/1.0\n\n": b"200",
-        b"\r\n\r\n": b"400",
-        b"GET\r\n\r\n": b"400",
-        b"\x16\x03\x01\x00\xff": b"400",
+        b"GET /healthz NONSENSE\r\n\r\n": b"400",
         b"POST /metrics HTTP/1.1\r\n\r\n": b"405",
         b"GET /../metrics HTTP/1.1\r\n\r\n": b"404",
     }
     assert {request: connect(request).recv(64).split()[1] for request in answers} == answers
+    assert connect(b"GET\r\n\r\n").recv(64) == b""
+    # Those that never finish a request make way for others.
+    unfinished = [connect(b"\r\n\r\n"), connect(b"\x16\x03\x01\x00\xff")]
+    for _ in range(16):
+        connect(b"")
+    assert [client.recv(64) for client in unfinished] == [b"", b""]
     connect(start + b"x" * (8 << 20))
     assert watched.get("/metrics", "HEAD") == (200, b"")
     assert watched.server.jobs() == [] and "warning" not in watched.server.process.stderr

@@ -16,7 +16,7 @@ if [[ -z $mirror || $(dpkg --print-architecture) != amd64 ]]; then
     exit 1
 fi
 packages=systemd-sysv,dbus,udev,linux-image-cloud-amd64,openssl,procps,e2fsprogs
-packages+=,libuv1,libyaml-0-2,libisal2,libmsgpackc2
+packages+=,libuv1,libyaml-0-2,libisal2,libmsgpackc2,libjansson4,libmicrohttpd12
 
 echo "$0: building Debian $release in $folder, which takes some minutes" >&2
 root=$folder/root

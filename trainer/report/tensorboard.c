@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <isa-l/crc.h>
 #include <math.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -25,16 +26,9 @@ enum {
 };
 
 /* CRC-32C, rotated and offset as the record format asks. */
-static uint32_t masked_crc(const void *data, size_t size)
+static uint32_t masked_crc(void *data, size_t size)
 {
-    uint32_t crc = UINT32_MAX;
-    for (size_t i = 0; i < size; i++) {
-        crc ^= ((const uint8_t *)data)[i];
-        for (int bit = 0; bit < 8; bit++) {
-            crc = (crc >> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
-        }
-    }
-    crc = ~crc;
+    uint32_t crc = ~crc32_iscsi(data, (int)size, UINT32_MAX);
     return (crc >> 15 | crc << 17) + 0xa282ead8;
 }
 
