@@ -36,20 +36,18 @@ static bool next_late(struct bytes *list, struct message *late)
     return list->size > 0 && message_decode(list, late, &unused) == STATUS_OK;
 }
 
-static void add_late_json(struct json *json, struct bytes list)
+static json_t *late_json(struct bytes list)
 {
-    json_open(json, "late", '[');
+    json_t *ranks = json_array();
     for (struct message late; next_late(&list, &late);) {
-        json_open(json, NULL, '{');
-        json_integer(json, "rank", late.rank);
-        json_text(json, "host", late.host);
-        json_text(json, "state", late_reason_name(late.kind));
-        json_bool(json, "holds_barrier", late.barrier);
-        json_number(json, "seconds", (double)late.wait_ms / 1000);
-        json_integer(json, "steps_behind", late.steps);
-        json_close(json, '}');
+        json_push(&ranks,
+                  JSON_MEMBERS({"rank", json_count(late.rank)}, {"host", json_text(late.host)},
+                               {"state", json_text(late_reason_name(late.kind))},
+                               {"holds_barrier", json_boolean(late.barrier)},
+                               {"seconds", json_number((double)late.wait_ms / 1000)},
+                               {"steps_behind", json_count(late.steps)}));
     }
-    json_close(json, ']');
+    return ranks;
 }
 
 static void print_late(struct bytes list)
@@ -75,24 +73,16 @@ static void print_late(struct bytes list)
     }
 }
 
-static void add_job_json(struct json *json, const struct message *job, const char *hosts)
+static json_t *job_json(const struct message *job, const char *hosts)
 {
-    json_open(json, NULL, '{');
-    json_text(json, "name", job->name);
-    json_text(json, "dir", job->dir);
-    json_text(json, "phase", phase_name(job->phase));
-    json_integer(json, "shard", job->shard);
-    json_integer(json, "shards", job->shards);
-    json_integer(json, "step", job->step);
-    json_integer(json, "rows", job->rows);
-    json_integer(json, "bytes", job->bytes);
-    json_bool(json, "saving", job->saving);
-    json_integer(json, "trainers", job->trainers);
-    json_integer(json, "absent", job->absent);
-    json_integer(json, "complete", job->complete);
-    json_text(json, "connected", hosts);
-    add_late_json(json, job->late);
-    json_close(json, '}');
+    return JSON_MEMBERS(
+        {"name", json_text(job->name)}, {"dir", json_text(job->dir)},
+        {"phase", json_text(phase_name(job->phase))}, {"shard", json_count(job->shard)},
+        {"shards", json_count(job->shards)}, {"step", json_count(job->step)},
+        {"rows", json_count(job->rows)}, {"bytes", json_count(job->bytes)},
+        {"saving", json_boolean(job->saving)}, {"trainers", json_count(job->trainers)},
+        {"absent", json_count(job->absent)}, {"complete", json_count(job->complete)},
+        {"connected", json_text(hosts)}, {"late", late_json(job->late)});
 }
 
 static void print_job(struct message *job, char *hosts)
@@ -118,9 +108,7 @@ static void print_job(struct message *job, char *hosts)
 static enum status show_status(const struct command *command, const char *server,
                                const struct message *reply, struct error *err)
 {
-    struct json json = {0};
-    json_text(&json, "server", server);
-    json_open(&json, "jobs", '[');
+    json_t *jobs = json_array();
     if (!command->json) {
         printf("%s:%s\n", server, reply->list.size == 0 ? " no jobs" : "");
     }
@@ -132,16 +120,15 @@ static enum status show_status(const struct command *command, const char *server
         snprintf(hosts, sizeof hosts, "%.*s", (int)MIN_OF(job.list.size, sizeof hosts),
                  job.list.size == 0 ? "" : (const char *)job.list.data);
         if (command->json) {
-            add_job_json(&json, &job, hosts);
+            json_push(&jobs, job_json(&job, hosts));
         } else {
             print_job(&job, hosts);
         }
     }
-    json_close(&json, ']');
     if (command->json) {
-        json_print(&json);
+        json_print(JSON_MEMBERS({"server", json_text(server)}, {"jobs", json_incref(jobs)}));
     }
-    buffer_fini(&json.text);
+    json_decref(jobs);
     return status;
 }
 
@@ -188,10 +175,8 @@ static enum status ask_all(struct command *command, struct error *err)
             continue;
         }
         if (command->json) {
-            struct json json = {0};
-            json_text(&json, "server", command->servers[i]);
-            json_text(&json, "error", cause.message);
-            json_print(&json);
+            json_print(JSON_MEMBERS({"server", json_text(command->servers[i])},
+                                    {"error", json_text(cause.message)}));
         }
         if (result != STATUS_OK) {
             log_error("%s", err->message);

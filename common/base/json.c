@@ -3,81 +3,101 @@
 #include "common/base/text.h"
 
 #include <math.h>
-#include <stdio.h>
+#include <string.h>
 
-static void quote(struct buffer *out, const char *text)
+json_t *json_bytes(struct bytes text)
 {
-    buffer_printf(out, "\"");
-    for (const unsigned char *at = (const unsigned char *)text; *at != '\0';) {
-        int length = text_utf8_length((const char *)at);
-        if (*at == '"' || *at == '\\') {
-            buffer_printf(out, "\\%c", *at);
-        } else if (*at < ' ' || length == 0) {
-            buffer_printf(out, "\\u%04x", length == 0 ? 0xfffd : *at);
-        } else {
-            buffer_printf(out, "%.*s", length, (const char *)at);
-        }
-        at += MAX_OF(length, 1);
+    json_t *string = json_stringn(text.size == 0 ? "" : text.data, text.size);
+    if (string != NULL) {
+        return string;
     }
-    buffer_printf(out, "\"");
-}
-
-static void begin_value(struct json *json, const char *key)
-{
-    int last = json->text.size == 0 ? '{' : json->text.data[json->text.size - 1];
-    if (last != '{' && last != '[') {
-        buffer_printf(&json->text, ",");
+    struct buffer mended = {0};
+    for (size_t at = 0, length; at < text.size; at += MAX_OF(length, 1)) {
+        char next[5] = "";
+        memcpy(next, (const char *)text.data + at, MIN_OF(text.size - at, sizeof next - 1));
+        length = (size_t)text_utf8_length(next);
+        buffer_append(&mended, length > 0 ? next : "\uFFFD", length > 0 ? length : 3);
     }
-    if (key != NULL) {
-        quote(&json->text, key);
-        buffer_printf(&json->text, ":");
+    string = mended.failed ? NULL : json_stringn((const char *)mended.data, mended.size);
+    buffer_fini(&mended);
+    return string;
+}
+
+json_t *json_text(const char *text)
+{
+    return json_bytes((struct bytes){text, strlen(text)});
+}
+
+json_t *json_count(uint64_t value)
+{
+    return value <= INT64_MAX ? json_integer((json_int_t)value) : json_real((double)value);
+}
+
+json_t *json_number(double value)
+{
+    if (!isfinite(value)) {
+        return json_null();
     }
+    /* A label of 1 stays "1", which a typed reader may take for an integer. */
+    return value == trunc(value) && fabs(value) < 1e9 ? json_integer((json_int_t)value)
+                                                      : json_real(value);
 }
 
-void json_text(struct json *json, const char *key, const char *text)
+static void drop_if(bool has_failed, json_t **container)
 {
-    begin_value(json, key);
-    quote(&json->text, text);
-}
-
-void json_integer(struct json *json, const char *key, uint64_t value)
-{
-    begin_value(json, key);
-    buffer_printf(&json->text, "%" PRIu64, value);
-}
-
-void json_number(struct json *json, const char *key, double value)
-{
-    begin_value(json, key);
-    if (isfinite(value)) {
-        buffer_printf(&json->text, "%.9g", value);
-    } else {
-        buffer_printf(&json->text, "null");
+    if (has_failed) {
+        json_decref(*container);
+        *container = NULL;
     }
 }
 
-void json_bool(struct json *json, const char *key, bool value)
+json_t *json_members(const struct json_member *members)
 {
-    begin_value(json, key);
-    buffer_printf(&json->text, "%s", value ? "true" : "false");
+    json_t *object = json_object();
+    for (; members->key != NULL; members++) {
+        json_put(&object, members->key, members->value);
+    }
+    return object;
 }
 
-void json_open(struct json *json, const char *key, char bracket)
+void json_put(json_t **object, const char *key, json_t *value)
 {
-    begin_value(json, key);
-    buffer_printf(&json->text, "%c", bracket);
+    json_t *mended = json_text(key);
+    drop_if(json_object_set_new(*object, json_string_value(mended), value) != 0, object);
+    json_decref(mended);
 }
 
-void json_close(struct json *json, char bracket)
+void json_merge(json_t **object, json_t *more)
 {
-    buffer_printf(&json->text, "%c", bracket);
+    drop_if(json_object_update_new(*object, more) != 0, object);
 }
 
-void json_print(struct json *json)
+void json_push(json_t **array, json_t *value)
 {
-    if (!json->text.failed) {
-        printf("{%s}\n", buffer_text(&json->text));
+    drop_if(json_array_append_new(*array, value) != 0, array);
+}
+
+static int append(const char *text, size_t size, void *out)
+{
+    buffer_printf(out, "%.*s", (int)size, text);
+    return 0;
+}
+
+void json_write(json_t *value, struct buffer *out)
+{
+    if (json_dump_callback(value, append, out, JSON_COMPACT | JSON_REAL_PRECISION(9)) != 0) {
+        out->failed = true;
+    }
+    json_decref(value);
+}
+
+void json_print(json_t *value)
+{
+    struct buffer line = {0};
+    json_write(value, &line);
+    if (!line.failed) {
+        puts(buffer_text(&line));
         fflush(stdout);
     }
-    buffer_fini(&json->text);
+    buffer_fini(&line);
 }

@@ -6,119 +6,102 @@
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/onnx_inputs.h"
 
-#include <stdio.h>
-
-static void describe_options(struct json *json, const struct features *features,
-                             const struct field_rule *rule)
+static void add_options(json_t **field, const struct features *features,
+                        const struct field_rule *rule)
 {
     if (rule->split != 0) {
-        json_text(json, "split", (char[]){rule->split, '\0'});
+        json_put(field, "split", json_bytes((struct bytes){&rule->split, 1}));
     }
-    if (rule->has_buckets && rule->bound_count == 0) {
-        json_text(json, "buckets", "log");
-    } else if (rule->has_buckets) {
-        json_open(json, "buckets", '[');
+    if (rule->has_buckets) {
+        json_t *buckets = rule->bound_count == 0 ? json_text("log") : json_array();
         for (size_t i = 0; i < rule->bound_count; i++) {
-            json_number(json, NULL, rule->bounds[i]);
+            json_push(&buckets, json_number(rule->bounds[i]));
         }
-        json_close(json, ']');
+        json_put(field, "buckets", buckets);
     }
     if (rule->crossed_count > 0) {
-        json_open(json, "cross", '[');
+        json_t *cross = json_array();
         for (size_t i = 0; i < rule->crossed_count; i++) {
-            json_text(json, NULL, features->fields[rule->crossed[i]].name);
+            json_push(&cross, json_text(features->fields[rule->crossed[i]].name));
         }
-        json_close(json, ']');
+        json_put(field, "cross", cross);
     }
 }
 
-static void describe_fields(struct json *json, const struct features *features)
+static json_t *describe_fields(const struct features *features)
 {
     const struct recipe *recipe = recipe_of(features);
-    json_open(json, "fields", '[');
+    json_t *fields = json_array();
     for (size_t i = 0; i < features->field_count; i++) {
         const struct field_rule *rule = &recipe->rules[i];
-        /* As text, because many JSON readers round large numbers. */
-        char seed[32];
-        snprintf(seed, sizeof seed, "%" PRIu64, recipe->seeds[i]);
-        json_open(json, NULL, '{');
-        json_text(json, "name", features->fields[i].name);
-        json_text(json, "table", features->tables[features->fields[i].table].name);
-        json_text(json, "ids",
-                  rule->crossed_count > 0 ? "cross"
-                  : rule->has_buckets     ? "bucket"
-                  : rule->is_numeric      ? "number"
-                                          : "xxh3_64");
-        json_text(json, "space", rule->space);
-        json_text(json, "seed", seed);
-        json_bool(json, "list", field_is_list(features, i));
-        json_bool(json, "valued", rule->is_valued);
-        json_text(json, "pooling", rule->is_mean ? "mean" : "sum");
-        describe_options(json, features, rule);
-        json_close(json, '}');
+        const char *ids = rule->crossed_count > 0 ? "cross"
+                          : rule->has_buckets     ? "bucket"
+                          : rule->is_numeric      ? "number"
+                                                  : "xxh3_64";
+        /* The seed is text, because many JSON readers round large numbers. */
+        json_t *field =
+            JSON_MEMBERS({"name", json_text(features->fields[i].name)},
+                         {"table", json_text(features->tables[features->fields[i].table].name)},
+                         {"ids", json_text(ids)}, {"space", json_text(rule->space)},
+                         {"seed", json_sprintf("%" PRIu64, recipe->seeds[i])},
+                         {"list", json_boolean(field_is_list(features, i))},
+                         {"valued", json_boolean(rule->is_valued)},
+                         {"pooling", json_text(rule->is_mean ? "mean" : "sum")});
+        add_options(&field, features, rule);
+        json_push(&fields, field);
     }
-    json_close(json, ']');
+    return fields;
 }
 
-static void describe_tables(struct json *json, const struct model_reader *reader)
+static json_t *describe_tables(const struct model_reader *reader)
 {
     const struct features *features = reader->setup.features;
-    json_open(json, "tables", '[');
+    json_t *tables = json_array();
     for (size_t t = 0; t < features->table_count; t++) {
         const struct model_table *table = &model_parameters(reader->setup.model)->tables[t];
-        json_open(json, NULL, '{');
-        json_text(json, "name", features->tables[t].name);
-        json_integer(json, "rows", model_reader_row_count(reader, t));
-        json_integer(json, "dim", table->random_width);
-        json_bool(json, "linear", table->width > table->random_width);
-        json_close(json, '}');
+        json_push(&tables,
+                  JSON_MEMBERS({"name", json_text(features->tables[t].name)},
+                               {"rows", json_count(model_reader_row_count(reader, t))},
+                               {"dim", json_count(table->random_width)},
+                               {"linear", json_boolean(table->width > table->random_width)}));
     }
-    json_close(json, ']');
+    return tables;
 }
 
-static void describe_settings(struct json *json, struct bytes settings)
+static json_t *describe_settings(struct bytes settings)
 {
-    struct buffer value = {0};
-    json_open(json, "settings", '{');
+    json_t *values = json_object();
     for (struct setting line; settings_next(&settings, &line);) {
         if (job_key_effect(line.key) == EFFECT_MODEL) {
-            buffer_clear(&value);
-            buffer_printf(&value, "%.*s", (int)line.value.size, (const char *)line.value.data);
-            json_text(json, line.key, buffer_text(&value));
+            json_put(&values, line.key, json_bytes(line.value));
         }
     }
-    json_close(json, '}');
-    json->text.failed |= value.failed;
-    buffer_fini(&value);
+    return values;
 }
 
-static void describe_names(struct json *json, const char *key, const char *const *names,
-                           size_t count)
+static json_t *describe_names(const char *const *names, size_t count)
 {
-    json_open(json, key, '[');
+    json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        json_text(json, NULL, names[i]);
+        json_push(&list, json_text(names[i]));
     }
-    json_close(json, ']');
+    return list;
 }
 
 void export_describe(const struct model_reader *reader, struct buffer *out)
 {
     const struct job *job = &reader->job;
     const struct features *features = reader->setup.features;
-    struct json json = {0};
-    json_integer(&json, "step", reader->manifest.step);
-    json_text(&json, "task", job->model.task == TASK_BINARY ? "binary" : "regression");
-    json_text(&json, "unseen_id", "zeros");
-    describe_names(&json, "missing", value_missing_words,
-                   recipe_of(features)->format == NULL ? value_missing_word_count : 0);
-    describe_names(&json, "dense", features->dense_names, features->dense_count);
-    json_text(&json, "dense_transform",
-              job->data.dense_transform == TRANSFORM_LOG1P ? "log1p" : "none");
-    describe_fields(&json, features);
-    describe_tables(&json, reader);
-    describe_settings(&json, reader->manifest.settings);
-    buffer_printf(out, "{%s}", buffer_text(&json.text));
-    out->failed |= json.text.failed;
-    buffer_fini(&json.text);
+    size_t missing_count = recipe_of(features)->format == NULL ? value_missing_word_count : 0;
+    json_write(
+        JSON_MEMBERS({"step", json_count(reader->manifest.step)},
+                     {"task", json_text(job->model.task == TASK_BINARY ? "binary" : "regression")},
+                     {"unseen_id", json_text("zeros")},
+                     {"missing", describe_names(value_missing_words, missing_count)},
+                     {"dense", describe_names(features->dense_names, features->dense_count)},
+                     {"dense_transform",
+                      json_text(job->data.dense_transform == TRANSFORM_LOG1P ? "log1p" : "none")},
+                     {"fields", describe_fields(features)}, {"tables", describe_tables(reader)},
+                     {"settings", describe_settings(reader->manifest.settings)}),
+        out);
 }

@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 struct header {
-    struct json json;
+    json_t *json;
     uint64_t end; /* Of the tensors so far, counted from the end of the header. */
     struct table_offsets {
         uint64_t ids, embeddings, linear;
@@ -22,19 +22,11 @@ static uint64_t add_tensor(struct header *header, const char *name, bool is_ids,
 {
     uint64_t start = header->end;
     header->end += rows * MAX_OF(columns, 1) * (is_ids ? sizeof(uint64_t) : sizeof(float));
-    json_open(&header->json, name, '{');
-    json_text(&header->json, "dtype", is_ids ? "I64" : "F32");
-    json_open(&header->json, "shape", '[');
-    json_integer(&header->json, NULL, rows);
-    if (columns > 0) {
-        json_integer(&header->json, NULL, columns);
-    }
-    json_close(&header->json, ']');
-    json_open(&header->json, "data_offsets", '[');
-    json_integer(&header->json, NULL, start);
-    json_integer(&header->json, NULL, header->end);
-    json_close(&header->json, ']');
-    json_close(&header->json, '}');
+    json_t *shape = json_pack(columns > 0 ? "[II]" : "[I]", (json_int_t)rows, (json_int_t)columns);
+    json_t *offsets = json_pack("[II]", (json_int_t)start, (json_int_t)header->end);
+    json_put(&header->json, name,
+             JSON_MEMBERS({"dtype", json_text(is_ids ? "I64" : "F32")}, {"shape", shape},
+                          {"data_offsets", offsets}));
     return start;
 }
 
@@ -48,14 +40,13 @@ static uint64_t add_part(struct header *header, const struct model_reader *reade
 }
 
 static void lay_out(struct header *header, const struct model_reader *reader,
-                    const char *description)
+                    struct bytes description)
 {
     const struct model_parameters *model = model_parameters(reader->setup.model);
     size_t tables = reader->setup.features->table_count;
-    json_open(&header->json, "__metadata__", '{');
-    json_text(&header->json, EXPORT_VERSION_KEY, EXPORT_VERSION);
-    json_text(&header->json, EXPORT_DESCRIPTION_KEY, description);
-    json_close(&header->json, '}');
+    json_put(&header->json, "__metadata__",
+             JSON_MEMBERS({EXPORT_VERSION_KEY, json_text(EXPORT_VERSION)},
+                          {EXPORT_DESCRIPTION_KEY, json_bytes(description)}));
     /* The widest type goes first, so that every tensor is aligned. */
     for (size_t t = 0; t < tables; t++) {
         header->tables[t].ids = add_part(header, reader, t, EXPORT_IDS, 0);
@@ -82,18 +73,18 @@ static enum status write_header(struct header *header, const struct model_reader
 {
     struct buffer text = {0};
     export_describe(reader, &text);
-    lay_out(header, reader, buffer_text(&text));
-    bool failed = text.failed || header->json.text.failed;
-    size_t object_bytes = header->json.text.size + strlen("{}");
-    uint64_t size = round_up(object_bytes, sizeof(uint64_t));
+    lay_out(header, reader, buffer_bytes(&text));
+    struct buffer object = {.failed = text.failed};
+    json_write(header->json, &object);
+    uint64_t size = round_up(object.size, sizeof(uint64_t));
     buffer_clear(&text);
     buffer_append(&text, &size, sizeof size);
-    buffer_printf(&text, "{%s}%*s", buffer_text(&header->json.text), (int)(size - object_bytes),
-                  "");
+    buffer_append(&text, object.data, object.size);
+    buffer_printf(&text, "%*s", (int)(size - object.size), "");
     enum status status =
-        failed ? FAIL_NO_MEMORY(err) : atomic_file_flush(output, offset, &text, err);
+        object.failed ? FAIL_NO_MEMORY(err) : atomic_file_flush(output, offset, &text, err);
     buffer_fini(&text);
-    buffer_fini(&header->json.text);
+    buffer_fini(&object);
     return status;
 }
 
@@ -101,7 +92,7 @@ static enum status write_all(struct model_reader *reader, const struct atomic_fi
                              struct error *err)
 {
     const struct model_parameters *model = model_parameters(reader->setup.model);
-    struct header header = {0};
+    struct header header = {.json = json_object()};
     uint64_t base = 0;
     TRY(write_header(&header, reader, output, &base, err));
     for (size_t t = 0; t < reader->setup.features->table_count; t++) {

@@ -7,109 +7,66 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
     HEADER_BYTES_MAX = 100000000 /* As in the format's own reader. */
 };
 
-/* The header is JSON of one fixed shape: an object of flat objects, whose values are strings or
- * lists of integers. A NUL follows it. Each `take` moves `*at`, and is false if it does not fit. */
-
-static bool take(const char **at, char wanted)
-{
-    *at += strspn(*at, " \t\r\n");
-    bool is_there = **at == wanted;
-    *at += is_there;
-    return is_there;
-}
-
-static bool take_string(const char **at, struct bytes *text)
-{
-    if (!take(at, '"')) {
-        return false;
-    }
-    const char *start = *at;
-    while (**at != '"' && **at != '\0') {
-        *at += **at == '\\' && (*at)[1] != '\0' ? 2 : 1;
-    }
-    *text = (struct bytes){start, (size_t)(*at - start)};
-    return take(at, '"');
-}
-
-/* Keeps the first two. */
-static bool take_integers(const char **at, uint64_t values[2], size_t *count)
-{
-    if (!take(at, '[')) {
-        return false;
-    }
-    for (*count = 0; !take(at, ']'); ++*count) {
-        if (*count > 0 && !take(at, ',')) {
-            return false;
-        }
-        *at += strspn(*at, " \t\r\n");
-        struct bytes digits = {*at, strspn(*at, "0123456789")};
-        uint64_t value;
-        struct error ignored;
-        if (digits.size == 0 || value_id(digits, &value, &ignored) != STATUS_OK) {
-            return false;
-        }
-        *at += digits.size;
-        if (*count < 2) {
-            values[*count] = value;
-        }
-    }
-    return true;
-}
-
 static bool is(struct bytes text, const char *word)
 {
     return bytes_equal(text, text_bytes(word));
 }
 
-static bool take_member(const char **at, struct safetensors *file, struct tensor *tensor)
+/* Empty unless the member is a string. */
+static struct bytes text_of(const json_t *object, const char *key)
 {
-    struct bytes key;
-    struct bytes ignored;
-    if (!take_string(at, &key) || !take(at, ':')) {
-        return false;
-    }
-    if (is(tensor->name, "__metadata__")) {
-        return take_string(at, is(key, EXPORT_VERSION_KEY)       ? &file->version
-                               : is(key, EXPORT_DESCRIPTION_KEY) ? &file->description
-                                                                 : &ignored);
-    }
-    if (is(key, "shape")) {
-        return take_integers(at, tensor->shape, &tensor->rank);
-    }
-    if (is(key, "data_offsets")) {
-        size_t count;
-        return take_integers(at, tensor->offsets, &count) && count == 2;
-    }
-    return take_string(at, is(key, "dtype") ? &tensor->dtype : &ignored);
+    const json_t *value = json_object_get(object, key);
+    return (struct bytes){json_is_string(value) ? json_string_value(value) : "",
+                          json_string_length(value)};
 }
 
-static bool take_header(const char **at, struct safetensors *file)
+/* Keeps the first two. False unless it is a list of integers from 0. */
+static bool read_sizes(const json_t *list, uint64_t values[2])
 {
-    if (!take(at, '{')) {
-        return false;
-    }
-    for (size_t i = 0; !take(at, '}'); i++) {
-        struct tensor tensor = {.dtype = {"", 0}, .shape = {1, 1}};
-        if ((i > 0 && !take(at, ',')) || !take_string(at, &tensor.name) || !take(at, ':') ||
-            !take(at, '{')) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        if (!json_is_integer(item) || json_integer_value(item) < 0) {
             return false;
         }
-        for (size_t j = 0; !take(at, '}'); j++) {
-            if ((j > 0 && !take(at, ',')) || !take_member(at, file, &tensor)) {
-                return false;
-            }
-        }
-        if (!is(tensor.name, "__metadata__")) {
-            buffer_append(&file->tensors, &tensor, sizeof tensor);
+        if (i < 2) {
+            values[i] = (uint64_t)json_integer_value(item);
         }
     }
-    return true;
+    return json_is_array(list);
+}
+
+static enum status list_tensors(struct safetensors *file, struct error *err)
+{
+    for (void *at = json_object_iter(file->header); at != NULL;
+         at = json_object_iter_next(file->header, at)) {
+        const char *name = json_object_iter_key(at);
+        const json_t *entry = json_object_iter_value(at);
+        if (strcmp(name, "__metadata__") == 0) {
+            file->version = text_of(entry, EXPORT_VERSION_KEY);
+            file->description = text_of(entry, EXPORT_DESCRIPTION_KEY);
+            continue;
+        }
+        const json_t *shape = json_object_get(entry, "shape");
+        const json_t *offsets = json_object_get(entry, "data_offsets");
+        struct tensor tensor = {.name = text_bytes(name),
+                                .dtype = text_of(entry, "dtype"),
+                                .rank = json_array_size(shape),
+                                .shape = {1, 1}};
+        if (!read_sizes(shape, tensor.shape) || !read_sizes(offsets, tensor.offsets) ||
+            json_array_size(offsets) != 2) {
+            return FAIL(err, STATUS_INVALID, "its header is damaged at tensor '%.*s'",
+                        QUOTED(tensor.name));
+        }
+        buffer_append(&file->tensors, &tensor, sizeof tensor);
+    }
+    return file->tensors.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 static enum status read_at(int fd, uint64_t offset, void *data, size_t size, struct error *err)
@@ -133,23 +90,26 @@ enum status safetensors_init(struct safetensors *file, int fd, uint64_t size, st
                     header_bytes);
     }
     file->data_bytes = size - file->data_start;
-    char *header = buffer_extend(&file->header, header_bytes + 1);
-    if (header == NULL) {
+    char *text = malloc(header_bytes + 1);
+    if (text == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    TRY(read_at(fd, sizeof header_bytes, header, header_bytes, err));
-    header[header_bytes] = '\0';
-    const char *at = header;
-    if (!take_header(&at, file)) {
-        return FAIL(err, STATUS_INVALID, "its header is damaged at byte %zu",
-                    sizeof header_bytes + (size_t)(at - header));
+    enum status status = read_at(fd, sizeof header_bytes, text, header_bytes, err);
+    json_error_t error;
+    /* Writers pad the header, and not all with spaces. */
+    if (status == STATUS_OK &&
+        (file->header = json_loadb(text, header_bytes, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL,
+                                   &error)) == NULL) {
+        status = FAIL(err, STATUS_INVALID, "its header is damaged at byte %zu: %s",
+                      sizeof header_bytes + (size_t)error.position, error.text);
     }
-    return file->tensors.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    free(text);
+    return status == STATUS_OK ? list_tensors(file, err) : status;
 }
 
 void safetensors_fini(struct safetensors *file)
 {
-    buffer_fini(&file->header);
+    json_decref(file->header);
     buffer_fini(&file->tensors);
 }
 

@@ -2,9 +2,9 @@
  * is STATUS_INVALID; the message does not name it. One thread at a time. */
 #pragma once
 
-#include "common/base/memory.h"
+#include "common/base/json.h"
 
-/* The texts point into the header, and keep their JSON escapes. */
+/* The texts point into the header. */
 struct tensor {
     struct bytes name, dtype;
     size_t rank;
@@ -15,7 +15,7 @@ struct tensor {
 struct safetensors {
     int fd; /* The caller's. */
     uint64_t data_start, data_bytes;
-    struct buffer header;
+    json_t *header;
     struct buffer tensors;             /* Of struct tensor. */
     struct bytes version, description; /* Empty unless sherd exported it. */
 };

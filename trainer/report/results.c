@@ -7,24 +7,23 @@
 #include <math.h>
 #include <stdio.h>
 
-static void add_measures(struct json *event, const struct evaluation *evaluation)
+static json_t *measures_of(const struct evaluation *evaluation)
 {
-    json_integer(event, "rows", evaluation->rows);
+    json_t *measures = JSON_MEMBERS({"rows", json_count(evaluation->rows)});
     for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
         if (evaluation->has[measure]) {
-            json_number(event, measure_name(measure), evaluation->values[measure]);
+            json_put(&measures, measure_name(measure), json_number(evaluation->values[measure]));
         }
     }
-    json_integer(event, "step", evaluation->step);
+    json_put(&measures, "step", json_count(evaluation->step));
+    return measures;
 }
 
-static void finish_done_event(struct json *event, const struct summary *summary)
+static void finish_done_event(json_t *event, const struct summary *summary)
 {
-    json_integer(event, "table_rows", summary->table_rows);
+    json_put(&event, "table_rows", json_count(summary->table_rows));
     if (summary->evaluation.is_set) {
-        json_open(event, "eval", '{');
-        add_measures(event, &summary->evaluation);
-        json_close(event, '}');
+        json_put(&event, "eval", measures_of(&summary->evaluation));
     }
     json_print(event);
 }
@@ -58,14 +57,11 @@ void report_training(bool json, const struct summary *summary)
 {
     double rate = summary->seconds > 0 ? round((double)summary->rows / summary->seconds) : 0;
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        json_integer(&event, "rows", summary->rows);
-        json_integer(&event, "steps", summary->steps);
-        json_number(&event, "seconds", summary->seconds);
-        json_integer(&event, "rows_per_s", (uint64_t)rate);
-        json_number(&event, "loss", summary->loss);
-        finish_done_event(&event, summary);
+        json_t *event = JSON_MEMBERS(
+            {"event", json_text("done")}, {"rows", json_count(summary->rows)},
+            {"steps", json_count(summary->steps)}, {"seconds", json_number(summary->seconds)},
+            {"rows_per_s", json_count((uint64_t)rate)}, {"loss", json_number(summary->loss)});
+        finish_done_event(event, summary);
         return;
     }
     if (summary->rows > 0) {
@@ -82,10 +78,9 @@ void report_training(bool json, const struct summary *summary)
 void report_evaluation(bool json, const struct summary *summary)
 {
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        json_integer(&event, "checkpoint", summary->steps);
-        finish_done_event(&event, summary);
+        json_t *event =
+            JSON_MEMBERS({"event", json_text("done")}, {"checkpoint", json_count(summary->steps)});
+        finish_done_event(event, summary);
     } else {
         print_evaluation(summary);
     }
@@ -96,12 +91,9 @@ void report_checkpoint(bool json, const char *dir, const struct saved *saved, do
     log_info("saved %s/step-%" PRIu64 " (%s in %.2f s)", dir, saved->step,
              text_size(saved->bytes).text, seconds);
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "checkpoint");
-        json_integer(&event, "step", saved->step);
-        json_number(&event, "seconds", seconds);
-        json_integer(&event, "bytes", saved->bytes);
-        json_print(&event);
+        json_print(
+            JSON_MEMBERS({"event", json_text("checkpoint")}, {"step", json_count(saved->step)},
+                         {"seconds", json_number(seconds)}, {"bytes", json_count(saved->bytes)}));
     }
 }
 
@@ -112,10 +104,9 @@ void report_evaluation_event(bool json, const struct evaluation *evaluation)
     log_info("step %" PRIu64 ", eval: %s", evaluation->step, buffer_text(&text));
     buffer_fini(&text);
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "eval");
-        add_measures(&event, evaluation);
-        json_print(&event);
+        json_t *event = JSON_MEMBERS({"event", json_text("eval")});
+        json_merge(&event, measures_of(evaluation));
+        json_print(event);
     }
 }
 
@@ -123,10 +114,8 @@ void report_error(bool json, enum status status, const struct error *cause)
 {
     log_error("%s", cause->message);
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "error");
-        json_integer(&event, "status", (uint64_t)status_exit_code(status));
-        json_text(&event, "message", cause->message);
-        json_print(&event);
+        json_print(JSON_MEMBERS({"event", json_text("error")},
+                                {"status", json_count((uint64_t)status_exit_code(status))},
+                                {"message", json_text(cause->message)}));
     }
 }
