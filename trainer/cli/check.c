@@ -99,26 +99,20 @@ static enum status print_row_event(void *context, const struct preview_row *row,
 {
     (void)err;
     const struct features *features = ((const struct check *)context)->setup.features;
-    struct json event = {0};
-    json_text(&event, "event", "row");
-    json_integer(&event, "line", row->line);
-    json_number(&event, "label", row->label);
-    json_number(&event, "weight", row->weight);
-    json_open(&event, "dense", '{');
+    json_t *dense = json_object();
     for (size_t i = 0; i < features->dense_count; i++) {
-        json_number(&event, features->dense_names[i], row->dense[i]);
+        json_put(&dense, features->dense_names[i], json_number(row->dense[i]));
     }
-    json_close(&event, '}');
-    json_open(&event, "sparse", '[');
+    json_t *sparse = json_array();
     for (const struct preview_value *at = row->values; at < row->values + row->value_count; at++) {
-        json_open(&event, NULL, '{');
-        json_text(&event, "field", features->fields[at->field].name);
-        json_text(&event, "text", at->text);
-        json_number(&event, "value", at->value);
-        json_close(&event, '}');
+        json_push(&sparse,
+                  JSON_MEMBERS({"field", json_text(features->fields[at->field].name)},
+                               {"text", json_text(at->text)}, {"value", json_number(at->value)}));
     }
-    json_close(&event, ']');
-    json_print(&event);
+    json_print(JSON_MEMBERS({"event", json_text("row")}, {"line", json_count(row->line)},
+                            {"label", json_number(row->label)},
+                            {"weight", json_number(row->weight)}, {"dense", dense},
+                            {"sparse", sparse}));
     return STATUS_OK;
 }
 
@@ -144,31 +138,25 @@ static void print_census(const char *name, const struct census *census,
 static void print_census_event(const char *name, const struct census *census,
                                const struct features *features)
 {
-    struct json event = {0};
-    json_text(&event, "event", "data");
-    json_text(&event, "set", name);
-    json_integer(&event, "rows", census->rows);
-    json_integer(&event, "skipped", census->skipped_rows);
-    json_number(&event, "label_rate", census->label_sum / (double)census->rows);
-    json_open(&event, "sparse", '{');
+    json_t *sparse = json_object();
     for (size_t i = 0; i < features->field_count; i++) {
-        json_open(&event, features->fields[i].name, '{');
-        json_integer(&event, "distinct", census_distinct(&census->fields[i]));
-        json_bool(&event, "exact", census->fields[i].level == 0);
-        json_integer(&event, "empty", census->fields[i].empty_rows);
-        json_close(&event, '}');
+        json_put(&sparse, features->fields[i].name,
+                 JSON_MEMBERS({"distinct", json_count(census_distinct(&census->fields[i]))},
+                              {"exact", json_boolean(census->fields[i].level == 0)},
+                              {"empty", json_count(census->fields[i].empty_rows)}));
     }
-    json_close(&event, '}');
-    json_open(&event, "dense", '{');
+    json_t *dense = json_object();
     for (size_t i = 0; i < features->dense_count; i++) {
-        json_open(&event, features->dense_names[i], '{');
-        json_integer(&event, "zero", census->columns[i].zero_rows);
-        json_number(&event, "lowest", census->columns[i].lowest);
-        json_number(&event, "highest", census->columns[i].highest);
-        json_close(&event, '}');
+        json_put(&dense, features->dense_names[i],
+                 JSON_MEMBERS({"zero", json_count(census->columns[i].zero_rows)},
+                              {"lowest", json_number(census->columns[i].lowest)},
+                              {"highest", json_number(census->columns[i].highest)}));
     }
-    json_close(&event, '}');
-    json_print(&event);
+    json_print(JSON_MEMBERS({"event", json_text("data")}, {"set", json_text(name)},
+                            {"rows", json_count(census->rows)},
+                            {"skipped", json_count(census->skipped_rows)},
+                            {"label_rate", json_number(census->label_sum / (double)census->rows)},
+                            {"sparse", sparse}, {"dense", dense}));
 }
 
 static void warn_of_dead_inputs(const char *name, const struct census *census,
@@ -248,10 +236,8 @@ static enum status print_graph(const struct check *check, struct error *err)
     report_graph(check->setup.model, &dot);
     enum status status = dot.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
     if (status == STATUS_OK && check->invocation->json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        json_text(&event, "graph", buffer_text(&dot));
-        json_print(&event);
+        json_print(
+            JSON_MEMBERS({"event", json_text("done")}, {"graph", json_text(buffer_text(&dot))}));
     } else if (status == STATUS_OK) {
         fputs(buffer_text(&dot), stdout);
     }
@@ -282,9 +268,7 @@ static enum status check_all(struct check *check, struct error *err)
         TRY(check_rows(check, "eval", check->eval, err));
     }
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        json_print(&event);
+        json_print(JSON_MEMBERS({"event", json_text("done")}));
     } else {
         printf("\njob %s is ready to train\n", job->name);
     }

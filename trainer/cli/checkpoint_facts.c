@@ -13,29 +13,26 @@ struct short_text facts_time(const struct manifest *manifest)
     return text;
 }
 
-void facts_add_json(struct json *event, const struct manifest *manifest)
+json_t *facts_json(const struct manifest *manifest)
 {
-    json_integer(event, "version", CHECKPOINT_VERSION);
-    json_text(event, "saved_at", facts_time(manifest).text);
-    json_bool(event, "finished", manifest->finished != 0);
-    json_bool(event, "incremental", manifest_base_count(manifest) > 0);
-    json_integer(event, "full_step", manifest_full_step(manifest));
-    json_integer(event, "bytes", manifest_own_bytes(manifest));
-    json_integer(event, "chain_bytes", manifest_chain_bytes(manifest));
-    json_integer(event, "shards", manifest->shards);
-    json_integer(event, "trainers", manifest->trainers);
-    json_integer(event, "table_rows", manifest_lookup_rows(manifest));
-    json_open(event, "tables", '[');
+    json_t *tables = json_array();
     for (size_t t = 0; t < manifest->schema.count; t++) {
         const struct table_spec *spec = &manifest->schema.tables[t];
         struct file_entry total = manifest_table_total(manifest, t);
-        json_open(event, NULL, '{');
-        json_text(event, "name", spec->name);
-        json_integer(event, "dim", spec->dim);
-        json_text(event, "optimizer", optimizer_name(&spec->optimizer));
-        json_integer(event, "rows", total.rows);
-        json_integer(event, "bytes", total.bytes);
-        json_close(event, '}');
+        json_push(&tables,
+                  JSON_MEMBERS({"name", json_text(spec->name)}, {"dim", json_count(spec->dim)},
+                               {"optimizer", json_text(optimizer_name(&spec->optimizer))},
+                               {"rows", json_count(total.rows)},
+                               {"bytes", json_count(total.bytes)}));
     }
-    json_close(event, ']');
+    return JSON_MEMBERS(
+        {"version", json_count(CHECKPOINT_VERSION)},
+        {"saved_at", json_text(facts_time(manifest).text)},
+        {"finished", json_boolean(manifest->finished != 0)},
+        {"incremental", json_boolean(manifest_base_count(manifest) > 0)},
+        {"full_step", json_count(manifest_full_step(manifest))},
+        {"bytes", json_count(manifest_own_bytes(manifest))},
+        {"chain_bytes", json_count(manifest_chain_bytes(manifest))},
+        {"shards", json_count(manifest->shards)}, {"trainers", json_count(manifest->trainers)},
+        {"table_rows", json_count(manifest_lookup_rows(manifest))}, {"tables", tables});
 }

@@ -7,4 +7,4 @@
 
 /* When it was saved, in UTC. */
 struct short_text facts_time(const struct manifest *manifest);
-void facts_add_json(struct json *event, const struct manifest *manifest);
+json_t *facts_json(const struct manifest *manifest);

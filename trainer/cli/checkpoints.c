@@ -132,21 +132,20 @@ static bool is_best(const struct survey *survey, uint64_t step)
 
 static void print_event(const struct survey *survey, const struct finding *finding)
 {
-    struct json event = {0};
-    json_text(&event, "event", "checkpoint");
-    json_integer(&event, "step", finding->step);
-    json_bool(&event, "best", is_best(survey, finding->step));
+    json_t *event =
+        JSON_MEMBERS({"event", json_text("checkpoint")}, {"step", json_count(finding->step)},
+                     {"best", json_boolean(is_best(survey, finding->step))});
     if (survey->verifies) {
-        json_bool(&event, "ok", finding->damage.size == 0);
+        json_put(&event, "ok", json_boolean(finding->damage.size == 0));
     }
     if (finding->damage.size > 0) {
         finding->damage.data[finding->damage.size - 1] = '\0';
-        json_text(&event, "error", buffer_text(&finding->damage));
+        json_put(&event, "error", json_text(buffer_text(&finding->damage)));
     }
     if (finding->manifest.shards > 0) {
-        facts_add_json(&event, &finding->manifest);
+        json_merge(&event, facts_json(&finding->manifest));
     }
-    json_print(&event);
+    json_print(event);
 }
 
 static void print_line(const struct survey *survey, const struct finding *finding)

@@ -46,11 +46,9 @@ static enum status write_export(const struct invocation *invocation, const struc
     TRY(format->write(reader, invocation->output, err));
     log_info("exported %" PRIu64 " rows and the dense layers to %s", rows, invocation->output);
     if (invocation->json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        json_integer(&event, "checkpoint", reader->manifest.step);
-        json_integer(&event, "table_rows", rows);
-        json_print(&event);
+        json_print(JSON_MEMBERS({"event", json_text("done")},
+                                {"checkpoint", json_count(reader->manifest.step)},
+                                {"table_rows", json_count(rows)}));
     }
     return STATUS_OK;
 }

@@ -82,17 +82,15 @@ static enum status inspect_step(struct inspection *inspection, uint64_t step, bo
     bool has_manifest = status == STATUS_OK;
     status = has_manifest ? verify(inspection, &manifest, err) : status;
     if (status != STATUS_CANCELLED && inspection->invocation->json) {
-        struct json event = {0};
-        json_text(&event, "event", "checkpoint");
-        json_integer(&event, "step", step);
-        json_bool(&event, "ok", status == STATUS_OK);
+        json_t *event = JSON_MEMBERS({"event", json_text("checkpoint")}, {"step", json_count(step)},
+                                     {"ok", json_boolean(status == STATUS_OK)});
         if (status != STATUS_OK) {
-            json_text(&event, "error", err->message);
+            json_put(&event, "error", json_text(err->message));
         }
         if (has_manifest) {
-            facts_add_json(&event, &manifest);
+            json_merge(&event, facts_json(&manifest));
         }
-        json_print(&event);
+        json_print(event);
     } else if (status != STATUS_CANCELLED) {
         printf("%s/%s: %s\n", inspection->dir.path, step_name(step).text,
                status == STATUS_OK ? "whole; all checksums match" : err->message);

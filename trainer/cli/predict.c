@@ -33,19 +33,15 @@ static float score_of(const struct batch *batch, const struct program_output *ou
     return batch_row_is_skipped(batch, row) ? NAN : output->scores[row];
 }
 
-static void print_event(struct prediction *prediction, const struct batch *batch, size_t row,
+static void print_event(const struct prediction *prediction, const struct batch *batch, size_t row,
                         float score)
 {
-    struct json event = {0};
-    json_text(&event, "event", "score");
+    json_t *event = JSON_MEMBERS({"event", json_text("score")});
     if (prediction->invocation->keep != NULL) {
-        struct bytes cell = batch_kept_text(batch, row);
-        buffer_clear(&prediction->text);
-        buffer_printf(&prediction->text, "%.*s", (int)cell.size, (const char *)cell.data);
-        json_text(&event, "keep", buffer_text(&prediction->text));
+        json_put(&event, "keep", json_bytes(batch_kept_text(batch, row)));
     }
-    json_number(&event, "score", score);
-    json_print(&event);
+    json_put(&event, "score", json_number(score));
+    json_print(event);
 }
 
 static enum status write_scores(void *context, const struct batch *batch,
@@ -89,11 +85,9 @@ static enum status predict(const struct invocation *invocation, const struct set
     }
     status = atomic_file_close(&prediction.output, status, err);
     if (status == STATUS_OK && invocation->json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        json_integer(&event, "checkpoint", model.step);
-        json_integer(&event, "rows", prediction.rows);
-        json_print(&event);
+        json_print(JSON_MEMBERS({"event", json_text("done")},
+                                {"checkpoint", json_count(model.step)},
+                                {"rows", json_count(prediction.rows)}));
     }
     saved_model_close(&model);
     buffer_fini(&prediction.text);

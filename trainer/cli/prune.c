@@ -45,13 +45,13 @@ static enum status decide(struct pruning *pruning, uint64_t keep, struct error *
     return pruning->kept.failed || pruning->removed.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
-static void add_steps(struct json *event, const char *key, const struct buffer *steps)
+static json_t *steps_json(const struct buffer *steps)
 {
-    json_open(event, key, '[');
+    json_t *list = json_array();
     for (size_t i = steps->size / sizeof(uint64_t); i-- > 0;) {
-        json_integer(event, NULL, integer_at(buffer_bytes(steps), i));
+        json_push(&list, json_count(integer_at(buffer_bytes(steps), i)));
     }
-    json_close(event, ']');
+    return list;
 }
 
 static void report(const struct pruning *pruning, bool json)
@@ -63,13 +63,9 @@ static void report(const struct pruning *pruning, bool json)
         bytes += pruning->session->call->replies[i]->bytes;
     }
     if (json) {
-        struct json event = {0};
-        json_text(&event, "event", "done");
-        add_steps(&event, "kept", &pruning->kept);
-        add_steps(&event, "removed", &pruning->removed);
-        json_integer(&event, "files", files);
-        json_integer(&event, "bytes", bytes);
-        json_print(&event);
+        json_print(JSON_MEMBERS({"event", json_text("done")}, {"kept", steps_json(&pruning->kept)},
+                                {"removed", steps_json(&pruning->removed)},
+                                {"files", json_count(files)}, {"bytes", json_count(bytes)}));
         return;
     }
     for (size_t i = pruning->removed.size / sizeof(uint64_t); i-- > 0;) {
