@@ -24,9 +24,15 @@ QUOTED = "\n".join(
 TENSOR = save({"m": numpy.float32(MATRIX)})
 
 
-def raw_tensor(dtype, shape, data):
-    header = json.dumps({"m": {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}})
+def raw_tensor(dtype, shape, data, name="m", **more):
+    tensor = {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}
+    header = json.dumps(more | {name: tensor})
     return len(header).to_bytes(8, "little") + header.encode() + data
+
+
+def binary_word2vec(matrix):
+    rows = [f"w{i} ".encode() + numpy.float32(row).tobytes() for i, row in enumerate(matrix)]
+    return b"\n".join([b"%d %d" % matrix.shape, *rows, b""])
 
 
 def job_with(cluster, content, options=None, settings=None, **cluster_size):
@@ -54,6 +60,8 @@ FILES = {
         raw_tensor("BF16", [4, 4], numpy.float32(MATRIX).view("<u2")[:, 1::2].tobytes()),
         NAMED,
     ),
+    "null metadata": (raw_tensor("F64", [4, 4], MATRIX.tobytes(), __metadata__=None), NAMED),
+    "escaped name": (raw_tensor("F64", [4, 4], MATRIX.tobytes(), "é"), NAMED | {"tensor": "é"}),
     "f64": (save({"m": MATRIX, "other": MATRIX + 1}), NAMED | {"tensor": "m"}),
 }
 
@@ -140,6 +148,12 @@ def test_wrong_files_and_options_are_refused_with_place_and_cause(cluster):
         ([GLOVE, {}, {"model.type": "lr"}], "no embedding for 'user'"),
         ([GLOVE, {}, {"data.sparse": ["item"]}], "no sparse field"),
         ([GLOVE, {}, {"train.sparse_optimizer.type": "ftrl"}], "ftrl moves weights"),
+        ([binary_word2vec(MATRIX)], "vectors is in word2vec's binary format"),
+        ([binary_word2vec(numpy.full((1, 4), -0.3))], "word2vec's binary format"),
+        ([b"1 4\nw \n" + numpy.float32(MATRIX[0]).tobytes()[1:]], "word2vec's binary format"),
+        ([b"2 4\nna\xefve 1 2 3\ncaf\xe9 1 2 3 4\n"], "vectors:2: found 3 numbers"),
+        ([TENSOR.replace(b'"shape":', b'"shape";')], "its header is damaged at byte"),
+        ([raw_tensor("F32", [-1, 4], b"")], "its header is damaged at tensor 'm'"),
         ([TENSOR[:-1]], "cut short"),
         ([save({"a": MATRIX, "b": MATRIX})], "one of its matrices: 'a', 'b'"),
         ([save({"m": MATRIX + numpy.inf})], "row 0: it holds a number that is not finite"),

@@ -1,11 +1,16 @@
 #include "trainer/exchange/vectors_text.h"
 
+#include "common/base/text.h"
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/number.h"
 #include "trainer/exchange/export_format.h"
 
-#include <inttypes.h>
+#include <stdio.h>
+
+enum {
+    BINARY_LINES_MAX = 8
+};
 
 struct reading {
     struct vectors *vectors;
@@ -218,6 +223,32 @@ static enum status check_whole(const struct reading *reading, const char *path, 
                : FAIL(err, STATUS_INVALID, "%s holds no embeddings", path);
 }
 
+/* Whether this line or one of the next few is no text. Raw floats may hold line breaks. */
+static bool is_binary(struct records *records, struct record record)
+{
+    struct error ignored;
+    for (size_t lines = 0; lines < BINARY_LINES_MAX; lines++) {
+        for (size_t i = 0; i < record.size; i++) {
+            if ((uint8_t)record.text[i] < ' ' && record.text[i] != '\t') {
+                return true;
+            }
+        }
+        /* A value may be in any encoding, but a number may not. */
+        struct bytes token = take_last_token(&(struct bytes){record.text, record.size});
+        char number[64];
+        snprintf(number, sizeof number, "%.*s", (int)token.size, (const char *)token.data);
+        for (int at = 0, length; number[at] != '\0'; at += length) {
+            if ((length = text_utf8_length(number + at)) == 0) {
+                return true;
+            }
+        }
+        if (records_next(records, &record, &ignored) != STATUS_OK) {
+            break;
+        }
+    }
+    return false;
+}
+
 enum status vectors_read_text(struct vectors *vectors, struct error *err)
 {
     const char *path = vectors->source->file;
@@ -227,7 +258,13 @@ enum status vectors_read_text(struct vectors *vectors, struct error *err)
     enum status status = vectors_open_lines(vectors, path, &records, err);
     while (status == STATUS_OK && (status = records_next(&records, &record, err)) == STATUS_OK) {
         status = read_line(&reading, (struct bytes){record.text, record.size}, err);
-        if (status == STATUS_INVALID) {
+        if (status == STATUS_INVALID && reading.has_header && reading.lines == 2 &&
+            is_binary(&records, record)) {
+            error_set(err,
+                      "%s is in word2vec's binary format; save it as text, for example with "
+                      "gensim's save_word2vec_format(path, binary=False)",
+                      path);
+        } else if (status == STATUS_INVALID) {
             error_prefix(err, "%s:%" PRIu64, path, record.line);
         }
     }
