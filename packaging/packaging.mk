@@ -33,6 +33,7 @@ install: all
 	ln -sf trainer "$(INSTALLED)/share/bash-completion/completions/pserver"
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd" README.md LICENSE
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs" docs/*.md
+	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs/internals" docs/internals/*.md
 	for file in conf/*.yaml conf/Dockerfile conf/kubernetes/* conf/slurm/* conf/systemd/*; do \
 	    install -D -m 644 $$file "$(INSTALLED)/share/doc/sherd/$$file" || exit; done
 

@@ -1,5 +1,6 @@
-/* emulation.h: what the stand-ins for CUDA, cuBLAS and NCCL share. docs/gpu.md lists the mistakes
- * that they catch. One thread at a time for each stream, event and communicator. */
+/* emulation.h: what the stand-ins for CUDA, cuBLAS and NCCL share. docs/internals/emulation.md
+ * lists the mistakes that they catch. One thread at a time for each stream, event and communicator.
+ */
 #pragma once
 
 #include "common/base/memory.h"
