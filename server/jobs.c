@@ -336,13 +336,16 @@ void jobs_visit(struct jobs *jobs,
     pthread_mutex_unlock(&jobs->lock);
 }
 
+/* A reader has no say in the outcome: the server may be waiting for a job, or one has failed. */
 static void report_end(struct jobs *jobs, struct hosted_job *job, enum status outcome,
                        const char *how)
 {
     if (!job->is_reported) {
         job->is_reported = true;
-        jobs->outcome = FAIL(&jobs->cause, outcome, "job '%s' %s", job->name, how);
-        log_info("%s", jobs->cause.message);
+        log_info("job '%s' %s", job->name, how);
+        if (!look_at(jobs, job)->read_only) {
+            jobs->outcome = FAIL(&jobs->cause, outcome, "job '%s' %s", job->name, how);
+        }
     }
 }
 

@@ -105,6 +105,17 @@ def test_job_scoped_servers_exit_0_after_the_last_save(cluster):
     assert Checkpoint(job.checkpoints).manifest["finished"]
 
 
+def test_a_reader_does_not_end_a_job_scoped_server_that_waits_for_its_job(cluster):
+    job = cluster.job(servers=cluster.servers(1))
+    job.train()
+    scoped = cluster.server("--exit-when-done")
+    job = job.but({"train.epochs": 2, "cluster.rpc_deadline": "2s"}, servers=[scoped])
+    job.run("eval")
+    wait_until(lambda: "has finished" in scoped.process.stderr, "the reader's end")
+    assert job.train()[0].done["rows"] == clicks.TRAIN_ROWS
+    scoped.process.wait(0)
+
+
 def test_when_all_trainers_die_job_scoped_servers_exit_1_and_resident_ones_go_on(cluster):
     scoped, resident = cluster.server("--exit-when-done"), cluster.server()
     job = cluster.job(ENDLESS | {"cluster.rpc_deadline": "2s"}, [scoped, resident], trainers=2)
