@@ -325,6 +325,30 @@ def test_columns_are_inferred_from_the_first_file_to_come_and_then_kept(cluster,
     assert "price" in Checkpoint(job.checkpoints).manifest["settings"].decode()
 
 
+def test_fresh_goes_on_with_the_columns_that_its_own_run_inferred(cluster, landing):
+    job = cluster.job(WATCH | {"data.dense": None, "data.sparse": None, "data.eval": None})
+    landing.drop("a.csv")
+    trainer = job.start("--fresh")
+    landing.await_rest(trainer)
+    stop(trainer)
+    reached = steps(job.checkpoints)[-1]
+    (landing.path / "a.csv").unlink()
+    head, *rows = clicks.text(45).splitlines()
+    landing.write("b.csv", "".join([f"{head},extra\n", *(f"{row},x\n" for row in rows)]))
+
+    trainer = job.start("--fresh")
+    trainer.wait_for_log("training on b.csv")
+    assert f"resuming from {job.checkpoints}/step-{reached}" in trainer.stderr
+    landing.await_rest(trainer, 2)
+    stop(trainer)
+    assert b"extra" not in Checkpoint(job.checkpoints).manifest["settings"]
+
+    trainer = job.but({"seed": 7}).start("--fresh")
+    landing.await_rest(trainer, 1)
+    stop(trainer)
+    assert b"extra" in Checkpoint(job.checkpoints).manifest["settings"]
+
+
 def test_a_finished_job_becomes_a_watching_one_only_by_consent(cluster, landing):
     job = cluster.job(WATCH)
     old = job.but({"data.watch": None, "data.train": "train.csv"})

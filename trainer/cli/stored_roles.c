@@ -8,6 +8,7 @@
 #include "trainer/cli/subcommands.h"
 #include "trainer/data/watch/watcher.h"
 #include "trainer/job/stored.h"
+#include "trainer/model/stored_settings.h"
 #include "trainer/run/warm_start.h"
 #include "trainer/store/store.h"
 
@@ -30,6 +31,10 @@ static enum status restore(void *context, const struct manifest *manifest, struc
     /* What bad input left of a first run binds nobody who has mended that input. */
     if (manifest->cause == SAVE_PROVISIONAL && invocation->trains && !invocation->resume &&
         !restoring->is_source) {
+        return STATUS_END;
+    }
+    if (invocation->fresh && !restoring->is_source &&
+        !stored_settings_is_own_watch(job, manifest)) {
         return STATUS_END;
     }
     if (restoring->takes_roles) {
@@ -106,8 +111,14 @@ enum status resolve_roles(struct invocation *invocation,
     if (restoring.takes_roles || job->checkpoint.init_from.local != NULL) {
         struct job place = *job;
         place.cluster.pservers.count = is_launch ? 0 : job->cluster.pservers.count;
-        if (!invocation->fresh) {
+        /* A watched folder's first file changes, so --fresh could not infer its own run's roles. */
+        bool may_watch_on =
+            job->data.watch && roles_are_open(job) && job->checkpoint.init_from.local == NULL;
+        if (!invocation->fresh || may_watch_on) {
             status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
+        }
+        if (status == STATUS_CORRUPT && invocation->fresh) {
+            status = STATUS_END;
         }
         if (status == STATUS_END) {
             restoring.is_source = true;

@@ -1,5 +1,6 @@
 #include "trainer/model/stored_settings.h"
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/wire/message.h"
 #include "trainer/job/batch.h"
@@ -146,4 +147,47 @@ void stored_settings_places(const struct manifest *manifest, struct bytes settin
         }
         marks[i] = MAX_OF(mark, floor);
     }
+}
+
+uint64_t stored_settings_fresh_key(const struct job *job, struct bytes settings)
+{
+    const char *paths[] = {job->checkpoint.init_from.written,
+                           job->data.watch ? job->data.train.items[0] : NULL};
+    uint64_t key = 0;
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        key = hash_bytes(paths[i], paths[i] == NULL ? 0 : strlen(paths[i]), key);
+    }
+    struct setting line;
+    while (settings_next(&settings, &line)) {
+        if (strcmp(line.key, THREADS_KEY) != 0 && strcmp(line.key, "train.threads") != 0) {
+            key = hash_bytes(line.value.data, line.value.size, key);
+        }
+    }
+    return key | 2;
+}
+
+/* These come from the data, the machine or the flags of `launch`, and not only from the job. */
+static bool is_known_before_roles(const char *key)
+{
+    static const char *const later[] = {"data.dense", "data.sparse", "data.format", "train.threads",
+                                        "cluster.trainers"};
+    for (size_t i = 0; i < COUNT_OF(later); i++) {
+        if (strcmp(key, later[i]) == 0) {
+            return false;
+        }
+    }
+    return job_key_effect(key) != EFFECT_LOCAL;
+}
+
+bool stored_settings_is_own_watch(const struct job *job, const struct manifest *manifest)
+{
+    struct buffer settings = {0};
+    struct buffer changes = {0};
+    job_describe(job, &settings);
+    bool is_own = manifest->run.fresh == stored_settings_fresh_key(job, manifest->settings) &&
+                  settings_compare(manifest->settings, buffer_bytes(&settings),
+                                   is_known_before_roles, &changes) == 0;
+    buffer_fini(&changes);
+    buffer_fini(&settings);
+    return is_own;
 }

@@ -1,6 +1,5 @@
 #include "trainer/run/resume.h"
 
-#include "common/base/hash.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "trainer/exchange/pretrained_rows.h"
@@ -77,26 +76,6 @@ static bool has_changed(const struct trainer *trainer, const struct manifest *ma
     bool result;
     (void)check_consent(trainer, manifest, &result, &unused);
     return result;
-}
-
-/* What --fresh knows its own run by. The count of threads may follow the machine. Never 0 or
- * FRESH_ALWAYS. */
-static uint64_t fresh_key(const struct trainer *trainer)
-{
-    const struct job *job = trainer->job;
-    const char *paths[] = {job->checkpoint.init_from.written,
-                           job->data.watch ? job->data.train.items[0] : NULL};
-    uint64_t key = 0;
-    for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        key = hash_bytes(paths[i], paths[i] == NULL ? 0 : strlen(paths[i]), key);
-    }
-    struct setting line;
-    for (struct bytes left = buffer_bytes(&trainer->settings); settings_next(&left, &line);) {
-        if (strcmp(line.key, THREADS_KEY) != 0 && strcmp(line.key, "train.threads") != 0) {
-            key = hash_bytes(line.value.data, line.value.size, key);
-        }
-    }
-    return key | 2;
 }
 
 /* Under --fresh, only from an unfinished run that the same command began. */
@@ -181,7 +160,7 @@ enum status resume_look_back(struct trainer *trainer, struct error *err)
     trainer->threads = setup_threads(&trainer->setup, trainer->options->cores);
     TRY(describe(trainer, err));
     struct session *session = &trainer->store.session;
-    session->fresh_key = fresh_key(trainer);
+    session->fresh_key = stored_settings_fresh_key(trainer->job, buffer_bytes(&trainer->settings));
     session->is_fresh = session->starts_anew = trainer->options->fresh;
     session->join.fresh = session->is_fresh ? session->fresh_key : 0;
     enum status status = look(trainer, read_newest, err);
