@@ -10,13 +10,14 @@ struct search {
     struct session *session;
     const char *dir;
     bool wants_finished;
+    bool verifies;
     struct manifest found;
 };
 
-/* A model under data.watch never finishes, and is in use all along. */
+/* A model under data.watch never finishes, and is in use once it has learnt anything. */
 static bool is_finished(const struct manifest *manifest)
 {
-    return manifest->finished || manifest->round.size > 0;
+    return manifest->finished || (manifest->round.size > 0 && manifest->step > 0);
 }
 
 /* With another number of servers, a share that lies on another's disk would look like damage. */
@@ -26,7 +27,7 @@ static enum status consider(void *context, const struct manifest *manifest, stru
     if (manifest->cause == SAVE_PROVISIONAL || (search->wants_finished && !is_finished(manifest))) {
         return STATUS_END;
     }
-    if (manifest->shards == search->session->link->servers) {
+    if (search->verifies && manifest->shards == search->session->link->servers) {
         TRY(session_verify(search->session, search->dir, manifest, err));
     }
     return manifest_decode(buffer_bytes(&manifest->encoded), &search->found, err);
@@ -53,10 +54,17 @@ static enum status choose(struct search *search, const char *previous, struct er
         return status;
     }
     status = find(search, previous, true, NULL, err);
-    if (status == STATUS_END) {
-        return find(search, dir, false, NULL, err);
+    if (status != STATUS_END) {
+        return status == STATUS_OK ? STATUS_END : status;
     }
-    return status == STATUS_OK ? STATUS_END : status;
+    status = find(search, dir, false, NULL, err);
+    if (status != STATUS_END || !search->verifies) {
+        return status;
+    }
+    /* What looks damaged is better kept than nothing: its shares may all be there, on servers that
+     * the job now lists in another order. */
+    search->verifies = false;
+    return choose(search, previous, err);
 }
 
 static enum status keep_found(struct search *search, struct buffer *kept, struct error *err)
@@ -87,7 +95,7 @@ static enum status keep_model(struct search *search, struct buffer *kept, struct
 
 enum status retire_model(struct session *session, struct error *err)
 {
-    struct search search = {.session = session};
+    struct search search = {.session = session, .verifies = true};
     struct buffer kept = {0};
     enum status status = keep_model(&search, &kept, err);
     if (status == STATUS_OK || status == STATUS_END) {

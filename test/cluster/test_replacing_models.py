@@ -6,6 +6,7 @@ import signal
 import pytest
 from checkpoint_reader import Checkpoint, steps, stray_files
 from harness import clicks
+from harness.landing import Landing, stop
 from harness.shims import Fault
 
 SYNC = {"train.mode": "sync"}
@@ -40,6 +41,14 @@ def test_the_replaced_model_is_kept_for_eval_export_and_init_from(cluster, serve
     assert warm.train()[0].done["eval"]["logloss"] < logloss
 
 
+def test_the_replaced_model_is_kept_by_servers_that_are_listed_in_another_order(cluster):
+    old = cluster.job(SYNC, separate_disks(cluster, 2))
+    old.train()
+    scores = old.predict()
+    old.but({"seed": 7}, servers=old.servers[::-1]).train("--fresh")
+    assert old.predict("--checkpoint", "previous") == scores
+
+
 def test_a_run_that_fails_on_its_data_replaces_nothing(cluster):
     job = cluster.job()
     job.train()
@@ -47,6 +56,34 @@ def test_a_run_that_fails_on_its_data_replaces_nothing(cluster):
     (cluster.dir / "bad.csv").write_text(clicks.text(20_000) + "7,r,u,i,t,1,1\n")
     job.but({"data.train": "bad.csv", "data.shuffle": False}).train("--fresh", status=2)
     assert job.predict() == scores and steps(job.checkpoints) == [63]
+
+
+@pytest.mark.parametrize("servers", [0, 1])
+def test_runs_that_are_stopped_before_their_first_step_replace_nothing(cluster, servers):
+    job = cluster.job(servers=cluster.servers(servers))
+    job.train()
+    scores = job.predict()
+    landing = Landing(cluster)
+    for seed in 7, 8:
+        trainer = job.but({"data.train": "in", "data.watch": True, "seed": seed}).start("--fresh")
+        landing.await_rest(trainer)
+        stop(trainer)
+    assert job.predict() == scores
+
+
+def test_a_stopping_server_saves_no_untrained_run_over_the_kept_model(cluster):
+    job = cluster.job(servers=cluster.servers(1))
+    job.train()
+    scores = job.predict()
+    landing = Landing(cluster)
+    for seed in 7, 8:
+        trainer = job.but({"data.train": "in", "data.watch": True, "seed": seed}).start("--fresh")
+        landing.await_rest(trainer)
+        job.servers[0].process.signal(signal.SIGTERM)
+        job.servers[0].process.wait(0)
+        trainer.kill()
+        job = job.but({}, servers=cluster.servers(1))
+    assert job.predict("--checkpoint", "previous") == scores
 
 
 def test_a_kill_at_any_point_of_the_first_save_leaves_one_of_the_two_models(cluster):

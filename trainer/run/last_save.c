@@ -64,7 +64,12 @@ static enum status save_last(struct trainer *trainer, struct worker_pool *pool,
     session->is_ending = true;
     enum status status = session_state(session, &state, err);
     session->is_ending = false;
-    return status == STATUS_OK ? save_now(trainer, reason, err) : status;
+    TRY(status);
+    /* A run that has learnt nothing has nothing to lose, and must not replace a model. */
+    if (reason == REASON_INTERRUPTED && session->is_fresh && state.step == 0) {
+        return STATUS_OK;
+    }
+    return save_now(trainer, reason, err);
 }
 
 /* STATUS_INVALID if this would be the run's first checkpoint, and would replace another run's. */
