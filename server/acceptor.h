@@ -29,7 +29,7 @@ MUST_USE enum status acceptor_restrict_to_own_user(struct acceptor *acceptor, in
                                                    struct error *err);
 
 /* The main thread, when `listener` is readable. Returns the socket of a new stranger, or -1. While
- * it waits for room it sleeps a moment, since the listener stays readable. */
+ * it waits for a free place it sleeps a moment, since the listener stays readable. */
 int acceptor_accept(struct acceptor *acceptor, int listener);
 
 /* Any thread may call the rest. */

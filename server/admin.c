@@ -30,22 +30,23 @@ static const char *late_reason_name(uint64_t reason)
     return reason < LATE_COUNT ? names[reason] : "late";
 }
 
-static bool next_late(struct bytes *list, struct message *late)
+static bool next_late(struct bytes *list, struct late_rank *late)
 {
     struct error unused;
-    return list->size > 0 && message_decode(list, late, &unused) == STATUS_OK;
+    *late = (struct late_rank){0};
+ return list->size > 0 && record_decode(late_rank_fields, list, late, &unused) == STATUS_OK;
 }
 
 static json_t *late_json(struct bytes list)
 {
     json_t *ranks = json_array();
-    for (struct message late; next_late(&list, &late);) {
+    for (struct late_rank late; next_late(&list, &late);) {
         json_push(&ranks,
                   JSON_MEMBERS({"rank", json_count(late.rank)}, {"host", json_text(late.host)},
-                               {"state", json_text(late_reason_name(late.kind))},
-                               {"holds_barrier", json_boolean(late.barrier)},
-                               {"seconds", json_number((double)late.wait_ms / 1000)},
-                               {"steps_behind", json_count(late.steps)}));
+                               {"state", json_text(late_reason_name(late.reason))},
+                               {"holds_barrier", json_boolean(late.is_awaited)},
+                               {"seconds", json_number((double)late.duration_ms / 1000)},
+                               {"steps_behind", json_count(late.steps_behind)}));
     }
     return ranks;
 }
@@ -53,53 +54,53 @@ static json_t *late_json(struct bytes list)
 static void print_late(struct bytes list)
 {
     size_t count = 0;
-    for (struct message late; next_late(&list, &late);) {
+    for (struct late_rank late; next_late(&list, &late);) {
         if (++count > LATE_PRINTED_MAX) {
             continue;
         }
         text_make_printable(late.host);
         printf("    late: rank %" PRIu64 "%s%s is %s", late.rank,
-               late.host[0] != '\0' ? " on " : "", late.host, late_reason_name(late.kind));
-        if (late.steps > 0) {
-            printf(", %" PRIu64 " steps behind", late.steps);
+               late.host[0] != '\0' ? " on " : "", late.host, late_reason_name(late.reason));
+        if (late.steps_behind > 0) {
+            printf(", %" PRIu64 " steps behind", late.steps_behind);
         }
-        printf(late.barrier             ? "; the barrier has waited %s\n"
-               : late.kind == LATE_SLOW ? "; it last sent %s ago\n"
+        printf(late.is_awaited             ? "; the barrier has waited %s\n"
+               : late.reason == LATE_SLOW ? "; it last sent %s ago\n"
                                         : "; not heard for %s\n",
-               text_duration(late.wait_ms).text);
+               text_duration(late.duration_ms).text);
     }
     if (count > LATE_PRINTED_MAX) {
         printf("    late: %zu more; --json lists all\n", count - LATE_PRINTED_MAX);
     }
 }
 
-static json_t *job_json(const struct message *job, const char *hosts)
+static json_t *job_json(const struct job_summary *job, const char *hosts)
 {
     return JSON_MEMBERS(
         {"name", json_text(job->name)}, {"dir", json_text(job->dir)},
-        {"phase", json_text(phase_name(job->phase))}, {"shard", json_count(job->shard)},
-        {"shards", json_count(job->shards)}, {"step", json_count(job->step)},
-        {"rows", json_count(job->rows)}, {"bytes", json_count(job->bytes)},
-        {"saving", json_boolean(job->saving)}, {"trainers", json_count(job->trainers)},
-        {"absent", json_count(job->absent)}, {"complete", json_count(job->complete)},
+        {"phase", json_text(phase_name(job->state.phase))}, {"shard", json_count(job->shard)},
+        {"shards", json_count(job->shards)}, {"step", json_count(job->state.step)},
+        {"rows", json_count(job->state.rows)}, {"bytes", json_count(job->state.bytes)},
+        {"saving", json_boolean(job->state.saving)}, {"trainers", json_count(job->state.trainers)},
+        {"absent", json_count(job->state.absent)}, {"complete", json_count(job->state.complete)},
         {"connected", json_text(hosts)}, {"late", late_json(job->late)});
 }
 
-static void print_job(struct message *job, char *hosts)
+static void print_job(struct job_summary *job, char *hosts)
 {
     text_make_printable(job->name);
     text_make_printable(hosts);
     printf("  %s: %s%s, step %" PRIu64 ", %" PRIu64 " rows, %s, shard %" PRIu64 " of %" PRIu64 "\n",
-           job->name, phase_name(job->phase), job->saving ? " and saving" : "", job->step,
-           job->rows, text_size(job->bytes).text, job->shard, job->shards);
+           job->name, phase_name(job->state.phase), job->state.saving ? " and saving" : "", job->state.step,
+           job->state.rows, text_size(job->state.bytes).text, job->shard, job->shards);
     if (job->dir[0] != '\0') {
         text_make_printable(job->dir);
         printf("    checkpoints: %s\n", job->dir);
     }
     printf("    connected: %s", hosts[0] != '\0' ? hosts : "nobody");
-    if (job->absent > 0) {
-        printf("; %" PRIu64 " of %" PRIu64 " trainers absent, from rank %" PRIu64, job->absent,
-               job->trainers, job->first_absent);
+    if (job->state.absent > 0) {
+        printf("; %" PRIu64 " of %" PRIu64 " trainers absent, from rank %" PRIu64, job->state.absent,
+               job->state.trainers, job->state.first_absent);
     }
     printf("\n");
     print_late(job->late);
@@ -110,15 +111,15 @@ static enum status show_status(const struct command *command, const char *server
 {
     json_t *jobs = json_array();
     if (!command->json) {
-        printf("%s:%s\n", server, reply->list.size == 0 ? " no jobs" : "");
+        printf("%s:%s\n", server, reply->status_reply.jobs.size == 0 ? " no jobs" : "");
     }
     enum status status = STATUS_OK;
-    struct message job;
-    for (struct bytes list = reply->list;
-         list.size > 0 && (status = message_decode(&list, &job, err)) == STATUS_OK;) {
+    struct job_summary job = {0};
+    for (struct bytes list = reply->status_reply.jobs;
+         list.size > 0 && (status = record_decode(job_summary_fields, &list, &job, err)) == STATUS_OK; job = (struct job_summary){0}) {
         char hosts[2048];
-        snprintf(hosts, sizeof hosts, "%.*s", (int)MIN_OF(job.list.size, sizeof hosts),
-                 job.list.size == 0 ? "" : (const char *)job.list.data);
+        snprintf(hosts, sizeof hosts, "%.*s", (int)MIN_OF(job.hosts.size, sizeof hosts),
+                 job.hosts.size == 0 ? "" : (const char *)job.hosts.data);
         if (command->json) {
             json_push(&jobs, job_json(&job, hosts));
         } else {
@@ -135,11 +136,11 @@ static enum status show_status(const struct command *command, const char *server
 static enum status show_drop(const struct command *command, const char *server,
                              const struct message *reply, struct error *err)
 {
-    if (reply->rows == 0) {
+    if (reply->drop_reply.dropped == 0) {
         return FAIL(err, STATUS_INVALID, "server %s has no job '%s'", server,
-                    command->request.name);
+                    command->request.drop.name);
     }
-    printf("%s: dropped %s\n", server, command->request.name);
+    printf("%s: dropped %s\n", server, command->request.drop.name);
     return STATUS_OK;
 }
 
@@ -219,7 +220,7 @@ enum status admin_drop(int argc, char **argv, struct error *err)
 {
     static const struct flag flags[] = {{"--secret-file", true}, {NULL, false}};
     struct command command = {.request.type = MESSAGE_DROP, .show = show_drop};
-    if (argc == 0 || !TEXT_COPY(command.request.name, argv[0])) {
+    if (argc == 0 || !TEXT_COPY(command.request.drop.name, argv[0])) {
         return FAIL(err, STATUS_INVALID, "drop needs a job's name, as `pserver status` shows it");
     }
     TRY(read_arguments(&command, flags, argc - 1, argv + 1, err));

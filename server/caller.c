@@ -176,11 +176,11 @@ static bool must_queue(const struct caller *caller, const struct task *task)
 {
     const struct message *request = &task->serving.request;
     const struct task *earlier =
-        message_is_ordered(request->type) ? TAILQ_FIRST(&caller->parked) : NULL;
+        message_has(request->type, ORDERED) ? TAILQ_FIRST(&caller->parked) : NULL;
     for (; earlier != NULL && earlier != task; earlier = TAILQ_NEXT(earlier, queue)) {
         const struct message *ahead = &earlier->serving.request;
         if (ahead->type == MESSAGE_SEND &&
-            (request->type != MESSAGE_SEND || request->worker == ahead->worker)) {
+            (request->type != MESSAGE_SEND || request->send.worker == ahead->send.worker)) {
             return true;
         }
     }
@@ -250,8 +250,11 @@ static void on_message(struct connection *connection, const struct message *mess
         caller->is_stranger = false;
         acceptor_identify(caller->callers->acceptor);
     }
-    if (message->deadline_ms != 0) {
-        caller->deadline_ms = MAX_OF(message->deadline_ms, DEADLINE_MS_MIN);
+    uint64_t deadline_ms = message->type == MESSAGE_HEARTBEAT ? message->heartbeat.deadline_ms
+                           : message->type == MESSAGE_JOIN    ? message->join.deadline_ms
+                                                              : 0;
+    if (deadline_ms != 0) {
+        caller->deadline_ms = MAX_OF(deadline_ms, DEADLINE_MS_MIN);
     }
     if (message->type == MESSAGE_HEARTBEAT) {
         connection_keep_alive(connection, caller->deadline_ms);
@@ -266,7 +269,7 @@ static void on_message(struct connection *connection, const struct message *mess
     task->serving.arrived_ms = connection->heard_ms;
     task->arrived_s = clock_seconds();
     traffic_add(&caller->callers->traffic.received_bytes, connection->reader.body.size);
-    if (message_is_slow(message->type)) {
+    if (message_has(message->type, NEEDS_DISK)) {
         start_thread(caller, task);
     } else if (try_to_serve(caller, task)) {
         send_reply(caller, task);

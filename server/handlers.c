@@ -1,6 +1,8 @@
 #include "server/handlers.h"
 
 #include "common/base/text.h"
+#include "common/shard/catalog.h"
+#include "common/shard/dispatch.h"
 #include "common/wire/payload.h"
 
 void refuse_request(struct serving *serving, enum status status, const char *cause)
@@ -22,9 +24,9 @@ static enum status check_growth(const struct service *service, const struct memb
 }
 
 /* The table's rows go straight into the reply's body. */
-static enum status make_room_for_rows(const struct service *service,
-                                      const struct membership *membership, struct serving *serving,
-                                      struct rows *rows, struct error *err)
+static enum status begin_rows_reply(const struct service *service,
+                                    const struct membership *membership, struct serving *serving,
+                                    struct rows *rows, struct error *err)
 {
     const struct schema *schema = shard_schema(hosted_job_shard(membership->job));
     size_t bytes = payload_value_bytes(&serving->request, schema, rows);
@@ -36,7 +38,7 @@ static enum status make_room_for_rows(const struct service *service,
     }
     bool is_sealed = service->settings->secret_file.local != NULL;
     TRY(check_growth(service, membership, &serving->packet.body, bytes, is_sealed ? 2 : 1, err));
-    packet_begin(&serving->packet, &(struct message){.id = serving->request.id});
+    packet_begin(&serving->packet, &serving->reply.message);
     float *values = buffer_extend(&serving->packet.body, bytes);
     if (values == NULL) {
         return FAIL_NO_MEMORY(err);
@@ -55,7 +57,7 @@ static enum status serve_member(const struct service *service, const struct memb
     }
     struct shard *shard = hosted_job_shard(membership->job);
     struct rows rows[TABLES_MAX];
-    if (message->type == MESSAGE_SEND && message->bf16) {
+    if (message->type == MESSAGE_SEND && message->send.bf16) {
         TRY(check_growth(service, membership, &serving->widened, 2 * message->payload.size, 1,
                          err));
     }
@@ -63,11 +65,11 @@ static enum status serve_member(const struct service *service, const struct memb
         TRY(payload_receive(message, shard_schema(shard), rows, &serving->widened, err));
     }
     if (message->type == MESSAGE_PREFETCH) {
-        TRY(make_room_for_rows(service, membership, serving, rows, err));
+        TRY(begin_rows_reply(service, membership, serving, rows, err));
     }
     struct request request = {message, membership->seat, serving->arrived_ms, rows};
     TRY(shard_serve(shard, &request, &serving->reply, err));
-    if (message->type == MESSAGE_PREFETCH && message->bf16) {
+    if (message->type == MESSAGE_PREFETCH && message->prefetch.bf16) {
         payload_narrow(&serving->packet.body,
                        payload_value_bytes(message, shard_schema(shard), rows));
     }
@@ -78,26 +80,23 @@ static enum status serve(const struct service *service, struct membership *membe
                          struct serving *serving, struct error *err)
 {
     const struct message *message = &serving->request;
-    struct request request = {
-        message, {message->rank, message->token, message->attempt}, serving->arrived_ms, NULL};
+    struct request request = {.message = message, .arrived_ms = serving->arrived_ms};
+    if (message_is_for_catalog(message->type)) {
+        return catalog_serve(service->settings->resolved_root, message, &serving->reply, err);
+    }
     switch (message->type) {
     case MESSAGE_STATUS:
         return jobs_describe(service->jobs, &serving->reply, err);
     case MESSAGE_DROP:
         return jobs_drop(service->jobs, &request, &serving->reply, err);
-    case MESSAGE_LIST:
-    case MESSAGE_READ_MANIFEST:
-    case MESSAGE_VERIFY:
-    case MESSAGE_READ_ROWS:
-    case MESSAGE_PRUNE:
-        return shard_serve_catalog(service->settings->resolved_root, message, &serving->reply, err);
     case MESSAGE_JOIN:
         if (membership->job != NULL) {
             return FAIL(err, STATUS_PROTOCOL, "a connection joins one job, once");
         }
-        membership->seat = request.seat;
-        membership->is_reader = message->read_only != 0;
-        serving->reply.message.message_bytes_max = service->settings->max_message;
+        membership->seat = request.seat =
+            (struct seat){message->join.rank, message->join.token, message->join.attempt};
+        membership->is_reader = message->join.read_only != 0;
+        serving->reply.message.join_reply.message_bytes_max = service->settings->max_message;
         return jobs_join(service->jobs, &request, &serving->reply, &membership->job, err);
     default:
         return serve_member(service, membership, serving, err);
@@ -108,7 +107,8 @@ bool handle_request(const struct service *service, struct membership *membership
                     struct serving *serving)
 {
     struct error err;
-    serving->reply.message = (struct message){.id = serving->request.id};
+    serving->reply.message =
+        (struct message){.id = serving->request.id, .answers = serving->request.type};
     enum status status = serve(service, membership, serving, &err);
     if (status == STATUS_AGAIN) {
         return false;

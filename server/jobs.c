@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/shard/dispatch.h"
 #include "common/shard/job_report.h"
 
 #include <pthread.h>
@@ -15,8 +16,7 @@ enum {
 
 struct hosted_job {
     struct shard *shard;
-    char name[JOB_NAME_BYTES];
-    char dir[DIR_BYTES];
+    const struct join_request *spec; /* The shard's. */
     size_t connections;
     bool is_listed;
     bool is_reported; /* Its end has been logged. */
@@ -28,7 +28,7 @@ struct jobs {
     pthread_mutex_t lock;           /* Taken before any shard's. */
     LIST_HEAD(, hosted_job) listed; /* The last to begin or finish comes first. */
     size_t count;
-    struct reply state; /* Of the job that was last looked at. */
+    bool has_outcome; /* A job has ended. */
     enum status outcome;
     struct error cause;
 };
@@ -38,7 +38,6 @@ struct jobs *jobs_create(const struct shard_host *host)
     struct jobs *jobs = calloc(1, sizeof *jobs);
     if (jobs != NULL) {
         jobs->host = *host;
-        jobs->outcome = STATUS_AGAIN;
         pthread_mutex_init(&jobs->lock, NULL);
     }
     return jobs;
@@ -71,7 +70,6 @@ void jobs_destroy(struct jobs *jobs)
         next = LIST_NEXT(job, list);
         unlist(jobs, job, "the server has stopped");
     }
-    buffer_fini(&jobs->state.storage);
     pthread_mutex_destroy(&jobs->lock);
     free(jobs);
 }
@@ -81,66 +79,63 @@ struct shard *hosted_job_shard(const struct hosted_job *job)
     return job->shard;
 }
 
-static const struct message *look_at(struct jobs *jobs, const struct hosted_job *job)
-{
-    shard_describe(job->shard, &jobs->state);
-    return &jobs->state.message;
-}
-
 /* A job is its name and its directory, and two names cannot share a directory. */
-static struct hosted_job *find_job(const struct jobs *jobs, const struct message *join)
+static struct hosted_job *find_job(const struct jobs *jobs, const struct join_request *join)
 {
     struct hosted_job *job = LIST_FIRST(&jobs->listed);
-    while (job != NULL && (strcmp(job->dir, join->dir) != 0 ||
-                           (join->dir[0] == '\0' && strcmp(job->name, join->name) != 0))) {
+    while (job != NULL && (strcmp(job->spec->dir, join->dir) != 0 ||
+                           (join->dir[0] == '\0' && strcmp(job->spec->name, join->name) != 0))) {
         job = LIST_NEXT(job, list);
     }
     return job;
 }
 
 /* STATUS_OK if nobody is using the job; else STATUS_AGAIN, or a refusal that names them. */
-static enum status check_unused(struct jobs *jobs, struct hosted_job *job, uint64_t since_ms,
-                                const char *reason, struct error *err)
+static enum status check_unused(struct hosted_job *job, uint64_t since_ms, const char *reason,
+                                struct error *err)
 {
     enum presence presence = shard_presence(job->shard, since_ms);
     if (presence != PRESENCE_ALIVE) {
         return presence == PRESENCE_GONE ? STATUS_OK : STATUS_AGAIN;
     }
-    look_at(jobs, job);
-    return FAIL(err, STATUS_INVALID, "job '%s' is running here (%s), and %s", job->name,
-                buffer_text(&jobs->state.storage), reason);
+    struct buffer hosts = {0};
+    shard_list_hosts(job->shard, &hosts);
+    error_set(err, "job '%s' is running here (%s), and %s", job->spec->name, buffer_text(&hosts),
+              reason);
+    buffer_fini(&hosts);
+    return STATUS_INVALID;
 }
 
 /* Whether the listed `job` must give way to the one that `request` brings. */
-static enum status decide(struct jobs *jobs, struct hosted_job *job, const struct request *request,
-                          bool *replace, struct error *err)
+static enum status decide(struct hosted_job *job, const struct request *request, bool *replace,
+                          struct error *err)
 {
-    const struct message *join = request->message;
+    const struct join_request *join = &request->message->join;
     struct error difference;
     bool is_known = shard_knows(job->shard, join);
-    bool matches = strcmp(job->name, join->name) == 0
+    bool matches = strcmp(job->spec->name, join->name) == 0
                        ? shard_match(job->shard, join, &difference) == STATUS_OK
                        : (error_set(&difference, "it uses the same checkpoint.dir"), false);
     *replace = false;
     if (is_known) {
         return matches ? STATUS_OK
                        : FAIL(err, STATUS_INVALID, "this trainer has joined job '%s' here, and %s",
-                              job->name, difference.message);
+                              job->spec->name, difference.message);
     }
     if (join->rejoin && shard_has_seen(job->shard, join->rank)) {
         return FAIL(err, STATUS_UNAVAILABLE, "another process has taken over rank %" PRIu64,
                     join->rank);
     }
-    if (look_at(jobs, job)->phase >= PHASE_FINISHED) {
+    if (shard_describe(job->shard).phase >= PHASE_FINISHED) {
         *replace = true;
         return STATUS_OK;
     }
     if (!matches) {
         *replace = true;
-        return check_unused(jobs, job, request->arrived_ms, difference.message, err);
+        return check_unused(job, request->arrived_ms, difference.message, err);
     }
     /* A rank that comes late to a job whose other ranks are done is no reason to start again. */
-    if (join->fresh && join->fresh != look_at(jobs, job)->fresh &&
+    if (join->fresh && join->fresh != shard_describe(job->shard).fresh &&
         shard_has_seen(job->shard, join->rank)) {
         enum presence presence = shard_presence(job->shard, request->arrived_ms);
         *replace = presence == PRESENCE_GONE;
@@ -150,7 +145,7 @@ static enum status decide(struct jobs *jobs, struct hosted_job *job, const struc
 }
 
 /* A job needs no new place if it takes that of `replaced`, and readers keep out only readers. */
-static bool has_place_for(struct jobs *jobs, const struct message *join,
+static bool has_place_for(struct jobs *jobs, const struct join_request *join,
                           const struct hosted_job *replaced)
 {
     if (jobs->count < JOBS_MAX) {
@@ -158,15 +153,14 @@ static bool has_place_for(struct jobs *jobs, const struct message *join,
     }
     size_t taken = 0;
     for (struct hosted_job *job = LIST_FIRST(&jobs->listed); job; job = LIST_NEXT(job, list)) {
-        const struct message *state = look_at(jobs, job);
-        taken += job != replaced && state->phase < PHASE_FINISHED &&
-                 (join->read_only || !state->read_only);
+        taken += job != replaced && shard_describe(job->shard).phase < PHASE_FINISHED &&
+                 (join->read_only || !job->spec->read_only);
     }
     return taken < JOBS_MAX;
 }
 
-static enum status add_job(struct jobs *jobs, const struct message *join, struct hosted_job **out,
-                           struct error *err)
+static enum status add_job(struct jobs *jobs, const struct join_request *join,
+                           struct hosted_job **out, struct error *err)
 {
     struct hosted_job *job = calloc(1, sizeof *job);
     enum status status =
@@ -175,8 +169,7 @@ static enum status add_job(struct jobs *jobs, const struct message *join, struct
         free(job);
         return status;
     }
-    TEXT_COPY(job->name, join->name);
-    TEXT_COPY(job->dir, join->dir);
+    job->spec = shard_job(job->shard);
     job->is_listed = true;
     LIST_INSERT_HEAD(&jobs->listed, job, list);
     jobs->count++;
@@ -185,20 +178,20 @@ static enum status add_job(struct jobs *jobs, const struct message *join, struct
 }
 
 /* Tells the log, and the newcomer, of the steps that only the job in its way holds. */
-static void note_dropped_steps(struct jobs *jobs, const struct hosted_job *job, struct reply *reply)
+static void note_dropped_steps(const struct hosted_job *job, struct reply *reply)
 {
-    const struct message *state = look_at(jobs, job);
-    if (state->phase == PHASE_RUNNING && state->step > state->saved_step) {
-        reply->message.steps = state->step - state->saved_step;
-        log_warning("job '%s' loses its last %" PRIu64 " steps: another takes its place", job->name,
-                    reply->message.steps);
+    struct job_state state = shard_describe(job->shard);
+    if (state.phase == PHASE_RUNNING && state.step > state.saved_step) {
+        reply->message.join_reply.dropped_steps = state.step - state.saved_step;
+        log_warning("job '%s' loses its last %" PRIu64 " steps: another takes its place",
+                    job->spec->name, reply->message.join_reply.dropped_steps);
     }
 }
 
 static enum status join_locked(struct jobs *jobs, const struct request *request,
                                struct reply *reply, struct hosted_job **out, struct error *err)
 {
-    const struct message *join = request->message;
+    const struct join_request *join = &request->message->join;
     if (join->rank >= join->trainers || join->token == 0) {
         return FAIL(err, STATUS_INVALID, "rank %" PRIu64 " is not among %" PRIu64 " trainers",
                     join->rank, join->trainers);
@@ -207,7 +200,7 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
     struct hosted_job *job = old;
     bool replace = false;
     if (old != NULL) {
-        TRY(decide(jobs, old, request, &replace, err));
+        TRY(decide(old, request, &replace, err));
     }
     if (old == NULL || replace) {
         if (!has_place_for(jobs, join, old)) {
@@ -216,11 +209,11 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
                         JOBS_MAX);
         }
         TRY(add_job(jobs, join, &job, err));
-        log_info("job '%s' begins, as shard %" PRIu64 " of %" PRIu64, job->name, join->shard,
+        log_info("job '%s' begins, as shard %" PRIu64 " of %" PRIu64, job->spec->name, join->shard,
                  join->shards);
     }
     if (replace) {
-        note_dropped_steps(jobs, old, reply);
+        note_dropped_steps(old, reply);
         unlist(jobs, old, "another job has taken this one's place");
     }
     struct reply unused = {0};
@@ -243,7 +236,8 @@ void jobs_release(struct jobs *jobs, struct hosted_job *job)
 {
     pthread_mutex_lock(&jobs->lock);
     job->connections--;
-    if (job->is_listed && job->connections == 0 && look_at(jobs, job)->phase == PHASE_FINISHED) {
+    if (job->is_listed && job->connections == 0 &&
+        shard_describe(job->shard).phase == PHASE_FINISHED) {
         LIST_REMOVE(job, list);
         LIST_INSERT_HEAD(&jobs->listed, job, list);
     }
@@ -251,7 +245,7 @@ void jobs_release(struct jobs *jobs, struct hosted_job *job)
     pthread_mutex_unlock(&jobs->lock);
 }
 
-/* Appends a header for each rank that is late. */
+/* Appends a record for each rank that is late. */
 static void list_late(struct shard *shard, struct buffer *out)
 {
     struct job_report report;
@@ -259,46 +253,52 @@ static void list_late(struct shard *shard, struct buffer *out)
     for (size_t i = 0; i < report.rank_count; i++) {
         const struct lateness *late = &report.ranks[i].late;
         if (late->reason != LATE_NOT) {
-            struct message entry = {.rank = i,
-                                    .kind = late->reason,
-                                    .barrier = late->is_awaited,
-                                    .wait_ms = late->duration_ms,
-                                    .steps = late->steps_behind};
+            struct late_rank entry = {
+                i, late->reason, late->is_awaited, late->duration_ms, late->steps_behind, ""};
             TEXT_COPY(entry.host, report.ranks[i].host);
-            message_encode(&entry, out);
+            record_encode(late_rank_fields, &entry, out);
         }
     }
     job_report_fini(&report);
 }
 
+static void summarize(void *out, const char *name, struct shard *shard)
+{
+    const struct join_request *job = shard_job(shard);
+    struct buffer hosts = {0};
+    struct buffer late = {0};
+    shard_list_hosts(shard, &hosts);
+    list_late(shard, &late);
+    struct job_summary summary = {.shard = job->shard,
+                                  .shards = job->shards,
+                                  .state = shard_describe(shard),
+                                  .hosts = buffer_bytes(&hosts),
+                                  .late = buffer_bytes(&late)};
+    TEXT_COPY(summary.name, name);
+    TEXT_COPY(summary.dir, job->dir);
+    record_encode(job_summary_fields, &summary, out);
+    ((struct buffer *)out)->failed |= late.failed;
+    buffer_fini(&hosts);
+    buffer_fini(&late);
+}
+
 enum status jobs_describe(struct jobs *jobs, struct reply *reply, struct error *err)
 {
     buffer_clear(&reply->storage);
-    pthread_mutex_lock(&jobs->lock);
-    for (struct hosted_job *job = LIST_FIRST(&jobs->listed); job; job = LIST_NEXT(job, list)) {
-        if (look_at(jobs, job)->phase < PHASE_FINISHED) {
-            struct buffer late = {0};
-            list_late(job->shard, &late);
-            jobs->state.message.late = buffer_bytes(&late);
-            message_encode(&jobs->state.message, &reply->storage);
-            reply->storage.failed |= late.failed;
-            buffer_fini(&late);
-        }
-    }
-    pthread_mutex_unlock(&jobs->lock);
-    reply->message.list = buffer_bytes(&reply->storage);
+    jobs_visit(jobs, summarize, &reply->storage);
+    reply->message.status_reply.jobs = buffer_bytes(&reply->storage);
     return reply->storage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 enum status jobs_drop(struct jobs *jobs, const struct request *drop, struct reply *reply,
                       struct error *err)
 {
-    const char *name = drop->message->name;
+    const char *name = drop->message->drop.name;
     pthread_mutex_lock(&jobs->lock);
     /* Nothing is dropped until it is clear of each job whether it lives. */
     enum status status = STATUS_OK;
     for (struct hosted_job *job = LIST_FIRST(&jobs->listed); job; job = LIST_NEXT(job, list)) {
-        if (strcmp(job->name, name) == 0 &&
+        if (strcmp(job->spec->name, name) == 0 &&
             shard_presence(job->shard, drop->arrived_ms) == PRESENCE_UNSURE) {
             status = STATUS_AGAIN;
         }
@@ -306,22 +306,24 @@ enum status jobs_drop(struct jobs *jobs, const struct request *drop, struct repl
     struct hosted_job *job = status == STATUS_OK ? LIST_FIRST(&jobs->listed) : NULL;
     for (struct hosted_job *next; job != NULL; job = next) {
         next = LIST_NEXT(job, list);
-        if (strcmp(job->name, name) != 0 || look_at(jobs, job)->phase >= PHASE_FINISHED) {
+        if (strcmp(job->spec->name, name) != 0 ||
+            shard_describe(job->shard).phase >= PHASE_FINISHED) {
             continue;
         }
         enum status unused =
-            check_unused(jobs, job, drop->arrived_ms, "its trainers must stop first", err);
+            check_unused(job, drop->arrived_ms, "its trainers must stop first", err);
         if (unused != STATUS_OK) {
             status = unused;
             continue;
         }
         log_info("job '%s' is dropped", name);
+        jobs->has_outcome = true;
         jobs->outcome = FAIL(&jobs->cause, STATUS_UNAVAILABLE, "job '%s' was dropped", name);
         unlist(jobs, job, "the job was dropped");
-        reply->message.rows++;
+        reply->message.drop_reply.dropped++;
     }
     pthread_mutex_unlock(&jobs->lock);
-    return reply->message.rows > 0 ? STATUS_OK : status;
+    return reply->message.drop_reply.dropped > 0 ? STATUS_OK : status;
 }
 
 void jobs_visit(struct jobs *jobs,
@@ -329,8 +331,8 @@ void jobs_visit(struct jobs *jobs,
 {
     pthread_mutex_lock(&jobs->lock);
     for (struct hosted_job *job = LIST_FIRST(&jobs->listed); job; job = LIST_NEXT(job, list)) {
-        if (look_at(jobs, job)->phase < PHASE_FINISHED) {
-            visit(context, job->name, job->shard);
+        if (shard_describe(job->shard).phase < PHASE_FINISHED) {
+            visit(context, job->spec->name, job->shard);
         }
     }
     pthread_mutex_unlock(&jobs->lock);
@@ -342,9 +344,10 @@ static void report_end(struct jobs *jobs, struct hosted_job *job, enum status ou
 {
     if (!job->is_reported) {
         job->is_reported = true;
-        log_info("job '%s' %s", job->name, how);
-        if (!look_at(jobs, job)->read_only) {
-            jobs->outcome = FAIL(&jobs->cause, outcome, "job '%s' %s", job->name, how);
+        log_info("job '%s' %s", job->spec->name, how);
+        if (!job->spec->read_only) {
+            jobs->has_outcome = true;
+            jobs->outcome = FAIL(&jobs->cause, outcome, "job '%s' %s", job->spec->name, how);
         }
     }
 }
@@ -353,11 +356,11 @@ static void report_end(struct jobs *jobs, struct hosted_job *job, enum status ou
  * nobody is connected to. */
 static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered)
 {
-    const struct message *state = look_at(jobs, job);
+    struct job_state state = shard_describe(job->shard);
     bool is_abandoned = shard_is_abandoned(job->shard);
-    if (state->phase == PHASE_FINISHED) {
+    if (state.phase == PHASE_FINISHED) {
         report_end(jobs, job, STATUS_OK, "has finished");
-    } else if (state->phase == PHASE_FAILED) {
+    } else if (state.phase == PHASE_FAILED) {
         report_end(jobs, job, STATUS_UNAVAILABLE, "has failed");
     } else if (is_abandoned) {
         report_end(jobs, job, STATUS_UNAVAILABLE, "is abandoned: all its trainers are gone");
@@ -370,17 +373,17 @@ static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered
     /* A finished job holds no rows, and stays a while to tell the ranks that come back. An
      * abandoned one keeps its rows for a trainer that may. */
     bool holds_nothing =
-        state->phase == PHASE_FINISHED || state->phase <= PHASE_LOADING || state->read_only;
+        state.phase == PHASE_FINISHED || state.phase <= PHASE_LOADING || job->spec->read_only;
     bool is_needed = !job->is_reported;
-    bool is_forgotten =
-        state->phase == PHASE_FINISHED && (state->read_only || ++*remembered > FINISHED_JOBS_MAX);
-    if (state->phase == PHASE_FAILED || is_forgotten || (is_abandoned && holds_nothing)) {
+    bool is_forgotten = state.phase == PHASE_FINISHED &&
+                        (job->spec->read_only || ++*remembered > FINISHED_JOBS_MAX);
+    if (state.phase == PHASE_FAILED || is_forgotten || (is_abandoned && holds_nothing)) {
         unlist(jobs, job, "the job is over");
     }
     return is_needed;
 }
 
-enum status jobs_tick(struct jobs *jobs, struct error *err)
+bool jobs_tick(struct jobs *jobs, enum status *outcome, struct error *err)
 {
     bool is_needed = false;
     size_t remembered = 0;
@@ -389,10 +392,11 @@ enum status jobs_tick(struct jobs *jobs, struct error *err)
         next = LIST_NEXT(job, list);
         is_needed |= review(jobs, job, &remembered);
     }
-    enum status status = is_needed ? STATUS_AGAIN : jobs->outcome;
+    bool is_done = jobs->has_outcome && !is_needed;
+    *outcome = jobs->outcome;
     *err = jobs->cause;
     pthread_mutex_unlock(&jobs->lock);
-    return status;
+    return is_done;
 }
 
 void jobs_stop(struct jobs *jobs)

@@ -20,9 +20,9 @@ MUST_USE enum status jobs_join(struct jobs *jobs, const struct request *join, st
 void jobs_release(struct jobs *jobs, struct hosted_job *job);
 struct shard *hosted_job_shard(const struct hosted_job *job);
 
-/* Serves a STATUS: `list` gets one header for each job. */
+/* Serves a STATUS. */
 MUST_USE enum status jobs_describe(struct jobs *jobs, struct reply *reply, struct error *err);
-/* Serves a DROP: frees the abandoned jobs of this name, and puts their number in `rows`. */
+/* Serves a DROP: frees the abandoned jobs of this name. */
 MUST_USE enum status jobs_drop(struct jobs *jobs, const struct request *drop, struct reply *reply,
                                struct error *err);
 
@@ -30,8 +30,8 @@ MUST_USE enum status jobs_drop(struct jobs *jobs, const struct request *drop, st
 void jobs_visit(struct jobs *jobs,
                 void (*visit)(void *context, const char *name, struct shard *shard), void *context);
 
-/* Call it now and then: it forgets the jobs that are over. Returns STATUS_AGAIN until there has
- * been a job and none is left running; then how the last one ended. */
-MUST_USE enum status jobs_tick(struct jobs *jobs, struct error *err);
+/* Call it now and then: it forgets the jobs that are over. Returns whether there has been a job and
+ * none is left running; `outcome` and `err` then say how the last one ended. */
+bool jobs_tick(struct jobs *jobs, enum status *outcome, struct error *err);
 /* The server is stopping: hurries all loads and saves to their end. */
 void jobs_stop(struct jobs *jobs);

@@ -167,9 +167,9 @@ static enum status serve(struct server *server, struct error *err)
 {
     for (uint64_t ticked_ms = 0;;) {
         int ready = poll(&(struct pollfd){server->listener, POLLIN, 0}, 1, TICK_MS);
-        enum status stopped = shutdown_tick(&server->shutdown, &server->service, err);
-        if (stopped != STATUS_AGAIN) {
-            return stopped;
+        enum status outcome;
+        if (shutdown_tick(&server->shutdown, &server->service, &outcome, err)) {
+            return outcome;
         }
         if (ready > 0) {
             accept_one(server);
@@ -178,8 +178,8 @@ static enum status serve(struct server *server, struct error *err)
             ticked_ms = clock_ms();
             feed_watchdog(server);
             exporter_tick(server->exporter);
-            enum status outcome = jobs_tick(server->service.jobs, err);
-            if (outcome != STATUS_AGAIN && server->service.settings->exit_when_done) {
+            if (jobs_tick(server->service.jobs, &outcome, err) &&
+                server->service.settings->exit_when_done) {
                 systemd_say_stopping();
                 return outcome;
             }

@@ -153,8 +153,8 @@ void metrics_write(const struct vitals *vitals, struct jobs *jobs, struct buffer
     add(&page, METRIC_received_bytes_total, vitals->traffic.received_bytes);
     add(&page, METRIC_sent_bytes_total, vitals->traffic.sent_bytes);
     for (size_t type = 0; type < MESSAGE_TYPE_COUNT; type++) {
-        if (type == 0 || strcmp(request_name(type), request_name(0)) != 0) {
-            add_requests(&page, request_name(type), &vitals->traffic.types[type]);
+        if (type != MESSAGE_HEARTBEAT) {
+            add_requests(&page, message_spec(type)->name, &vitals->traffic.types[type]);
         }
     }
     struct buffer reports = {0};

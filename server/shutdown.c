@@ -71,11 +71,11 @@ static void stop_job(void *context, const char *name, struct shard *shard)
     }
 }
 
-enum status shutdown_tick(struct shutdown *shutdown, const struct service *service,
-                          struct error *err)
+bool shutdown_tick(struct shutdown *shutdown, const struct service *service, enum status *outcome,
+                   struct error *err)
 {
     if (!is_stopping) {
-        return STATUS_AGAIN;
+        return false;
     }
     uint64_t now_ms = clock_ms();
     if (shutdown->begun_ms == 0) {
@@ -94,12 +94,13 @@ enum status shutdown_tick(struct shutdown *shutdown, const struct service *servi
             shutdown->extended_ms = now_ms;
             systemd_ask_for_time(EXTEND_BY_MS);
         }
-        return STATUS_AGAIN;
+        return false;
     }
     tally = (struct tally){.is_final = true};
     jobs_visit(service->jobs, stop_job, &tally);
     log_info("stopping");
-    return tally.failed == 0 || is_hurried
-               ? STATUS_OK
-               : FAIL(err, STATUS_IO, "stopped with unsaved work; its jobs will roll back");
+    *outcome = tally.failed == 0 || is_hurried
+                   ? STATUS_OK
+                   : FAIL(err, STATUS_IO, "stopped with unsaved work; its jobs will roll back");
+    return true;
 }

@@ -12,7 +12,7 @@ struct shutdown {
 /* Catches SIGTERM and SIGINT. If a SIGINT follows either, the process ends within a second, with
  * status 0, whatever it is stuck in. */
 void shutdown_catch_signals(void);
-/* Call it often. STATUS_AGAIN while the server is to go on. Then a failure if a job that could have
- * been saved was not. */
-MUST_USE enum status shutdown_tick(struct shutdown *shutdown, const struct service *service,
-                                   struct error *err);
+/* Call it often. Returns whether the server is to stop now. `outcome` is then a failure if a job
+ * that could have been saved was not. */
+bool shutdown_tick(struct shutdown *shutdown, const struct service *service, enum status *outcome,
+                   struct error *err);

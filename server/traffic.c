@@ -3,48 +3,10 @@
 const double latency_bounds_s[LATENCY_BOUNDS] = {0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03,
                                                  0.1,    0.3,    1,     10,    60,   600};
 
-static const char *const names[MESSAGE_TYPE_COUNT] = {
-    [MESSAGE_STATUS] = "status",
-    [MESSAGE_DROP] = "drop",
-    [MESSAGE_LIST] = "list",
-    [MESSAGE_READ_MANIFEST] = "read_manifest",
-    [MESSAGE_VERIFY] = "verify",
-    [MESSAGE_JOIN] = "join",
-    [MESSAGE_STATE] = "state",
-    [MESSAGE_PREFETCH] = "prefetch",
-    [MESSAGE_SEND] = "send",
-    [MESSAGE_BATCH_BARRIER] = "batch_barrier",
-    [MESSAGE_FETCH_BARRIER] = "fetch_barrier",
-    [MESSAGE_COMPLETE] = "complete",
-    [MESSAGE_WANT_SAVE] = "want_save",
-    [MESSAGE_ABORT] = "abort",
-    [MESSAGE_FINISH] = "finish",
-    [MESSAGE_LOAD] = "load",
-    [MESSAGE_OPEN] = "open",
-    [MESSAGE_HOLD] = "hold",
-    [MESSAGE_SAVE] = "save",
-    [MESSAGE_COMMIT] = "commit",
-    [MESSAGE_SWEEP] = "sweep",
-    [MESSAGE_ADVANCE] = "advance",
-    [MESSAGE_READ_ROWS] = "read_rows",
-    [MESSAGE_PRUNE] = "prune",
-    [MESSAGE_RETIRE] = "retire",
-};
-
-static bool is_named(uint64_t type)
-{
-    return type < MESSAGE_TYPE_COUNT && names[type] != NULL;
-}
-
-const char *request_name(uint64_t type)
-{
-    return is_named(type) ? names[type] : "other";
-}
-
 void traffic_count_reply(struct traffic *traffic, uint64_t type, double duration_s, bool has_failed,
                          size_t bytes)
 {
-    struct type_traffic *counts = &traffic->types[is_named(type) ? type : 0];
+    struct type_traffic *counts = &traffic->types[type < MESSAGE_TYPE_COUNT ? type : 0];
     size_t bucket = 0;
     while (bucket < LATENCY_BOUNDS && duration_s > latency_bounds_s[bucket]) {
         bucket++;

@@ -31,5 +31,3 @@ void traffic_count_reply(struct traffic *traffic, uint64_t type, double duration
                          size_t bytes);
 /* `sum` belongs to the calling thread. */
 void traffic_merge(struct traffic *sum, const struct traffic *part);
-/* "other" for what is no request. */
-const char *request_name(uint64_t type);

@@ -25,7 +25,7 @@ struct reading {
     uint64_t rows_given;
 };
 
-/* Returns whether the id was there. It needs room, if `adds`. */
+/* Returns whether the id was there. It needs a free slot, if `adds`. */
 static bool id_set_meet(struct id_set *set, uint64_t id, bool adds)
 {
     if (id == 0) {
@@ -111,7 +111,7 @@ static enum status read_rows(struct reading *reading, struct rows_file *file, si
                              struct error *err)
 {
     const struct chain *chain = reading->chain;
-    /* Room by the file's size, which is known to be true; its count of rows is checked last. */
+    /* Reserved by the file's size, which is known to be true; its count of rows is checked last. */
     if (reading->drops_repeats && index > 0 &&
         !id_set_make_room(&reading->seen, file->expected.bytes / file->row_bytes)) {
         return FAIL_NO_MEMORY(err);

@@ -90,18 +90,18 @@ static void give_up(struct channel *channel, enum status status, const char *cau
 /* A JOIN names the connection that it travels on, so it is made anew for each. */
 static void write_join(struct channel *channel, struct packet *packet, uint64_t id)
 {
-    struct message join;
+    struct message message;
     struct error err;
     struct bytes header = buffer_bytes(&channel->join);
-    if (message_decode(&header, &join, &err) != STATUS_OK) {
+    if (message_decode(&header, &message, &err) != STATUS_OK) {
         give_up(channel, STATUS_NO_MEMORY, "out of memory");
         return;
     }
-    join.id = id;
-    join.attempt = channel->attempts;
-    join.rejoin = channel->joined;
-    join.fresh = channel->joined ? 0 : join.fresh;
-    packet_begin(packet, &join);
+    message.id = id;
+    message.join.attempt = channel->attempts;
+    message.join.rejoin = channel->joined;
+    message.join.fresh = channel->joined ? 0 : message.join.fresh;
+    packet_begin(packet, &message);
     connection_send(&channel->connection, packet);
 }
 
@@ -139,7 +139,7 @@ void channel_submit(struct channel *channel, struct exchange *exchange)
                  "max_message in pserver.yaml",
                  text_size(body->size).text, text_size(channel->message_bytes_max).text);
         channel->events->answered(channel->owner, exchange);
-    } else if (message_is_ordered(exchange->type)) {
+    } else if (message_has(exchange->type, ORDERED)) {
         TAILQ_INSERT_TAIL(&channel->waiting, exchange, queue);
         open_window(channel);
     } else {
@@ -169,13 +169,13 @@ static void answer(struct channel *channel, struct exchange *exchange, const str
     exchange->reply = *reply;
     exchange->answered = true;
     TAILQ_REMOVE(&channel->sent, exchange, queue);
-    if (message_is_ordered(exchange->type)) {
+    if (message_has(exchange->type, ORDERED)) {
         channel->window_count--;
         channel->window_bytes -= exchange->packet.body.size;
     }
     if (exchange->type == MESSAGE_JOIN && reply->status == STATUS_OK) {
         channel->joined = true;
-        channel->message_bytes_max = MAX_OF(reply->message_bytes_max, 1);
+        channel->message_bytes_max = MAX_OF(reply->join_reply.message_bytes_max, 1);
     }
     /* A reply can overtake the news that its request was written; then on_written hands it over. */
     if (!exchange->packet.writing) {
@@ -215,7 +215,8 @@ static void on_message(struct connection *connection, const struct message *mess
     while (exchange != NULL && exchange->id != message->id) {
         exchange = TAILQ_NEXT(exchange, queue);
     }
-    if (exchange == NULL) {
+    /* A body of another type would be read as the one that is expected. */
+    if (exchange == NULL || (message->status == STATUS_OK && message->answers != exchange->type)) {
         give_up(channel, STATUS_PROTOCOL, "it answered a request that was not made");
     } else {
         answer(channel, exchange, message);

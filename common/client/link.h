@@ -46,9 +46,10 @@ static inline void call_destroy(struct call *call)
     }
 }
 
-/* A prefetch goes to the servers that own its ids, a STATE that waits to the first server, and
- * anything else to all. `rows` has an entry for each table, or is NULL. A send's rows are the
- * caller's again on return. A prefetch's must stay in place, and are filled inside call_wait.
+/* A prefetch goes to the servers that own its ids, a READ_ROWS to the one that it names, a STATE
+ * that waits and the FIRST_SERVER types to the first, and anything else to all. `rows` has an entry
+ * for each table, or is NULL. A send's rows are the caller's again on return. A prefetch's must
+ * stay in place, and are filled inside call_wait.
  *
  * On servers this returns at once. An embedded link does the work here, and may block. */
 static inline void call_start(struct call *call, const struct message *request,

@@ -204,9 +204,10 @@ static bool is_asked(const struct remote_call *call, size_t server)
         return route_count(&call->route, server) > 0;
     }
     if (call->request.type == MESSAGE_READ_ROWS) {
-        return server == call->request.server;
+        return server == call->request.catalog.read_rows.server;
     }
-    return server == 0 || call->request.wait_ms == 0;
+    bool waits = call->request.type == MESSAGE_STATE && call->request.watch.wait_ms > 0;
+    return server == 0 || !(waits || message_has(call->request.type, FIRST_SERVER));
 }
 
 /* Needs the lock. */
@@ -238,11 +239,9 @@ static bool take_exchanges(struct remote *remote, struct remote_call *call)
 static bool encode(struct remote *remote, struct remote_call *call, bool has_rows)
 {
     struct message *request = &call->request;
-    bool names_shard = request->type == MESSAGE_JOIN || request->type == MESSAGE_VERIFY;
     for (size_t i = 0; i < remote->base.servers; i++) {
         if (call->exchanges[i] != NULL) {
-            request->shard = names_shard ? i : request->shard;
-            request->shards = names_shard ? remote->base.servers : 0;
+            message_set_shard(request, i, remote->base.servers);
             packet_begin(&call->exchanges[i]->packet, request);
             if (call->bodies[i]->failed) {
                 return false;

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/checkpoint/layout.h"
+#include "common/client/session_catalog.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -70,7 +71,7 @@ static enum status choose(struct search *search, const char *previous, struct er
 static enum status keep_found(struct search *search, struct buffer *kept, struct error *err)
 {
     struct message keep = {.type = MESSAGE_RETIRE,
-                           .manifest = buffer_bytes(&search->found.encoded)};
+                           .retire.manifest = buffer_bytes(&search->found.encoded)};
     buffer_append(kept, &search->found.step, sizeof search->found.step);
     return kept->failed ? FAIL_NO_MEMORY(err) : session_call(search->session, &keep, err);
 }
@@ -99,7 +100,7 @@ enum status retire_model(struct session *session, struct error *err)
     struct buffer kept = {0};
     enum status status = keep_model(&search, &kept, err);
     if (status == STATUS_OK || status == STATUS_END) {
-        struct message retire = {.type = MESSAGE_RETIRE, .list = buffer_bytes(&kept)};
+        struct message retire = {.type = MESSAGE_RETIRE, .retire.kept_steps = buffer_bytes(&kept)};
         status = session_call(session, &retire, err);
     }
     buffer_fini(&kept);

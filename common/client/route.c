@@ -91,12 +91,12 @@ bool route_pack(struct route *route, const struct message *request, struct buffe
     if (!pack_floats(route, request, bodies)) {
         return false;
     }
-    if (request->bf16 && request->type == MESSAGE_PREFETCH) {
+    if (payload_is_bf16(request) && request->type == MESSAGE_PREFETCH) {
         const struct rows *rows = (const struct rows *)route->caller.data;
         buffer_clear(&route->widened);
         return buffer_reserve(&route->widened, payload_value_bytes(request, schema, rows));
     }
-    for (size_t server = 0; request->bf16 && server < route->servers; server++) {
+    for (size_t server = 0; payload_is_bf16(request) && server < route->servers; server++) {
         payload_narrow(bodies[server],
                        payload_value_bytes(request, schema, shares_of(route, server)));
     }
@@ -107,12 +107,12 @@ bool route_accept(struct route *route, const struct message *request, size_t ser
                   struct bytes values)
 {
     size_t bytes = payload_value_bytes(request, route->schema, shares_of(route, server));
-    if (values.size != (request->bf16 ? bytes / 2 : bytes)) {
+    if (values.size != (payload_is_bf16(request) ? bytes / 2 : bytes)) {
         return false;
     }
     float *floats = (float *)values.data;
-    if (request->bf16) {
-        floats = buffer_extend(&route->widened, bytes); /* route_pack has made the room. */
+    if (payload_is_bf16(request)) {
+        floats = buffer_extend(&route->widened, bytes); /* route_pack has reserved it. */
         payload_widen(values, floats);
     }
     payload_place_values(request, route->schema, shares_of(route, server), floats);

@@ -1,4 +1,4 @@
-#include "common/client/session_private.h"
+#include "common/client/session.h"
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -58,9 +58,11 @@ static const char *activity(uint64_t type)
 enum status session_call(struct session *session, const struct message *request, struct error *err)
 {
     uint64_t start_ms = clock_ms();
-    uint64_t notice_ms = NOTICE_INTERVAL_MS;
-    if (request->type == MESSAGE_HOLD || request->type == MESSAGE_SAVE) {
-        session->hold_step = request->hold_step;
+    uint64_t notice_ms = SESSION_NOTICE_INTERVAL_MS;
+    if (request->type == MESSAGE_HOLD) {
+        session->hold_step = request->hold.hold_step;
+    } else if (request->type == MESSAGE_SAVE) {
+        session->hold_step = request->save.hold_step;
     }
     struct message marked = *request;
     marked.ending = session->is_ending;
@@ -70,7 +72,7 @@ enum status session_call(struct session *session, const struct message *request,
         if (activity(request->type) != NULL && clock_ms() - start_ms >= notice_ms) {
             log_info("still %s on %s after %s", activity(request->type), err->message,
                      text_duration(notice_ms).text);
-            notice_ms += NOTICE_INTERVAL_MS;
+            notice_ms += SESSION_NOTICE_INTERVAL_MS;
         }
         if (session->patience_ms != 0 && clock_ms() - start_ms > session->patience_ms) {
             return FAIL(err, STATUS_UNAVAILABLE, "%s does not answer", err->message);
@@ -82,25 +84,25 @@ enum status session_call(struct session *session, const struct message *request,
 
 enum status session_join(struct session *session, struct error *err)
 {
-    struct message *join = &session->join;
+    struct join_request *join = &session->join;
     char host[64] = "";
     gethostname(host, sizeof host - 1);
     snprintf(join->host, sizeof join->host, "%s (pid %d)", host, (int)getpid());
-    join->type = MESSAGE_JOIN;
     join->token = hash_unique_token();
 
     struct buffer schema = {0};
     schema_encode(session->link->schema, &schema);
     session->marks = calloc(MAX_OF(join->workers, 1), sizeof *session->marks);
-    join->schema = buffer_bytes(&schema);
-    enum status status = schema.failed || session->marks == NULL ? FAIL_NO_MEMORY(err)
-                                                                 : session_call(session, join, err);
-    join->schema = (struct bytes){0};
+    struct message request = {.type = MESSAGE_JOIN, .join = *join};
+    request.join.schema = buffer_bytes(&schema);
+    enum status status = schema.failed || session->marks == NULL
+                             ? FAIL_NO_MEMORY(err)
+                             : session_call(session, &request, err);
     buffer_fini(&schema);
     session->joined = status == STATUS_OK;
     uint64_t dropped_steps = 0;
     for (size_t i = 0; session->joined && i < session->call->reply_count; i++) {
-        dropped_steps = MAX_OF(dropped_steps, session->call->replies[i]->steps);
+        dropped_steps = MAX_OF(dropped_steps, session->call->replies[i]->join_reply.dropped_steps);
     }
     if (dropped_steps > 0) {
         log_warning("the servers held %" PRIu64 " steps of an earlier run that no checkpoint has; "
@@ -110,15 +112,15 @@ enum status session_join(struct session *session, struct error *err)
     return status;
 }
 
-enum status session_survey(struct session *session, struct message *sum, bool *agreed,
+enum status session_survey(struct session *session, struct job_state *sum, bool *agreed,
                            struct error *err)
 {
     TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
-    *sum = *session->call->replies[0];
+    *sum = session->call->replies[0]->state;
     *agreed = sum->phase == PHASE_RUNNING;
     bool has_finished = sum->phase == PHASE_FINISHED;
     for (size_t i = 1; i < session->call->reply_count; i++) {
-        const struct message *state = session->call->replies[i];
+        const struct job_state *state = &session->call->replies[i]->state;
         *agreed = *agreed && state->phase == PHASE_RUNNING && state->generation == sum->generation;
         has_finished |= state->phase == PHASE_FINISHED;
         sum->phase = MIN_OF(sum->phase, state->phase);
@@ -142,42 +144,41 @@ enum status session_survey(struct session *session, struct message *sum, bool *a
     return has_finished ? FAIL(err, STATUS_END, "the job has finished") : STATUS_OK;
 }
 
-enum status session_fail_stale(struct error *err)
+static enum status fail_stale(struct error *err)
 {
     return FAIL(err, STATUS_STALE, "a server has restarted, or the job has been loaded again");
 }
 
-enum status session_state(struct session *session, struct message *state, struct error *err)
+enum status session_state(struct session *session, struct job_state *state, struct error *err)
 {
     bool agreed;
     TRY(session_survey(session, state, &agreed, err));
-    return agreed && state->generation == session->link->generation ? STATUS_OK
-                                                                    : session_fail_stale(err);
+    return agreed && state->generation == session->link->generation ? STATUS_OK : fail_stale(err);
 }
 
-enum status session_watch(struct session *session, struct message *state, struct error *err)
+enum status session_watch(struct session *session, struct job_state *state, struct error *err)
 {
     return session_watch_until(session, UINT64_MAX, state, err);
 }
 
-enum status session_watch_until(struct session *session, uint64_t until_ms, struct message *state,
+enum status session_watch_until(struct session *session, uint64_t until_ms, struct job_state *state,
                                 struct error *err)
 {
     uint64_t now_ms = clock_ms();
-    struct message watch = {.type = MESSAGE_STATE,
-                            .events = state->events,
-                            .wait_ms = MIN_OF(WATCH_MS, MAX_OF(until_ms, now_ms) - now_ms)};
+    struct message watch = {
+        .type = MESSAGE_STATE,
+        .watch = {state->events, MIN_OF(WATCH_MS, MAX_OF(until_ms, now_ms) - now_ms)}};
     TRY(session_call(session, &watch, err));
-    *state = *session->call->replies[0];
+    *state = session->call->replies[0]->state;
     if (state->phase == PHASE_RUNNING && state->run == session->run.id) {
         session->saved_step = MAX_OF(session->saved_step, state->saved_step);
     }
-    return state->generation == session->link->generation ? STATUS_OK : session_fail_stale(err);
+    return state->generation == session->link->generation ? STATUS_OK : fail_stale(err);
 }
 
 void session_note_saves(struct session *session)
 {
-    struct message state = {.events = UINT64_MAX};
+    struct job_state state = {.events = UINT64_MAX};
     struct error unused;
     (void)!session_watch(session, &state, &unused);
 }
@@ -192,27 +193,44 @@ enum status session_load(struct session *session, const char *dir, const struct 
                          uint64_t step, struct bytes marks, struct error *err)
 {
     session->link->generation = next_generation(session);
-    struct message load = {.type = MESSAGE_LOAD,
-                           .step = step,
-                           .marks = marks,
-                           .run = session->run.id,
-                           .fresh = session->run.fresh};
+    struct message request = {.type = MESSAGE_LOAD,
+                              .load = {step, session->run.id, session->run.fresh, .marks = marks}};
     if (manifest != NULL) {
-        load.manifest = buffer_bytes(&manifest->encoded);
-        TEXT_COPY(load.dir, dir);
+        request.load.manifest = buffer_bytes(&manifest->encoded);
+        TEXT_COPY(request.load.dir, dir);
     }
-    return session_call(session, &load, err);
+    return session_call(session, &request, err);
 }
 
 enum status session_advance(struct session *session, uint64_t epochs, struct error *err)
 {
     struct message advance = {.type = MESSAGE_ADVANCE,
-                              .sequence = session->link->generation,
-                              .epochs = epochs,
-                              .round = buffer_bytes(&session->round),
-                              .taken = buffer_bytes(&session->taken)};
+                              .advance = {session->link->generation, epochs,
+                                          buffer_bytes(&session->round),
+                                          buffer_bytes(&session->taken)}};
     session->link->generation = next_generation(session);
     return session_call(session, &advance, err);
+}
+
+enum status session_read_round(struct session *session, struct error *err)
+{
+    TRY(session_call(session, &(struct message){.type = MESSAGE_READ_ROUND}, err));
+    const struct message *reply = session->call->replies[0];
+    if (reply->round_reply.phase != PHASE_RUNNING ||
+        reply->round_reply.generation != session->link->generation) {
+        return fail_stale(err);
+    }
+    buffer_clear(&session->round);
+    buffer_clear(&session->taken);
+    buffer_append(&session->round, reply->round_reply.round.data, reply->round_reply.round.size);
+    buffer_append(&session->taken, reply->round_reply.taken.data, reply->round_reply.taken.size);
+    return session->round.failed || session->taken.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+enum status session_roll_back(struct session *session, struct error *err)
+{
+    return session_call(
+        session, &(struct message){.type = MESSAGE_ABORT, .abort.status = STATUS_STALE}, err);
 }
 
 static void say_in_parting(struct session *session, const struct message *request)
@@ -235,8 +253,9 @@ void session_finish(struct session *session)
 
 void session_abort(struct session *session, enum status status, const struct error *cause)
 {
-    struct message abort = {.type = MESSAGE_ABORT, .status = status};
-    snprintf(abort.error, sizeof abort.error, "trainer rank %" PRIu64 " stopped the job: %.900s",
-             session->join.rank, cause->message);
-    say_in_parting(session, &abort);
+    struct message request = {.type = MESSAGE_ABORT, .abort.status = status};
+    snprintf(request.abort.cause, sizeof request.abort.cause,
+             "trainer rank %" PRIu64 " stopped the job: %.900s", session->join.rank,
+             cause->message);
+    say_in_parting(session, &request);
 }

@@ -10,6 +10,9 @@
 /* A `join.fresh` that is no run's key, so whatever run the servers hold gives way. */
 #define FRESH_ALWAYS 1
 
+/* Between the lines that tell of a long wait. */
+#define SESSION_NOTICE_INTERVAL_MS 10000
+
 struct session_hooks {
     void *context;
     /* Rank 0, before a checkpoint is loaded: checks that it fits, and sets all ranks' `marks`,
@@ -30,7 +33,7 @@ struct session_hooks {
 
 struct session {
     /* Set by the owner after session_init. */
-    struct message join; /* The job's fields of a JOIN; what it points to must stay. */
+    struct join_request join; /* What it points to must stay. */
     const char *init_from;
     uint64_t every_steps; /* The job is held at each multiple, for a save. 0 for never. */
     uint64_t eval_steps;  /* Likewise, for an evaluation. */
@@ -102,17 +105,20 @@ MUST_USE enum status session_load(struct session *session, const char *dir,
 /* Rank 0, once all ranks have completed: has them synchronize again, and train up to `epochs`. */
 MUST_USE enum status session_advance(struct session *session, uint64_t epochs, struct error *err);
 
+/* Asks every server, and sums up. `agreed` says whether all run in one generation. */
+MUST_USE enum status session_survey(struct session *session, struct job_state *sum, bool *agreed,
+                                    struct error *err);
 /* All servers' states as one: the lowest step and count of complete ranks, and the sum of rows.
  * STATUS_STALE if any has left this session's generation. STATUS_END, with the state, if the job
  * has finished. */
-MUST_USE enum status session_state(struct session *session, struct message *state,
+MUST_USE enum status session_state(struct session *session, struct job_state *state,
                                    struct error *err);
 /* The first server's state, once its count of events is not state->events, or after a while. */
-MUST_USE enum status session_watch(struct session *session, struct message *state,
+MUST_USE enum status session_watch(struct session *session, struct job_state *state,
                                    struct error *err);
 /* The same, but it does not wait past `until_ms`. */
 MUST_USE enum status session_watch_until(struct session *session, uint64_t until_ms,
-                                         struct message *state, struct error *err);
+                                         struct job_state *state, struct error *err);
 
 /* Brings `saved_step` up to date, if the first server answers. */
 void session_note_saves(struct session *session);
@@ -121,74 +127,7 @@ void session_note_saves(struct session *session);
 void session_finish(struct session *session);
 void session_abort(struct session *session, enum status status, const struct error *cause);
 
-/* Synchronizing: session_synchronize.c */
-
-/* Waits until the job runs on every server in one generation. If it does not, rank 0 makes it:
- * from the newest checkpoint that loads, else from `init_from`, else from nothing. Call it again
- * after any STATUS_STALE. STATUS_END if the job has finished. */
-MUST_USE enum status session_synchronize(struct session *session, struct error *err);
-
-/* Rounds: session_round.c */
-
 /* After session_synchronize: fetches `round` and `taken`. */
 MUST_USE enum status session_read_round(struct session *session, struct error *err);
 /* Any rank: ends this generation, so that rank 0 loads the last checkpoint. */
 MUST_USE enum status session_roll_back(struct session *session, struct error *err);
-
-/* Saving, by rank 0: session_save.c */
-
-struct saved {
-    uint64_t step, bytes;
-    bool is_new; /* False if nothing had changed since the last save. */
-};
-
-enum save_reason {
-    REASON_ON_THE_WAY, /* Training goes on meanwhile. */
-    REASON_FINISHED,
-    /* The rest are last saves, which do without a rank that is away. */
-    REASON_SERVER_STOPS,
-    REASON_INTERRUPTED,
-    REASON_FAILURE,
-    REASON_BAD_INPUT,
-};
-
-/* A run's first save replaces any other run's checkpoints in the directory. After a failure, the
- * earlier checkpoints are whole. */
-MUST_USE enum status session_save(struct session *session, enum save_reason reason,
-                                  struct saved *saved, struct error *err);
-/* Whether a save that ended so has failed, but left the job running. */
-bool session_can_retry_save(enum status status);
-/* The step at which the next evaluation is due, or HOLD_NEVER. */
-uint64_t session_next_evaluation(const struct session *session);
-/* For a job that a checkpoint shows to have finished: does what a crash may have left undone of
- * its last save. It needs a join, and no load. */
-MUST_USE enum status session_seal(struct session *session, const struct manifest *manifest,
-                                  struct error *err);
-/* Lets the job run on from `step`, until a save or an evaluation is due. */
-MUST_USE enum status session_release(struct session *session, uint64_t step, struct error *err);
-
-/* The checkpoints on the servers' disks, which need no join: session_catalog.c */
-
-/* As session_call, for a request about the directory `dir`. */
-MUST_USE enum status session_ask_about(struct session *session, struct message *request,
-                                       const char *dir, struct error *err);
-/* The newest whole copy of a manifest, into a zeroed `newest`; each server's own is then in
- * session->call. STATUS_END if there is none, and STATUS_CORRUPT if all are damaged. */
-MUST_USE enum status session_read_manifest(struct session *session, const char *dir, uint64_t step,
-                                           struct manifest *newest, struct error *err);
-/* Replaces `steps` with a uint64_t for each checkpoint in `dir`, oldest first. */
-MUST_USE enum status session_list(struct session *session, const char *dir, struct buffer *steps,
-                                  struct error *err);
-/* Calls `use` with each checkpoint in `dir`, newest first, for as long as it or the manifest
- * turns out STATUS_CORRUPT, and warns of each such if `announce`. With `only_step`, tries that
- * one alone. STATUS_END if there is none to try. */
-MUST_USE enum status session_try_checkpoints(
-    struct session *session, const char *dir, const uint64_t *only_step, bool announce,
-    enum status (*use)(void *context, const struct manifest *manifest, struct error *err),
-    void *context, struct error *err);
-/* The newest checkpoint in `dir` that has a whole manifest, into a zeroed `newest`. */
-MUST_USE enum status session_read_newest(struct session *session, const char *dir,
-                                         struct manifest *newest, struct error *err);
-/* Reads every file of a checkpoint. */
-MUST_USE enum status session_verify(struct session *session, const char *dir,
-                                    const struct manifest *manifest, struct error *err);

@@ -1,5 +1,4 @@
-/* Finding checkpoints through the servers, whose disks may each know only some. */
-#include "common/client/session.h"
+#include "common/client/session_catalog.h"
 
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -14,7 +13,7 @@ enum {
 enum status session_ask_about(struct session *session, struct message *request, const char *dir,
                               struct error *err)
 {
-    if (!TEXT_COPY(request->dir, dir)) {
+    if (!TEXT_COPY(request->catalog.dir, dir)) {
         return FAIL(err, STATUS_INVALID, "the path '%.80s...' is longer than %d bytes", dir,
                     DIR_BYTES - 1);
     }
@@ -24,7 +23,7 @@ enum status session_ask_about(struct session *session, struct message *request, 
 
 static size_t listed_count(const struct message *reply)
 {
-    return MIN_OF(reply->list.size, reply->marks.size) / sizeof(uint64_t);
+    return MIN_OF(reply->list_reply.steps.size, reply->list_reply.runs.size) / sizeof(uint64_t);
 }
 
 /* While one run replaces another, its first manifest on any disk hides the other's on all. */
@@ -36,17 +35,18 @@ enum status session_list(struct session *session, const char *dir, struct buffer
     bool is_replacing = false;
     session->listed_run = 0;
     for (size_t i = 0; i < session->call->reply_count; i++) {
-        is_replacing |= replies[i]->fresh != 0;
+        is_replacing |= replies[i]->list_reply.is_replacing != 0;
         for (size_t j = 0; j < listed_count(replies[i]); j++) {
-            uint64_t run = integer_at(replies[i]->marks, j);
+            uint64_t run = integer_at(replies[i]->list_reply.runs, j);
             session->listed_run = MAX_OF(session->listed_run, run == RUN_UNKNOWN ? 0 : run);
         }
     }
     buffer_clear(steps);
     for (size_t i = 0; i < session->call->reply_count; i++) {
         for (size_t j = 0; j < listed_count(replies[i]); j++) {
-            uint64_t step = integer_at(replies[i]->list, j);
-            if (!is_replacing || integer_at(replies[i]->marks, j) >= session->listed_run) {
+            uint64_t step = integer_at(replies[i]->list_reply.steps, j);
+            if (!is_replacing ||
+                integer_at(replies[i]->list_reply.runs, j) >= session->listed_run) {
                 buffer_append(steps, &step, sizeof step);
             }
         }
@@ -85,15 +85,17 @@ static enum status check_name(const struct session *session, const char *dir,
 enum status session_read_manifest(struct session *session, const char *dir, uint64_t step,
                                   struct manifest *newest, struct error *err)
 {
-    TRY(session_ask_about(session, &(struct message){.type = MESSAGE_READ_MANIFEST, .step = step},
-                          dir, err));
+    TRY(session_ask_about(
+        session,
+        &(struct message){.type = MESSAGE_READ_MANIFEST, .catalog.read_manifest.step = step}, dir,
+        err));
     enum status status = STATUS_END;
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
         struct manifest copy = {0};
         struct error cause;
-        if (reply->manifest.size > 0 &&
-            manifest_decode(reply->manifest, &copy, &cause) == STATUS_OK &&
+        if (reply->manifest_reply.manifest.size > 0 &&
+            manifest_decode(reply->manifest_reply.manifest, &copy, &cause) == STATUS_OK &&
             (status != STATUS_OK || is_newer(&copy, newest))) {
             manifest_fini(newest);
             *newest = copy;
@@ -101,75 +103,86 @@ enum status session_read_manifest(struct session *session, const char *dir, uint
             continue;
         }
         manifest_fini(&copy);
-        if (status == STATUS_END && reply->error[0] != '\0') {
-            status = FAIL(err, STATUS_CORRUPT, "%s", reply->error);
+        if (status == STATUS_END && reply->manifest_reply.damage[0] != '\0') {
+            status = FAIL(err, STATUS_CORRUPT, "%s", reply->manifest_reply.damage);
         }
     }
     return status == STATUS_OK ? check_name(session, dir, newest, err) : status;
 }
 
-/* STATUS_AGAIN if a running job has pruned or replaced the checkpoint while it was being read. */
-static enum status try_one(struct session *session, const char *dir, uint64_t step,
-                           enum status (*use)(void *context, const struct manifest *manifest,
-                                              struct error *err),
-                           void *context, struct error *err)
+struct search {
+    struct session *session;
+    const char *dir;
+    checkpoint_user use;
+    void *context;
+    bool was_pruned; /* A running job removed or replaced a checkpoint while it was being read. */
+};
+
+static enum status try_one(struct search *search, uint64_t step, struct error *err)
 {
     struct manifest manifest = {0};
-    enum status status = session_read_manifest(session, dir, step, &manifest, err);
-    status = status == STATUS_OK    ? use(context, &manifest, err)
-             : status == STATUS_END ? STATUS_AGAIN
-                                    : status;
+    enum status status = session_read_manifest(search->session, search->dir, step, &manifest, err);
+    search->was_pruned = status == STATUS_END;
+    if (status == STATUS_OK) {
+        status = search->use(search->context, &manifest, err);
+    }
     uint64_t save_id = manifest.save_id;
     manifest_fini(&manifest);
     if (status == STATUS_CORRUPT) {
         struct error unused;
-        enum status now = session_read_manifest(session, dir, step, &manifest, &unused);
-        if (now == STATUS_END || (now == STATUS_OK && manifest.save_id != save_id)) {
-            status = STATUS_AGAIN;
-        }
+        enum status now =
+            session_read_manifest(search->session, search->dir, step, &manifest, &unused);
+        search->was_pruned = now == STATUS_END || (now == STATUS_OK && manifest.save_id != save_id);
     }
     manifest_fini(&manifest);
     return status;
 }
 
-static enum status
-try_listed(struct session *session, const char *dir, const uint64_t *only_step, bool announce,
-           enum status (*use)(void *context, const struct manifest *manifest, struct error *err),
-           void *context, struct error *err)
+/* From the last of the steps to the first. STATUS_END too if one was pruned. */
+static enum status try_steps(struct search *search, const uint64_t *steps, size_t left,
+                             bool announce, struct error *err)
 {
-    struct buffer listed = {0};
-    enum status status = only_step != NULL ? STATUS_OK : session_list(session, dir, &listed, err);
-    const uint64_t *steps = only_step != NULL ? only_step : (const uint64_t *)listed.data;
-    size_t left = only_step != NULL ? 1 : listed.size / sizeof *steps;
     struct error damage = {""};
-    status = status == STATUS_OK ? STATUS_END : status;
+    enum status status = STATUS_END;
     while (left-- > 0 && (status == STATUS_END || status == STATUS_CORRUPT)) {
         if (status == STATUS_CORRUPT && announce) {
             log_warning("%s", err->message);
             log_warning("falling back from step-%" PRIu64 " to step-%" PRIu64, steps[left + 1],
                         steps[left]);
         }
-        status = try_one(session, dir, steps[left], use, context, err);
+        status = try_one(search, steps[left], err);
+        if (search->was_pruned) {
+            return STATUS_END;
+        }
         if (status == STATUS_CORRUPT && damage.message[0] == '\0') {
             damage = *err;
         }
     }
-    buffer_fini(&listed);
     if (damage.message[0] != '\0' && (status == STATUS_END || status == STATUS_CORRUPT)) {
-        return FAIL(err, STATUS_CORRUPT, "no usable checkpoint in %s: %s", dir, damage.message);
+        return FAIL(err, STATUS_CORRUPT, "no usable checkpoint in %s: %s", search->dir,
+                    damage.message);
     }
     return status;
 }
 
-enum status session_try_checkpoints(
-    struct session *session, const char *dir, const uint64_t *only_step, bool announce,
-    enum status (*use)(void *context, const struct manifest *manifest, struct error *err),
-    void *context, struct error *err)
+enum status session_try_checkpoints(struct session *session, const char *dir,
+                                    const uint64_t *only_step, bool announce, checkpoint_user use,
+                                    void *context, struct error *err)
 {
     for (int attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
-        enum status status = try_listed(session, dir, only_step, announce, use, context, err);
-        if (status != STATUS_AGAIN || only_step != NULL) {
-            return status == STATUS_AGAIN ? STATUS_END : status;
+        struct search search = {session, dir, use, context, false};
+        if (only_step != NULL) {
+            return try_steps(&search, only_step, 1, announce, err);
+        }
+        struct buffer steps = {0};
+        enum status status = session_list(session, dir, &steps, err);
+        if (status == STATUS_OK) {
+            status = try_steps(&search, (const uint64_t *)steps.data, steps.size / sizeof(uint64_t),
+                               announce, err);
+        }
+        buffer_fini(&steps);
+        if (!search.was_pruned) {
+            return status;
         }
     }
     return FAIL(
@@ -192,6 +205,7 @@ enum status session_read_newest(struct session *session, const char *dir, struct
 enum status session_verify(struct session *session, const char *dir,
                            const struct manifest *manifest, struct error *err)
 {
-    struct message verify = {.type = MESSAGE_VERIFY, .manifest = buffer_bytes(&manifest->encoded)};
+    struct message verify = {.type = MESSAGE_VERIFY,
+                             .catalog.verify.manifest = buffer_bytes(&manifest->encoded)};
     return session_ask_about(session, &verify, dir, err);
 }

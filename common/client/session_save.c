@@ -1,10 +1,9 @@
-/* A save, as rank 0 leads it: hold the job, cut every server at the same marks, commit one
- * manifest to all, sweep. The workers take no part; their sends just wait during the hold. */
-#include "common/client/session.h"
+#include "common/client/session_save.h"
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/client/retire.h"
+#include "common/client/session_catalog.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -38,7 +37,7 @@ static uint64_t next_hold(const struct session *session, uint64_t step)
 
 enum status session_release(struct session *session, uint64_t step, struct error *err)
 {
-    struct message hold = {.type = MESSAGE_HOLD, .hold_step = next_hold(session, step)};
+    struct message hold = {.type = MESSAGE_HOLD, .hold.hold_step = next_hold(session, step)};
     return session_call(session, &hold, err);
 }
 
@@ -52,16 +51,16 @@ static enum status hold(struct session *session, struct pending_save *pending, s
         return FAIL_NO_MEMORY(err);
     }
     memset(marks, 0, pending->marks.size);
-    TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold_step = 0}, err));
+    TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold.hold_step = 0}, err));
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
-        if (reply->marks.size != pending->marks.size) {
+        if (reply->hold_reply.marks.size != pending->marks.size) {
             return FAIL(err, STATUS_PROTOCOL, "a server sent the wrong number of marks");
         }
         for (size_t w = 0; w < count; w++) {
-            marks[w] = MAX_OF(marks[w], integer_at(reply->marks, w));
+            marks[w] = MAX_OF(marks[w], integer_at(reply->hold_reply.marks, w));
         }
-        pending->manifest.step = MAX_OF(pending->manifest.step, reply->step);
+        pending->manifest.step = MAX_OF(pending->manifest.step, reply->hold_reply.step);
     }
     pending->manifest.marks = buffer_bytes(&pending->marks);
     return STATUS_OK;
@@ -87,26 +86,25 @@ static enum status write_shards(struct session *session, struct pending_save *pe
     manifest->save_id = hash_unique_token();
     struct message save = {
         .type = MESSAGE_SAVE,
-        .save_id = manifest->save_id,
-        .step = manifest->step,
-        .marks = manifest->marks,
-        .kind = pending->is_uneven ? SAVE_AS_IT_IS : 0,
-        .manifest = pending->is_uneven ? (struct bytes){0} : base_for_next_save(session),
-        .hold_step = manifest->finished ? 0 : next_hold(session, manifest->step)};
+        .save = {.save_id = manifest->save_id,
+                 .step = manifest->step,
+                 .marks = manifest->marks,
+                 .as_it_is = pending->is_uneven,
+                 .base = pending->is_uneven ? (struct bytes){0} : base_for_next_save(session),
+                 .hold_step = manifest->finished ? 0 : next_hold(session, manifest->step)}};
     TRY(session_call(session, &save, err));
-    manifest->step = session->call->replies[0]->step;
+    manifest->step = session->call->replies[0]->save_reply.step;
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
-        if (reply->step != manifest->step) {
+        if (reply->save_reply.step != manifest->step) {
             return FAIL(err, STATUS_IO, "the servers saved different steps");
         }
-        const uint8_t *list = reply->list.data;
-        size_t files_bytes = session->link->schema->count * sizeof(struct file_entry);
-        if (reply->list.size < files_bytes) {
-            return FAIL(err, STATUS_PROTOCOL, "a server saved too few tables");
+        struct bytes files = reply->save_reply.files;
+        if (files.size != session->link->schema->count * sizeof(struct file_entry)) {
+            return FAIL(err, STATUS_PROTOCOL, "a server saved the wrong number of tables");
         }
-        buffer_append(&pending->files, list, files_bytes);
-        buffer_append(&pending->bases, list + files_bytes, reply->list.size - files_bytes);
+        buffer_append(&pending->files, files.data, files.size);
+        buffer_append(&pending->bases, reply->save_reply.bases.data, reply->save_reply.bases.size);
     }
     manifest->files = buffer_bytes(&pending->files);
     manifest->bases = buffer_bytes(&pending->bases);
@@ -191,12 +189,13 @@ static enum status commit(struct session *session, struct pending_save *pending,
     if (pending->tables.failed || pending->encoded.failed) {
         return FAIL_NO_MEMORY(err);
     }
-    struct message request = {.type = MESSAGE_COMMIT, .manifest = buffer_bytes(&pending->encoded)};
+    struct message request = {.type = MESSAGE_COMMIT,
+                              .commit.manifest = buffer_bytes(&pending->encoded)};
     TRY(session_call(session, &request, err));
     session->validation = manifest->validation;
     session->saved_step = manifest->step;
     manifest_fini(&session->last_save);
-    return manifest_decode(request.manifest, &session->last_save, err);
+    return manifest_decode(request.commit.manifest, &session->last_save, err);
 }
 
 static enum status save(struct session *session, struct pending_save *pending, struct saved *saved,
@@ -235,11 +234,11 @@ static enum status save(struct session *session, struct pending_save *pending, s
 static struct message sweep_after(const struct session *session, const struct manifest *manifest)
 {
     return (struct message){.type = MESSAGE_SWEEP,
-                            .step = manifest->step,
-                            .fresh = true,
-                            .run = manifest->run.id,
-                            .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
-                            .best_step = manifest->validation.best_step};
+                            .sweep = {.step = manifest->step,
+                                      .has_run = true,
+                                      .run = manifest->run.id,
+                                      .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
+                                      .best_step = manifest->validation.best_step}};
 }
 
 bool session_can_retry_save(enum status status)
@@ -265,15 +264,17 @@ static enum status clean_up(struct session *session, struct pending_save *pendin
     if (is_real) {
         TRY(manifest_decode(buffer_bytes(&pending->encoded), &session->half_committed, err));
     }
-    struct message sweep = {.type = MESSAGE_SWEEP, .save_id = is_real ? manifest->save_id : 0};
-    return session_call(session, &sweep, err);
+    struct message request = {.type = MESSAGE_SWEEP,
+                              .sweep.spared_save = is_real ? manifest->save_id : 0};
+    return session_call(session, &request, err);
 }
 
 /* Before the next sweep, which would take its rows from the disks that lack its manifest. */
 static void finish_commit(struct session *session, uint64_t next_step)
 {
     struct manifest *manifest = &session->half_committed;
-    struct message commit = {.type = MESSAGE_COMMIT, .manifest = buffer_bytes(&manifest->encoded)};
+    struct message commit = {.type = MESSAGE_COMMIT,
+                             .commit.manifest = buffer_bytes(&manifest->encoded)};
     struct error cause;
     if (manifest->save_id != 0 && manifest->step < next_step &&
         session_call(session, &commit, &cause) == STATUS_IO) {
@@ -295,10 +296,10 @@ enum status session_save(struct session *session, enum save_reason reason, struc
     enum status tidied = STATUS_OK;
     finish_commit(session, pending.manifest.step);
     if (status == STATUS_OK) {
-        struct message sweep = sweep_after(session, &session->last_save);
-        sweep.steps = pending.replaced_step;
-        sweep.kind = reason == REASON_INTERRUPTED ? SWEEP_INTERRUPTED : 0;
-        tidied = session_call(session, &sweep, &after);
+        struct message request = sweep_after(session, &session->last_save);
+        request.sweep.replaced_step = pending.replaced_step;
+        request.sweep.was_interrupted = reason == REASON_INTERRUPTED;
+        tidied = session_call(session, &request, &after);
     } else if (session_can_retry_save(status)) {
         tidied = clean_up(session, &pending, &after);
     }
@@ -320,17 +321,17 @@ enum status session_save(struct session *session, enum save_reason reason, struc
 enum status session_seal(struct session *session, const struct manifest *manifest,
                          struct error *err)
 {
-    struct message commit = {
-        .type = MESSAGE_COMMIT, .complete = true, .manifest = buffer_bytes(&manifest->encoded)};
-    struct message sweep = sweep_after(session, manifest);
-    sweep.complete = true;
+    struct message commit = {.type = MESSAGE_COMMIT,
+                             .commit = {buffer_bytes(&manifest->encoded), .is_finished = true}};
+    struct message request = sweep_after(session, manifest);
+    request.sweep.is_finished = true;
     TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
-    const struct message *state = session->call->replies[0];
+    const struct job_state *state = &session->call->replies[0]->state;
     if (state->phase == PHASE_RUNNING && state->run != manifest->run.id && state->step > 0) {
         log_warning("the servers held %" PRIu64
                     " steps of a run that --fresh began, which are dropped",
                     state->step);
     }
     TRY(session_call(session, &commit, err));
-    return session_call(session, &sweep, err);
+    return session_call(session, &request, err);
 }

@@ -1,8 +1,9 @@
-/* How a rank comes to agree with the servers on where the job stands: rank 0 loads a new generation
- * if need be, and each rank takes up the one that runs. */
+#include "common/client/session_synchronize.h"
+
 #include "common/base/clock.h"
 #include "common/base/log.h"
-#include "common/client/session_private.h"
+#include "common/client/session_catalog.h"
+#include "common/client/session_save.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -57,7 +58,8 @@ static enum status start_from(void *context, const struct manifest *manifest, st
              dir, manifest->step);
     start->is_resumed = !start->is_warm;
     /* A crash may have left the manifest on some disks only. */
-    struct message commit = {.type = MESSAGE_COMMIT, .manifest = buffer_bytes(&manifest->encoded)};
+    struct message commit = {.type = MESSAGE_COMMIT,
+                             .commit.manifest = buffer_bytes(&manifest->encoded)};
     return start->is_warm ? STATUS_OK : session_call(session, &commit, err);
 }
 
@@ -159,8 +161,8 @@ static enum status start_job(struct session *session, struct error *err)
     session->knows_run = true;
     session->saved_step = start.step;
     if (session->join.dir[0] != '\0') {
-        struct message sweep = {
-            .type = MESSAGE_SWEEP, .fresh = start.is_resumed, .run = session->run.id};
+        struct message sweep = {.type = MESSAGE_SWEEP,
+                                .sweep = {.has_run = start.is_resumed, .run = session->run.id}};
         TRY(session_call(session, &sweep, err));
     }
     if (session->hooks.seed != NULL) {
@@ -168,9 +170,8 @@ static enum status start_job(struct session *session, struct error *err)
     }
     TRY(session_release(session, start.step, err));
     struct message open = {.type = MESSAGE_OPEN,
-                           .epochs = session->epochs,
-                           .round = buffer_bytes(&session->round),
-                           .taken = buffer_bytes(&session->taken)};
+                           .open = {session->epochs, buffer_bytes(&session->round),
+                                    .taken = buffer_bytes(&session->taken)}};
     TRY(session_call(session, &open, err));
     session->is_leading = true;
     return STATUS_OK;
@@ -180,7 +181,7 @@ static enum status start_job(struct session *session, struct error *err)
 static enum status read_marks(struct session *session, struct error *err)
 {
     for (size_t i = 0; i < session->call->reply_count; i++) {
-        struct bytes marks = session->call->replies[i]->marks;
+        struct bytes marks = session->call->replies[i]->state.marks;
         if (marks.size != session->join.workers * sizeof(uint64_t)) {
             return FAIL(err, STATUS_PROTOCOL, "a server sent the wrong number of marks");
         }
@@ -193,7 +194,7 @@ static enum status read_marks(struct session *session, struct error *err)
 }
 
 /* A new rank 0 takes the lead of a job that runs, though other ranks may be away. */
-static enum status take_lead(struct session *session, const struct message *state,
+static enum status take_lead(struct session *session, const struct job_state *state,
                              struct error *err)
 {
     log_info("rejoining the job at step %" PRIu64, state->step);
@@ -209,7 +210,7 @@ static enum status take_lead(struct session *session, const struct message *stat
 
 /* Another rank may be the only process that remembers a checkpoint. Only a --fresh that did not
  * begin this run has reason to leave it. */
-static enum status follow_run(struct session *session, const struct message *state,
+static enum status follow_run(struct session *session, const struct job_state *state,
                               struct error *err)
 {
     bool is_chosen = state->fresh != 0 && state->fresh != session->run.fresh;
@@ -228,14 +229,14 @@ static enum status follow_run(struct session *session, const struct message *sta
 /* Takes up the job as it runs. If any server has this rank's barrier, all have its gradients, so
  * the step is seen through; if none has, the step is computed again. The barrier is not waited
  * for here: the job may be held for a save that only this rank can make. */
-static enum status take_up(struct session *session, struct message *state, struct error *err)
+static enum status take_up(struct session *session, struct job_state *state, struct error *err)
 {
     if (session->join.rank != 0) {
         TRY(follow_run(session, state, err));
     }
     if (state->barrier > state->step) {
-        struct message barrier = {
-            .type = MESSAGE_BATCH_BARRIER, .step = state->barrier - 1, .kind = BARRIER_NO_WAIT};
+        struct message barrier = {.type = MESSAGE_BATCH_BARRIER,
+                                  .barrier = {state->barrier - 1, .no_wait = true}};
         TRY(session_call(session, &barrier, err));
     }
     TRY(session_state(session, state, err));
@@ -251,12 +252,12 @@ struct wait_times {
     uint64_t begun_ms, notice_ms, idle_ms;
 };
 
-static void say_whom_we_await(struct wait_times *times, const struct message *state)
+static void say_whom_we_await(struct wait_times *times, const struct job_state *state)
 {
     if (clock_ms() - times->begun_ms < times->notice_ms) {
         return;
     }
-    times->notice_ms += NOTICE_INTERVAL_MS;
+    times->notice_ms += SESSION_NOTICE_INTERVAL_MS;
     if (state->absent > 1) {
         log_info("waiting for trainer rank %" PRIu64 " and %" PRIu64 " more", state->first_absent,
                  state->absent - 1);
@@ -269,13 +270,13 @@ static void say_whom_we_await(struct wait_times *times, const struct message *st
     }
 }
 
-static bool lacks_a_rank(const struct session *session, const struct message *state)
+static bool lacks_a_rank(const struct session *session, const struct job_state *state)
 {
     return session->join.supervised && state->absent > 0;
 }
 
 /* Whether the user has asked for another run than the one that a server holds. */
-static bool wants_another_run(const struct session *session, const struct message *state)
+static bool wants_another_run(const struct session *session, const struct job_state *state)
 {
     return session->join.fresh != 0 && state->fresh != session->join.fresh;
 }
@@ -283,7 +284,7 @@ static bool wants_another_run(const struct session *session, const struct messag
 /* Whether a new rank 0 must not take up the job as it finds it. A user who has deleted the job's
  * last checkpoint wants to go back, though the servers could go on; one who has stopped the job and
  * deleted them all wants to start again. */
-static enum status must_reload(struct session *session, const struct message *state, bool *must,
+static enum status must_reload(struct session *session, const struct job_state *state, bool *must,
                                struct error *err)
 {
     *must = wants_another_run(session, state) || session->reloads;
@@ -293,7 +294,7 @@ static enum status must_reload(struct session *session, const struct message *st
     struct buffer steps = {0};
     enum status status = session_list(session, session->join.dir, &steps, err);
     size_t count = steps.size / sizeof(uint64_t);
-    *must = count == 0 ? state->kind != 0
+    *must = count == 0 ? state->was_interrupted != 0
                        : integer_at(buffer_bytes(&steps), count - 1) < state->saved_step;
     buffer_fini(&steps);
     if (status != STATUS_OK || count > 0 || *must || session->may_go_on) {
@@ -308,17 +309,16 @@ static enum status must_reload(struct session *session, const struct message *st
 
 /* Before a load by a new rank 0: learns from the servers whether the job has been saved, and tells
  * of the steps that only they hold. */
-static void note_what_servers_hold(struct session *session, const struct message *const *states,
-                                   size_t count)
+static void note_what_servers_hold(struct session *session)
 {
     uint64_t dropped_steps = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct message *state = states[i];
+    for (size_t i = 0; i < session->call->reply_count; i++) {
+        const struct job_state *state = &session->call->replies[i]->state;
         if (state->phase != PHASE_RUNNING) {
             continue;
         }
         dropped_steps = MAX_OF(dropped_steps, state->step - MIN_OF(state->step, state->saved_step));
-        if (state->kind == 0 && !wants_another_run(session, state)) {
+        if (!state->was_interrupted && !wants_another_run(session, state)) {
             session->saved_step = MAX_OF(session->saved_step, state->saved_step);
             session->starts_anew = session->starts_anew && state->saved_step == 0;
         }
@@ -331,7 +331,7 @@ static void note_what_servers_hold(struct session *session, const struct message
 }
 
 /* Rank 0 leads the generation that runs, or begins another. STATUS_AGAIN while it cannot yet. */
-static enum status lead(struct session *session, const struct message *state, bool agreed,
+static enum status lead(struct session *session, const struct job_state *state, bool agreed,
                         struct error *err)
 {
     if (agreed && session->is_leading) {
@@ -352,7 +352,7 @@ static enum status lead(struct session *session, const struct message *state, bo
     }
     if (!session->knows_run) {
         TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
-        note_what_servers_hold(session, session->call->replies, session->call->reply_count);
+        note_what_servers_hold(session);
     }
     session->link->generation = MAX_OF(session->link->generation, state->generation);
     return start_job(session, err);
@@ -362,7 +362,7 @@ static enum status lead(struct session *session, const struct message *state, bo
 static enum status try_to_synchronize(struct session *session, struct wait_times *times,
                                       struct error *err)
 {
-    struct message state;
+    struct job_state state;
     bool agreed;
     TRY(session_survey(session, &state, &agreed, err));
     enum status status = STATUS_OK;

@@ -3,25 +3,13 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/client/session_save.h"
+#include "common/library/sherd_status.h"
 #include "common/table/table.h"
 
 #include <stdlib.h>
 
 #define ROW_COUNT_MAX ((size_t)1 << 40)
-
-void sherd_free_handles(struct handle_queue *handles)
-{
-    sherd_handle *next = TAILQ_FIRST(handles);
-    for (sherd_handle *handle; (handle = next) != NULL; free(handle)) {
-        next = TAILQ_NEXT(handle, queue);
-        call_destroy(handle->call);
-        buffer_fini(&handle->blocks);
-        for (size_t t = 0; handle->sums != NULL && t < handle->client->schema.count; t++) {
-            merge_fini(&handle->sums[t]);
-        }
-        free(handle->sums);
-    }
-}
 
 static sherd_handle *take_handle(sherd_client *client, uint64_t type, uint64_t timeout_ms)
 {
@@ -84,7 +72,7 @@ static enum status add_part(const sherd_client *client, size_t var, bool may_be_
     return STATUS_OK;
 }
 
-/* Gives each dense variable in `rows` room for whole blocks, and copies its values if `fill`. */
+/* Pads each dense variable in `rows` to whole blocks, and copies its values if `fill`. */
 static enum status pad_dense(sherd_handle *handle, struct rows *rows, bool fill, struct error *err)
 {
     const sherd_client *client = handle->client;
@@ -93,17 +81,17 @@ static enum status pad_dense(sherd_handle *handle, struct rows *rows, bool fill,
         blocks += client->tables[t].dense ? rows[t].count : 0;
     }
     buffer_clear(&handle->blocks);
-    float *room = buffer_extend(&handle->blocks, blocks * sizeof(float[DENSE_BLOCK_FLOATS]));
-    if (room == NULL) {
+    float *padded = buffer_extend(&handle->blocks, blocks * sizeof(float[DENSE_BLOCK_FLOATS]));
+    if (padded == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     for (size_t t = 0; t < client->schema.count; t++) {
         if (client->tables[t].dense && rows[t].count > 0) {
             if (fill) {
-                dense_to_blocks(&client->layouts[t], rows[t].values, room);
+                dense_to_blocks(&client->layouts[t], rows[t].values, padded);
             }
-            rows[t].values = room;
-            room += rows[t].count * DENSE_BLOCK_FLOATS;
+            rows[t].values = padded;
+            padded += rows[t].count * DENSE_BLOCK_FLOATS;
         }
     }
     return STATUS_OK;
@@ -141,7 +129,8 @@ sherd_handle *sherd_async_prefetch_var(sherd_client *client, const struct sherd_
         struct rows part = {rows[i].ids, rows[i].values, rows[i].count};
         handle->refusal = add_part(client, rows[i].var, false, part, parts, &handle->cause);
     }
-    return issue(handle, &(struct message){.type = MESSAGE_PREFETCH, .kind = READ_TRAINING}, parts);
+    return issue(
+        handle, &(struct message){.type = MESSAGE_PREFETCH, .prefetch.kind = READ_TRAINING}, parts);
 }
 
 sherd_handle *sherd_async_get_var(sherd_client *client, size_t var, float *values,
@@ -163,7 +152,8 @@ sherd_handle *sherd_async_get_var(sherd_client *client, size_t var, float *value
     }
     handle->dense_var = var;
     handle->dense_values = values;
-    return issue(handle, &(struct message){.type = MESSAGE_PREFETCH, .kind = READ_TRAINING}, parts);
+    return issue(
+        handle, &(struct message){.type = MESSAGE_PREFETCH, .prefetch.kind = READ_TRAINING}, parts);
 }
 
 sherd_handle *sherd_async_send_var(sherd_client *client, size_t worker, uint64_t sequence,
@@ -189,11 +179,11 @@ sherd_handle *sherd_async_send_var(sherd_client *client, size_t worker, uint64_t
         handle->refusal = rows_check_sound(&client->schema, WRITE_GRADIENT, parts, &handle->cause);
     }
     struct message send = {.type = MESSAGE_SEND,
-                           .kind = WRITE_GRADIENT,
-                           .worker = worker,
-                           .sequence = sequence,
-                           .steps = 1,
-                           .weight = 1};
+                           .send = {.kind = WRITE_GRADIENT,
+                                    .worker = worker,
+                                    .sequence = sequence,
+                                    .steps = 1,
+                                    .weight = 1}};
     return issue(handle, &send, parts);
 }
 
@@ -201,7 +191,7 @@ static sherd_handle *send_signal(sherd_client *client, uint64_t type, uint64_t t
 {
     sherd_handle *handle = take_handle(client, type, timeout_ms);
     monitor_lock(&client->monitor);
-    struct message request = {.type = type, .step = client->step};
+    struct message request = {.type = type, .barrier.step = client->step};
     monitor_unlock(&client->monitor);
     return handle == NULL ? NULL : issue(handle, &request, NULL);
 }
@@ -316,7 +306,7 @@ static enum status finish_handle(sherd_handle *handle, struct error *err)
     }
     monitor_lock(&client->monitor);
     if (status == STATUS_OK && handle->type == MESSAGE_BATCH_BARRIER) {
-        client->step = MAX_OF(client->step, handle->call->replies[0]->step);
+        client->step = MAX_OF(client->step, handle->call->replies[0]->step_reply.step);
     }
     TAILQ_INSERT_TAIL(&client->spare, handle, queue);
     monitor_unlock(&client->monitor);

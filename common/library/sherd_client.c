@@ -3,6 +3,8 @@
 
 #include "common/base/text.h"
 #include "common/client/remote.h"
+#include "common/client/session_synchronize.h"
+#include "common/library/sherd_status.h"
 #include "common/shard/ledger.h"
 
 #include <stdlib.h>
@@ -12,31 +14,6 @@ enum {
 };
 
 #define DENSE_SIZE_MAX ((size_t)1 << 40)
-
-enum sherd_status sherd_report(enum status status, const struct error *cause,
-                               struct sherd_error *err)
-{
-    if (status != STATUS_OK && err != NULL) {
-        TEXT_COPY(err->message, cause->message);
-    }
-    switch (status) {
-    case STATUS_OK:
-        return SHERD_OK;
-    case STATUS_INVALID:
-        return SHERD_INVALID;
-    case STATUS_DIVERGED:
-    case STATUS_PEER_DIVERGED:
-        return SHERD_NOT_FINITE;
-    case STATUS_TIMEOUT:
-        return SHERD_TIMEOUT;
-    case STATUS_UNAVAILABLE:
-        return SHERD_UNAVAILABLE;
-    case STATUS_STALE:
-        return SHERD_STALE;
-    default:
-        return SHERD_FAILED;
-    }
-}
 
 static enum status add_var(sherd_client *client, size_t t, const struct sherd_var *var,
                            uint64_t seed, struct error *err)
@@ -71,7 +48,7 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
                         uint64_t *marks, struct error *err)
 {
     (void)is_warm_start;
-    const struct message *join = &((sherd_client *)context)->session.join;
+    const struct join_request *join = &((sherd_client *)context)->session.join;
     if (join->fresh) {
         return FAIL(err, STATUS_INVALID,
                     "%s holds a checkpoint; set `resume`, or use another directory", join->dir);
@@ -130,13 +107,13 @@ static enum status open_client(sherd_client *client, const struct sherd_options 
     session->full_every = options->full_every;
     session->stop = &client->closing;
     session->hooks = (struct session_hooks){.context = client, .plan = plan};
-    session->join = (struct message){.rank = options->rank,
-                                     .trainers = MAX_OF(options->trainers, 1),
-                                     .workers = MAX_OF(options->workers, 1),
-                                     .sync = options->sync != 0,
-                                     .fresh = options->resume == 0,
-                                     .deadline_ms = deadline_ms,
-                                     .settings = buffer_bytes(&client->settings)};
+    session->join = (struct join_request){.rank = options->rank,
+                                          .trainers = MAX_OF(options->trainers, 1),
+                                          .workers = MAX_OF(options->workers, 1),
+                                          .sync = options->sync != 0,
+                                          .fresh = options->resume == 0,
+                                          .deadline_ms = deadline_ms,
+                                          .settings = buffer_bytes(&client->settings)};
     if (!TEXT_COPY(session->join.name, options->job) ||
         !TEXT_COPY(session->join.dir, options->checkpoint_dir)) {
         return FAIL(err, STATUS_INVALID, "the job's name or checkpoint_dir is too long");
@@ -181,6 +158,20 @@ enum sherd_status sherd_client_open_sized(const struct sherd_options *options, s
     return sherd_report(status, &cause, err);
 }
 
+static void free_handles(struct handle_queue *handles)
+{
+    sherd_handle *next = TAILQ_FIRST(handles);
+    for (sherd_handle *handle; (handle = next) != NULL; free(handle)) {
+        next = TAILQ_NEXT(handle, queue);
+        call_destroy(handle->call);
+        buffer_fini(&handle->blocks);
+        for (size_t t = 0; handle->sums != NULL && t < handle->client->schema.count; t++) {
+            merge_fini(&handle->sums[t]);
+        }
+        free(handle->sums);
+    }
+}
+
 void sherd_client_close(sherd_client *client)
 {
     if (client == NULL) {
@@ -195,13 +186,13 @@ void sherd_client_close(sherd_client *client)
     /* A save that was cut short must not leave the other trainers held. */
     struct session *session = &client->session;
     if (client->saves_wanted > 0) {
-        call_start(session->call, &(struct message){.type = MESSAGE_HOLD, .hold_step = HOLD_NEVER},
-                   NULL);
+        call_start(session->call,
+                   &(struct message){.type = MESSAGE_HOLD, .hold.hold_step = HOLD_NEVER}, NULL);
     }
     session_finish(session);
     session_fini(session);
-    sherd_free_handles(&client->open);
-    sherd_free_handles(&client->spare);
+    free_handles(&client->open);
+    free_handles(&client->spare);
     link_destroy(client->link);
     for (size_t t = 0; t < COUNT_OF(client->layouts); t++) {
         dense_layout_fini(&client->layouts[t]);

@@ -28,7 +28,7 @@ struct sherd_handle {
 TAILQ_HEAD(handle_queue, sherd_handle);
 
 struct sherd_client {
-    struct table_spec tables[2 * TABLES_MAX]; /* With room for each one's counts. */
+    struct table_spec tables[2 * TABLES_MAX]; /* Each may have a table of counts. */
     struct dense_layout layouts[TABLES_MAX];  /* Empty for a lookup table. */
     struct schema schema;
     struct buffer settings;
@@ -46,8 +46,3 @@ struct sherd_client {
     struct error save_cause;
     _Atomic bool closing;
 };
-
-/* Turns an inner status and message into the public ones. */
-enum sherd_status sherd_report(enum status status, const struct error *cause,
-                               struct sherd_error *err);
-void sherd_free_handles(struct handle_queue *handles);

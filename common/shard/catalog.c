@@ -1,10 +1,10 @@
-/* Questions about the checkpoints on this server's disk, which need no job. */
+#include "common/shard/catalog.h"
+
 #include "common/base/text.h"
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/directory.h"
 #include "common/checkpoint/lock.h"
 #include "common/checkpoint/sweep.h"
-#include "common/shard/shard.h"
 
 enum {
     DAMAGE_BYTES_MAX = 1 << 20
@@ -19,10 +19,10 @@ static enum status list(const struct folder *dir, struct reply *reply, struct er
     enum status status = directory_steps(dir, &steps, err);
     buffer_append(storage, steps.data, steps.size);
     directory_runs(dir, &steps, storage);
-    reply->message.fresh = was_replacing || directory_is_replacing(dir);
+    reply->message.list_reply.is_replacing = was_replacing || directory_is_replacing(dir);
     if (!storage->failed && steps.size > 0) {
-        reply->message.list = (struct bytes){storage->data, steps.size};
-        reply->message.marks = (struct bytes){storage->data + steps.size, steps.size};
+        reply->message.list_reply.steps = (struct bytes){storage->data, steps.size};
+        reply->message.list_reply.runs = (struct bytes){storage->data + steps.size, steps.size};
     }
     buffer_fini(&steps);
     return storage->failed ? FAIL_NO_MEMORY(err) : status;
@@ -36,9 +36,9 @@ static enum status read_manifest(const struct folder *dir, uint64_t step, struct
     enum status status = directory_read_manifest(dir, step, &manifest, err);
     if (status == STATUS_OK) {
         buffer_append(&reply->storage, manifest.encoded.data, manifest.encoded.size);
-        reply->message.manifest = buffer_bytes(&reply->storage);
+        reply->message.manifest_reply.manifest = buffer_bytes(&reply->storage);
     } else if (status == STATUS_CORRUPT) {
-        TEXT_COPY(reply->message.error, err->message);
+        TEXT_COPY(reply->message.manifest_reply.damage, err->message);
         status = STATUS_OK;
     }
     manifest_fini(&manifest);
@@ -46,9 +46,9 @@ static enum status read_manifest(const struct folder *dir, uint64_t step, struct
 }
 
 /* Checks the files that this server would read to load the checkpoint. The first damage is a
- * failure, unless the request is for a `complete` list of it. */
-static enum status verify(const struct folder *dir, const struct message *request,
-                          struct reply *reply, struct error *err)
+ * failure, unless the request is for a list of it. */
+static enum status verify(const struct folder *dir, const struct verify_request *request,
+                          const _Atomic bool *stop, struct reply *reply, struct error *err)
 {
     if (request->shards > SERVERS_MAX || request->shard >= request->shards) {
         return FAIL(err, STATUS_PROTOCOL, "a shard's number is out of range");
@@ -59,71 +59,73 @@ static enum status verify(const struct folder *dir, const struct message *reques
     size_t last;
     shard_overlap(request->shard, request->shards, manifest.shards, &first, &last);
     struct buffer *damage = &reply->storage;
-    size_t enough = request->complete ? DAMAGE_BYTES_MAX : 1;
+    size_t enough = request->lists_damage ? DAMAGE_BYTES_MAX : 1;
     for (size_t shard = first; status == STATUS_OK && shard <= last; shard++) {
         for (size_t t = 0;
              status == STATUS_OK && damage->size < enough && t < manifest.schema.count; t++) {
-            status = chain_verify(dir, &manifest, t, shard, request->stop, damage, err);
+            status = chain_verify(dir, &manifest, t, shard, stop, damage, err);
         }
     }
     manifest_fini(&manifest);
     TRY(status);
-    reply->message.list = buffer_bytes(damage);
-    return damage->size == 0 || request->complete
+    reply->message.verify_reply.damage = buffer_bytes(damage);
+    return damage->size == 0 || request->lists_damage
                ? STATUS_OK
                : FAIL(err, STATUS_CORRUPT, "%s", (const char *)damage->data);
 }
 
-static enum status prune(const struct folder *dir, const struct message *request,
+static enum status prune(const struct folder *dir, const struct prune_request *request,
                          struct reply *reply, struct error *err)
 {
-    struct sweep sweep = {
-        .newest_step = request->step, .spared_save = request->save_id, .kept_steps = request->list};
+    struct sweep sweep = {.newest_step = request->step,
+                          .spared_save = request->save_id,
+                          .kept_steps = request->kept_steps};
     struct buffer locks = {0};
     enum status status = lock_for_prune(dir, &locks, err);
-    if (status == STATUS_OK && !request->read_only) {
+    if (status == STATUS_OK && !request->dry_run) {
         status = sweep_run(&sweep, dir, err);
     }
     locks_release(&locks);
-    reply->message.rows = sweep.removed_files;
-    reply->message.bytes = sweep.freed_bytes;
+    reply->message.prune_reply.files = sweep.removed_files;
+    reply->message.prune_reply.bytes = sweep.freed_bytes;
     return status;
 }
 
 /* A missing file is news too: it has a size of 0, and another server may have it. */
-static enum status read_rows(const struct folder *dir, const struct message *request,
+static enum status read_rows(const struct folder *dir, const struct read_rows_request *request,
                              struct reply *reply, struct error *err)
 {
-    if (strchr(request->name, '/') != NULL || strlen(request->name) >= TABLE_NAME_BYTES ||
+    if (strchr(request->table, '/') != NULL || strlen(request->table) >= TABLE_NAME_BYTES ||
         request->shard >= SERVERS_MAX || request->offset > INT64_MAX) {
         return FAIL(err, STATUS_PROTOCOL, "a table's name, a shard or an offset is out of range");
     }
-    struct rows_place place = {request->step, request->save_id, request->name, request->shard};
-    TRY(rows_file_excerpt(dir, &place, request->offset, &reply->storage, &reply->message.bytes,
-                          err));
-    reply->message.list = buffer_bytes(&reply->storage);
+    struct rows_place place = {request->step, request->save_id, request->table, request->shard};
+    TRY(rows_file_excerpt(dir, &place, request->offset, &reply->storage,
+                          &reply->message.rows_reply.file_bytes, err));
+    reply->message.rows_reply.excerpt = buffer_bytes(&reply->storage);
     return STATUS_OK;
 }
 
-enum status shard_serve_catalog(const char *root, const struct message *request,
-                                struct reply *reply, struct error *err)
+enum status catalog_serve(const char *root, const struct message *request, struct reply *reply,
+                          struct error *err)
 {
+    const struct catalog_request *about = &request->catalog;
     struct folder dir;
     buffer_clear(&reply->storage);
-    enum status status = folder_open(&dir, root, request->dir, false, err);
+    enum status status = folder_open(&dir, root, about->dir, false, err);
     if (status != STATUS_OK && status != STATUS_END) {
         return FAIL_WRAP(err, STATUS_INVALID, "checkpoint.dir or init_from");
     }
     if (request->type == MESSAGE_VERIFY) {
-        status = verify(&dir, request, reply, err);
+        status = verify(&dir, &about->verify, request->stop, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_LIST) {
         status = list(&dir, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_READ_ROWS) {
-        status = read_rows(&dir, request, reply, err);
+        status = read_rows(&dir, &about->read_rows, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_PRUNE) {
-        status = prune(&dir, request, reply, err);
+        status = prune(&dir, &about->prune, reply, err);
     } else if (status == STATUS_OK) {
-        status = read_manifest(&dir, request->step, reply, err);
+        status = read_manifest(&dir, about->read_manifest.step, reply, err);
     }
     folder_close(&dir);
     return status == STATUS_END ? STATUS_OK : status;

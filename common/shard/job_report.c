@@ -1,35 +1,15 @@
 #include "common/shard/job_report.h"
 
+#include "common/table/eviction.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/checkpoint/manifest.h"
-#include "common/shard/shard_private.h"
-#include "common/table/eviction.h"
+#include "common/shard/shard_state.h"
 
 #include <stdlib.h>
 
 static bool saves(const struct shard *shard)
 {
     return shard->job.dir[0] != '\0' && !shard->job.read_only;
-}
-
-void shard_note_outcome(struct shard *shard, const struct message *request, enum status status)
-{
-    if (request->type != MESSAGE_SAVE && request->type != MESSAGE_COMMIT) {
-        return;
-    }
-    if (status == STATUS_IO || status == STATUS_NO_MEMORY) {
-        shard->failed_saves++;
-    }
-    /* A job that resumes commits its manifest again, so the time outlives a restart. */
-    if (status == STATUS_OK && request->type == MESSAGE_COMMIT) {
-        struct manifest manifest = {0};
-        struct error unused;
-        if (manifest_decode(request->manifest, &manifest, &unused) == STATUS_OK) {
-            shard->saved_at_us = manifest.saved_at_us;
-        }
-        manifest_fini(&manifest);
-    }
 }
 
 /* Needs the lock. */

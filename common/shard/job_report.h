@@ -1,6 +1,7 @@
 /* job_report.h: what a shard tells the people who run its server. Any thread. */
 #pragma once
 
+#include "common/shard/ledger_status.h"
 #include "common/shard/shard.h"
 #include "common/table/eviction.h"
 #include "common/table/table.h"

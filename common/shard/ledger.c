@@ -10,7 +10,7 @@ static size_t mark_count(const struct ledger *ledger)
     return ledger->trainers * ledger->workers;
 }
 
-enum status ledger_init(struct ledger *ledger, const struct message *join, struct error *err)
+enum status ledger_init(struct ledger *ledger, const struct join_request *join, struct error *err)
 {
     *ledger = (struct ledger){.trainers = join->trainers,
                               .workers = join->workers,
@@ -66,6 +66,13 @@ enum status ledger_check_generation(const struct ledger *ledger, uint64_t genera
     return STATUS_OK;
 }
 
+uint64_t ledger_barrier_wait_ms(const struct ledger *ledger, size_t index)
+{
+    const struct ledger_rank *rank = &ledger->ranks[index];
+    return rank->waited_ms +
+           (rank->barrier > ledger->step ? elapsed_ms(rank->active_ms, ledger->now_ms) : 0);
+}
+
 static void begin_generation(struct ledger *ledger, uint64_t generation, uint64_t now_ms)
 {
     ledger->generation = generation;
@@ -106,21 +113,22 @@ void ledger_end_load(struct ledger *ledger, uint64_t step, struct bytes marks)
     enter_phase(ledger, PHASE_LOADED);
 }
 
-enum status ledger_advance(struct ledger *ledger, const struct message *advance, uint64_t now_ms,
+enum status ledger_advance(struct ledger *ledger, uint64_t generation,
+                           const struct advance_request *advance, uint64_t now_ms,
                            struct error *err)
 {
-    if (ledger->phase == PHASE_RUNNING && ledger->generation == advance->generation) {
+    if (ledger->phase == PHASE_RUNNING && ledger->generation == generation) {
         return STATUS_OK;
     }
-    TRY(ledger_check_generation(ledger, advance->sequence, err));
-    bool is_due = ledger->phase == PHASE_RUNNING && advance->generation > ledger->generation;
+    TRY(ledger_check_generation(ledger, advance->old_generation, err));
+    bool is_due = ledger->phase == PHASE_RUNNING && generation > ledger->generation;
     for (size_t i = 0; i < ledger->trainers; i++) {
         is_due = is_due && ledger->ranks[i].complete && !ledger->ranks[i].staged;
     }
     if (!is_due) {
         return FAIL(err, STATUS_INVALID, "a job advances only when all its ranks have completed");
     }
-    begin_generation(ledger, advance->generation, now_ms);
+    begin_generation(ledger, generation, now_ms);
     ledger->epochs = advance->epochs;
     if (advance->round.size > 0) {
         memset(ledger->marks, 0, mark_count(ledger) * sizeof *ledger->marks);
@@ -171,7 +179,7 @@ static bool is_held(const struct ledger *ledger)
     return ledger->step >= ledger->hold_step;
 }
 
-enum verdict ledger_claim_send(struct ledger *ledger, size_t rank, const struct message *send)
+enum verdict ledger_claim_send(struct ledger *ledger, size_t rank, const struct send_request *send)
 {
     size_t worker = rank * ledger->workers + send->worker;
     struct ledger_rank *sender = &ledger->ranks[rank];

@@ -76,99 +76,31 @@ struct ledger {
 };
 
 /* Takes the job's shape from a JOIN. ledger_fini is safe after a failure. */
-MUST_USE enum status ledger_init(struct ledger *ledger, const struct message *join,
+MUST_USE enum status ledger_init(struct ledger *ledger, const struct join_request *join,
                                  struct error *err);
 void ledger_fini(struct ledger *ledger);
-
-/* Ranks: ledger_ranks.c */
-
-enum presence {
-    PRESENCE_GONE,
-    PRESENCE_UNSURE,
-    PRESENCE_ALIVE
-};
 
 static inline uint64_t elapsed_ms(uint64_t since_ms, uint64_t now_ms)
 {
     return now_ms > since_ms ? now_ms - since_ms : 0;
 }
 
-/* Whether the job cannot go on, or end, without the rank. */
-bool ledger_needs(const struct ledger *ledger, size_t rank);
-enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, uint64_t now_ms);
-/* Whether any rank is alive. A process that was just killed may still look connected, so only a
- * sign of life well after `since_ms` counts. */
-enum presence ledger_presence(const struct ledger *ledger, uint64_t since_ms, uint64_t now_ms);
-/* `since_ms` is when the request first came. */
-MUST_USE enum status ledger_join(struct ledger *ledger, const struct message *join,
-                                 uint64_t since_ms, uint64_t now_ms, struct error *err);
-void ledger_hear(struct ledger *ledger, const struct seat *seat, uint64_t heard_ms);
-void ledger_disconnect(struct ledger *ledger, const struct seat *seat);
-/* Fails if the seat is fenced, or the job is over. */
-MUST_USE enum status ledger_admit(struct ledger *ledger, const struct seat *seat, uint64_t now_ms,
-                                  struct error *err);
-/* Fails if a needed rank has been away for longer than the deadline of the rank `asker`. */
-MUST_USE enum status ledger_check_absence(struct ledger *ledger, size_t asker, uint64_t now_ms,
-                                          struct error *err);
-/* STATUS_IO if the cut waits for something that only a rank which has gone could send, and
- * STATUS_STALE if no rank ever will: only a load can then make the servers agree. */
-MUST_USE enum status ledger_check_cut(const struct ledger *ledger, uint64_t now_ms,
-                                      struct error *err);
-/* Whether nobody is connected, nor has been for a whole deadline. */
-bool ledger_is_abandoned(const struct ledger *ledger, uint64_t now_ms);
-/* Appends "rank 0 on HOST, ..." for those that are connected. */
-void ledger_list_hosts(const struct ledger *ledger, struct buffer *out);
-/* Fills the fields of a STATE reply, but for those of one rank and of the tables. */
-void ledger_describe(const struct ledger *ledger, struct message *state);
-
-/* For operators: ledger_status.c. Times are as of `now_ms`. */
-
-/* How far the foremost ranks are. */
-struct pace {
-    uint64_t first_joined_ms, active_ms, steps;
-    uint64_t barrier_ms; /* Since when one waits at the barrier, or UINT64_MAX. */
-};
-
-struct lateness {
-    enum late_reason reason;
-    bool is_awaited; /* By a barrier. */
-    /* Of that wait; else since it was heard or, if it is slow, since it last sent. */
-    uint64_t duration_ms;
-    uint64_t steps_behind;
-};
-
-enum parting {
-    PARTING_CLEAN,
-    PARTING_WAIT,
-    /* Why the steps since the last checkpoint are lost. */
-    PARTING_SAVE_FAILED,
-    PARTING_NO_DIR,
-    PARTING_NO_LEADER,
-    PARTING_UNSUPERVISED,
-};
-
-struct pace ledger_pace(const struct ledger *ledger);
-struct lateness ledger_lateness(const struct ledger *ledger, const struct pace *pace, size_t index);
 /* All that a rank has waited at batch barriers. It never falls. */
 uint64_t ledger_barrier_wait_ms(const struct ledger *ledger, size_t index);
-/* The server wants to stop: asks rank 0 for a save, and says how things stand. */
-enum parting ledger_stop(struct ledger *ledger, bool has_dir, uint64_t now_ms);
-
-/* Life cycle, updates and saves: ledger.c */
-
 void ledger_announce(struct ledger *ledger);
 /* STATUS_STALE unless this is the generation that the tables hold. */
 MUST_USE enum status ledger_check_generation(const struct ledger *ledger, uint64_t generation,
                                              struct error *err);
-/* Begins a new history; the owner then waits for `applying` to be 0 and replaces the tables. */
+/* Begins a new generation; the owner then waits for `applying` to be 0 and replaces the tables. */
 MUST_USE enum status ledger_begin_load(struct ledger *ledger, uint64_t generation, uint64_t now_ms,
                                        struct error *err);
 /* `marks` is empty, or has one for every worker. */
 void ledger_end_load(struct ledger *ledger, uint64_t step, struct bytes marks);
 void ledger_open(struct ledger *ledger, uint64_t epochs);
 /* Once all ranks have completed: begins a generation on the same tables, in which none has. */
-MUST_USE enum status ledger_advance(struct ledger *ledger, const struct message *advance,
-                                    uint64_t now_ms, struct error *err);
+MUST_USE enum status ledger_advance(struct ledger *ledger, uint64_t generation,
+                                    const struct advance_request *advance, uint64_t now_ms,
+                                    struct error *err);
 /* Makes the running generation stale, so that rank 0 loads another. */
 void ledger_spoil(struct ledger *ledger);
 void ledger_finish(struct ledger *ledger, size_t rank);
@@ -182,7 +114,7 @@ enum verdict {
     VERDICT_TOO_LATE, /* The rank has completed. */
 };
 
-enum verdict ledger_claim_send(struct ledger *ledger, size_t rank, const struct message *send);
+enum verdict ledger_claim_send(struct ledger *ledger, size_t rank, const struct send_request *send);
 /* Sync mode. Writing whole rows twice does no harm, so they need no sequence number. */
 enum verdict ledger_claim_whole_rows(struct ledger *ledger, size_t rank);
 void ledger_end_apply(struct ledger *ledger);

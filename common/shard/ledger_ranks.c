@@ -1,5 +1,4 @@
-/* The part of the ledger that knows who is there. */
-#include "common/shard/ledger.h"
+#include "common/shard/ledger_ranks.h"
 
 #include "common/base/text.h"
 
@@ -41,7 +40,7 @@ static enum status fail_replaced(const struct ledger *ledger, size_t rank, struc
                 ledger->ranks[rank].host, rank);
 }
 
-enum status ledger_join(struct ledger *ledger, const struct message *join, uint64_t since_ms,
+enum status ledger_join(struct ledger *ledger, const struct join_request *join, uint64_t since_ms,
                         uint64_t now_ms, struct error *err)
 {
     if (join->rank >= ledger->trainers || join->token == 0) {
@@ -225,7 +224,7 @@ void ledger_list_hosts(const struct ledger *ledger, struct buffer *out)
     }
 }
 
-void ledger_describe(const struct ledger *ledger, struct message *state)
+void ledger_describe(const struct ledger *ledger, struct job_state *state)
 {
     state->phase = ledger->phase;
     state->generation = ledger->generation;
@@ -239,7 +238,7 @@ void ledger_describe(const struct ledger *ledger, struct message *state)
     state->saving = ledger->saving;
     state->save_wanted = ledger->wanted_step > ledger->cut_step;
     state->failure = state->save_wanted ? ledger->wanted_for : STATUS_OK;
-    state->kind = ledger->was_interrupted;
+    state->was_interrupted = ledger->was_interrupted;
     state->stopping = ledger->stopping;
     state->saved_step = ledger->saved_step;
     for (size_t i = ledger->trainers; i-- > 0;) {

@@ -1,5 +1,4 @@
-/* The part of the ledger that an operator asks: who is late, and whether the server may stop. */
-#include "common/shard/ledger.h"
+#include "common/shard/ledger_status.h"
 
 enum {
     /* Four heartbeats, at their slowest. */
@@ -15,13 +14,6 @@ enum {
 static bool is_at_barrier(const struct ledger *ledger, const struct ledger_rank *rank)
 {
     return rank->barrier > ledger->step;
-}
-
-uint64_t ledger_barrier_wait_ms(const struct ledger *ledger, size_t index)
-{
-    const struct ledger_rank *rank = &ledger->ranks[index];
-    return rank->waited_ms +
-           (is_at_barrier(ledger, rank) ? elapsed_ms(rank->active_ms, ledger->now_ms) : 0);
 }
 
 struct pace ledger_pace(const struct ledger *ledger)

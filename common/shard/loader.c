@@ -1,20 +1,18 @@
-/* The part of a shard that reads checkpoints. */
-#include "common/shard/shard_private.h"
+#include "common/shard/loader.h"
 
-#include "common/base/clock.h"
-#include "common/base/text.h"
-#include "common/checkpoint/chain.h"
-#include "common/checkpoint/lock.h"
 #include "common/table/eviction.h"
+#include "common/base/clock.h"
+#include "common/checkpoint/chain.h"
+#include "common/shard/admission.h"
+#include "common/shard/memory_limit.h"
 
-#include <stdio.h>
+#include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 struct loader {
     struct shard *shard;
-    const struct message *request;
+    const struct load_request *request;
+    uint64_t generation;
     struct manifest manifest;
     struct folder dir;
     size_t table; /* Of the job: the one being loaded. */
@@ -30,7 +28,7 @@ static enum status check_still_wanted(const struct loader *loader, struct error 
         *err = ledger->cause;
         return ledger->failure;
     }
-    if (ledger->generation != loader->request->generation || ledger->phase >= PHASE_FINISHED) {
+    if (ledger->generation != loader->generation || ledger->phase >= PHASE_FINISHED) {
         return FAIL(err, STATUS_STALE, "the load was called off");
     }
     return STATUS_OK;
@@ -58,7 +56,7 @@ static enum status restore_block(struct loader *loader, struct bytes block, stru
 {
     size_t t = loader->table;
     const struct table_spec *stored = loader->stored;
-    const struct message *job = &loader->shard->job;
+    const struct join_request *job = &loader->shard->job;
     const struct table_spec *spec = &loader->shard->schema.tables[t];
     size_t stored_bytes = table_row_bytes(stored);
     size_t row_bytes = table_row_bytes(spec);
@@ -112,7 +110,7 @@ static enum status open_file(void *context, struct rows_file *file, const struct
  * lacks starts afresh. */
 static enum status load_table(struct loader *loader, size_t t, struct error *err)
 {
-    const struct message *job = &loader->shard->job;
+    const struct join_request *job = &loader->shard->job;
     const struct table_spec *spec = &loader->shard->schema.tables[t];
     const struct table_spec *stored = schema_find(&loader->manifest.schema, spec->name);
     if (stored != NULL && stored->dim != spec->dim) {
@@ -154,46 +152,12 @@ static enum status load_checkpoint(struct loader *loader, struct error *err)
     return STATUS_OK;
 }
 
-/* A user may remove or rename the directory while a job has it open. */
-static bool lock_is_in_place(const struct shard *shard)
-{
-    char path[PATH_MAX + sizeof(struct file_name)];
-    struct stat held;
-    struct stat found;
-    snprintf(path, sizeof path, "%s/%s", shard->dir.path, lock_name(shard->job.shard).text);
-    return shard->lock_fd >= 0 && fstat(shard->lock_fd, &held) == 0 && stat(path, &found) == 0 &&
-           held.st_dev == found.st_dev && held.st_ino == found.st_ino &&
-           !lock_is_lost(shard->lock_fd);
-}
-
-void shard_release_directory(struct shard *shard)
-{
-    if (shard->lock_fd >= 0) {
-        lock_release(shard->lock_fd);
-        shard->lock_fd = -1;
-    }
-    folder_close(&shard->dir);
-}
-
-enum status shard_take_directory(struct shard *shard, struct error *err)
-{
-    if (shard->job.dir[0] == '\0' || shard->job.read_only || lock_is_in_place(shard)) {
-        return STATUS_OK;
-    }
-    shard_release_directory(shard);
-    enum status status = folder_open(&shard->dir, shard->host.root, shard->job.dir, true, err);
-    if (status == STATUS_OK) {
-        status = lock_for_run(&shard->dir, shard->job.shard, &shard->lock_fd, err);
-    }
-    return status == STATUS_OK ? STATUS_OK : FAIL_WRAP(err, STATUS_INVALID, "checkpoint.dir");
-}
-
 /* Needs both locks. */
 static enum status replace_tables(struct loader *loader, struct error *err)
 {
     struct shard *shard = loader->shard;
     shard_drop_tables(shard);
-    shard->last_save.message.save_id = 0;
+    shard->last_save_id = 0;
     for (size_t t = 0; t < shard->schema.count; t++) {
         shard->tables[t] = table_create(&shard->schema.tables[t]);
         if (shard->tables[t] == NULL) {
@@ -219,7 +183,8 @@ static enum status replace_tables(struct loader *loader, struct error *err)
 
 enum status shard_load(struct shard *shard, const struct request *request, struct error *err)
 {
-    const struct message *load = request->message;
+    const struct load_request *load = &request->message->load;
+    uint64_t generation = request->message->generation;
     if (load->marks.size != 0 &&
         load->marks.size != shard->job.trainers * shard->job.workers * sizeof(uint64_t)) {
         return FAIL(err, STATUS_PROTOCOL, "a load has the wrong number of marks");
@@ -228,12 +193,13 @@ enum status shard_load(struct shard *shard, const struct request *request, struc
     shard_lock(shard);
     enum status status = shard_admit(shard, request, err);
     if (status == STATUS_OK) {
-        status = ledger_begin_load(&shard->ledger, load->generation, clock_ms(), err);
+        status = ledger_begin_load(&shard->ledger, generation, clock_ms(), err);
     }
     shard_unlock(shard);
     TRY(status);
 
-    struct loader loader = {.shard = shard, .request = load, .dir.fd = -1};
+    struct loader loader = {
+        .shard = shard, .request = load, .generation = generation, .dir.fd = -1};
     pthread_mutex_lock(&shard->disk_lock);
     shard_lock(shard);
     status = check_still_wanted(&loader, err);

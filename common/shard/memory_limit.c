@@ -1,20 +1,18 @@
-/* The part of a shard that keeps to its host's limit of memory. A send is judged before it is
- * taken, so the tables always hold whole sends, and can be saved. Before a job would lose a row or
- * be ended, it claims the memory of the host's readers. */
-#include "common/shard/shard_private.h"
+#include "common/shard/memory_limit.h"
 
+#include "common/table/eviction.h"
+#include "common/table/writes.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/table/eviction.h"
-#include "common/table/writes.h"
+#include "common/shard/ledger_status.h"
 
 enum {
     /* A staged gradient lies in its rank's buffer, and then in the step's sum and its hash set. */
     STAGED_COPIES = 3
 };
 
-/* Whether the table makes its own room. A small one has too few rows to do so. */
+/* Whether the table frees rows of its own for new ones. A small one has too few rows to do so. */
 static bool is_evicting(const struct shard *shard, size_t table)
 {
     return shard->is_evicting && table_spec_loses_rows(&shard->schema.tables[table]) &&
@@ -25,7 +23,7 @@ static bool is_evicting(const struct shard *shard, size_t table)
 /* A save must let through what the other servers have taken already: a send of each worker. */
 static size_t sends_before_a_save(const struct shard *shard)
 {
-    const struct message *job = &shard->job;
+    const struct join_request *job = &shard->job;
     bool is_uneven = job->supervised && !job->sync && job->shards > 1;
     return is_uneven && shard->ledger.phase == PHASE_RUNNING ? job->trainers * job->workers : 1;
 }
@@ -46,7 +44,7 @@ struct growth {
 };
 
 /* Unless `looks`, all the send's ids are taken for new, and no table for evicting. */
-static struct growth judge_growth(struct shard *shard, const struct rows *rows, bool looks)
+static struct growth estimate_growth(struct shard *shard, const struct rows *rows, bool looks)
 {
     struct growth growth = {0};
     for (size_t t = 0; t < shard->schema.count; t++) {
@@ -157,8 +155,8 @@ static bool save_may_need(const struct ledger *ledger, const struct request *req
     if (ledger->sync) {
         return ledger->communicator[0] != '\0' && !ledger->saving;
     }
-    size_t worker = request->seat.rank * ledger->workers + request->message->worker;
-    return ledger->cutting && request->message->sequence < ledger->target_marks[worker];
+    size_t worker = request->seat.rank * ledger->workers + request->message->send.worker;
+    return ledger->cutting && request->message->send.sequence < ledger->target_marks[worker];
 }
 
 /* Rank 0 is asked to save, as for a server that stops. Sends go on until it does, if they can. */
@@ -183,7 +181,7 @@ enum status shard_check_memory(struct shard *shard, const struct request *reques
     uint64_t staging = STAGED_COPIES * staging_bytes(shard, request->rows);
     uint64_t margin = shard->is_evicting ? budget->limit_bytes / 16 : 0;
     uint64_t staged = staging + shard->staged_bytes;
-    struct growth growth = judge_growth(shard, request->rows, false);
+    struct growth growth = estimate_growth(shard, request->rows, false);
     enum pressure pressure;
     if (may_evict(shard)) {
         pressure = budget_claim(budget, growth.until_save + staged + margin, PRESSURE_EVICT);
@@ -194,7 +192,7 @@ enum status shard_check_memory(struct shard *shard, const struct request *reques
     if (pressure < PRESSURE_FULL) {
         return STATUS_OK;
     }
-    growth = judge_growth(shard, request->rows, true);
+    growth = estimate_growth(shard, request->rows, true);
     pressure = growth.until_save > 0
                    ? budget_claim(budget, growth.until_save + staged, PRESSURE_FULL)
                    : PRESSURE_NONE;
@@ -229,7 +227,7 @@ void shard_claim_reserve(struct shard *shard)
     }
 }
 
-static bool has_room_to_restore(const struct shard *shard, size_t table, size_t count)
+static bool fits_restored(const struct shard *shard, size_t table, size_t count)
 {
     struct budget *budget = shard->host.budget;
     if (budget == NULL) {
@@ -244,7 +242,7 @@ enum status shard_restore(struct shard *shard, size_t table, const void *rows, s
                           struct error *err)
 {
     const struct shard_host *host = &shard->host;
-    if (!has_room_to_restore(shard, table, count)) {
+    if (!fits_restored(shard, table, count)) {
         error_set(err, "%s memory limit of %s%s. %s, or set table.precision",
                   host->is_embedded ? "the checkpoint does not fit in the trainer's"
                                     : "its share of the checkpoint does not fit in its",

@@ -1,5 +1,4 @@
-/* The part of a shard that writes checkpoints. */
-#include "common/shard/shard_private.h"
+#include "common/shard/saver.h"
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -7,6 +6,9 @@
 #include "common/checkpoint/directory.h"
 #include "common/checkpoint/previous.h"
 #include "common/checkpoint/sweep.h"
+#include "common/shard/admission.h"
+#include "common/shard/memory_limit.h"
+#include "common/shard/sync_step.h"
 
 #include <stdlib.h>
 
@@ -35,7 +37,7 @@ struct saver {
 static enum status reach_cut(struct shard *shard, const struct request *request, struct error *err)
 {
     struct ledger *ledger = &shard->ledger;
-    const struct message *save = request->message;
+    const struct save_request *save = &request->message->save;
     uint64_t give_up_ms = clock_ms() + LAST_CUT_PATIENCE_MS;
     TRY(ledger_begin_cut(ledger, save->step, save->marks, err));
     shard_publish(shard);
@@ -49,11 +51,11 @@ static enum status reach_cut(struct shard *shard, const struct request *request,
         if (status == STATUS_STALE) {
             ledger_spoil(ledger);
         }
-        if (!save->ending || status == STATUS_STALE) {
+        if (!request->message->ending || status == STATUS_STALE) {
             TRY(status);
         } else if (ledger->sync) {
             ledger_force_step(ledger);
-            shard_advance(shard);
+            sync_step_apply_if_due(shard);
         } else if (status != STATUS_OK || clock_ms() >= give_up_ms) {
             return FAIL(err, STATUS_TIMEOUT, "a batch has reached only some of the servers");
         }
@@ -64,9 +66,9 @@ static enum status reach_cut(struct shard *shard, const struct request *request,
 /* Needs the lock. Snapshots the tables at the request's marks, or as they are. */
 static enum status cut(struct shard *shard, const struct request *request, struct error *err)
 {
-    const struct message *save = request->message;
+    const struct save_request *save = &request->message->save;
     TRY(shard_admit(shard, request, err));
-    if (save->kind != SAVE_AS_IT_IS) {
+    if (!save->as_it_is) {
         TRY(reach_cut(shard, request, err));
     } else if (ledger_hold(&shard->ledger, 0) != STATUS_OK) {
         return FAIL(err, STATUS_IO, "the job is no longer held where the save wanted it");
@@ -97,7 +99,8 @@ static void end_snapshots(struct shard *shard)
     }
 }
 
-/* Between two blocks: wakes the updates that waited for room, and gives way to training. */
+/* Between two blocks: wakes the updates that waited for the backlog to shrink, and gives way to
+ * training. */
 static enum status pace(struct saver *saver, bool was_full, struct error *err)
 {
     struct shard *shard = saver->shard;
@@ -142,8 +145,8 @@ static void choose_base(struct saver *saver)
     const struct shard *shard = saver->shard;
     struct manifest *base = &saver->base;
     struct error unused;
-    if (manifest_decode(saver->request->message->manifest, base, &unused) != STATUS_OK ||
-        base->save_id == 0 || base->save_id != shard->last_save.message.save_id ||
+    if (manifest_decode(saver->request->message->save.base, base, &unused) != STATUS_OK ||
+        base->save_id == 0 || base->save_id != shard->last_save_id ||
         base->shards != shard->job.shards || !bytes_equal(base->tables, shard->job.schema)) {
         manifest_fini(base);
     }
@@ -166,7 +169,7 @@ static enum status begin_file(struct saver *saver, const struct folder *step, si
         }
     }
     saver->files_begun++;
-    return rows_file_create(&saver->files[t], step, spec, saver->request->message->save_id,
+    return rows_file_create(&saver->files[t], step, spec, saver->request->message->save.save_id,
                             shard->job.shard, thresholds, err);
 }
 
@@ -218,35 +221,51 @@ static enum status check_writable(struct shard *shard, const struct request *req
                                : FAIL(err, STATUS_INVALID, "the job has no checkpoint directory");
 }
 
-/* Needs the disk lock. Leaves the result in shard->last_save. */
+/* Needs the disk lock. Leaves the result in the shard's last_save fields. */
 static enum status save_once(struct saver *saver, struct error *err)
 {
     struct shard *shard = saver->shard;
-    struct reply *result = &shard->last_save;
+    const struct save_request *save = &saver->request->message->save;
+    struct buffer *entries = &shard->last_save_entries;
     TRY(check_writable(shard, saver->request, err));
     choose_base(saver);
     shard_lock(shard);
     enum status status = cut(shard, saver->request, err);
-    const struct message *save = saver->request->message;
-    result->message =
-        (struct message){.step = save->kind == SAVE_AS_IT_IS ? save->step : shard->ledger.step};
+    shard->last_save_id = 0;
+    shard->last_save_step = save->as_it_is ? save->step : shard->ledger.step;
     shard_unlock(shard);
     if (status == STATUS_OK) {
-        status = write_files(saver, result->message.step, err);
+        status = write_files(saver, shard->last_save_step, err);
     }
     end_snapshots(shard);
 
-    buffer_clear(&result->storage);
+    buffer_clear(entries);
     for (size_t t = 0; t < saver->files_begun; t++) {
         struct rows_file *file = &saver->files[t];
         status = status == STATUS_OK ? rows_file_finish(file, err) : status;
-        buffer_append(&result->storage, &file->so_far, sizeof file->so_far);
+        buffer_append(entries, &file->so_far, sizeof file->so_far);
         rows_file_close(file);
     }
     TRY(status);
-    buffer_append(&result->storage, saver->bases.data, saver->bases.size);
-    result->message.save_id = saver->request->message->save_id;
+    buffer_append(entries, saver->bases.data, saver->bases.size);
+    shard->last_save_id = save->save_id;
     return STATUS_OK;
+}
+
+static enum status reply_last_save(const struct shard *shard, struct reply *reply,
+                                   struct error *err)
+{
+    const struct buffer *entries = &shard->last_save_entries;
+    size_t files_bytes = shard->schema.count * sizeof(struct file_entry);
+    if (entries->failed) {
+        return FAIL_NO_MEMORY(err);
+    }
+    struct message *message = &reply->message;
+    message->save_reply.step = shard->last_save_step;
+    message->save_reply.files = (struct bytes){entries->data, files_bytes};
+    message->save_reply.bases =
+        (struct bytes){entries->data + files_bytes, entries->size - files_bytes};
+    return reply_keep(reply, &message->save_reply.files, &message->save_reply.bases, err);
 }
 
 enum status shard_save(struct shard *shard, const struct request *request, struct reply *reply,
@@ -258,17 +277,12 @@ enum status shard_save(struct shard *shard, const struct request *request, struc
         return FAIL_NO_MEMORY(err);
     }
     shard_claim_reserve(shard);
-    const struct reply *result = &shard->last_save;
+    uint64_t save_id = request->message->save.save_id;
     pthread_mutex_lock(&shard->disk_lock);
-    bool is_repeat =
-        request->message->save_id != 0 && result->message.save_id == request->message->save_id;
+    bool is_repeat = save_id != 0 && save_id == shard->last_save_id;
     enum status status = is_repeat ? STATUS_OK : save_once(&saver, err);
-    buffer_clear(&reply->storage);
-    buffer_append(&reply->storage, result->storage.data, result->storage.size);
-    reply->message.list = buffer_bytes(&reply->storage);
-    reply->message.step = result->message.step;
-    if (reply->storage.failed || result->storage.failed) {
-        status = FAIL_NO_MEMORY(err);
+    if (status == STATUS_OK) {
+        status = reply_last_save(shard, reply, err);
     }
     pthread_mutex_unlock(&shard->disk_lock);
     manifest_fini(&saver.base);
@@ -278,75 +292,68 @@ enum status shard_save(struct shard *shard, const struct request *request, struc
     return status;
 }
 
-enum status shard_commit(struct shard *shard, const struct request *request, struct error *err)
+/* The rest need the disk lock alone. `manifest` is the caller's to free. */
+static enum status commit(struct shard *shard, struct bytes encoded, struct manifest *manifest,
+                          struct error *err)
 {
-    struct manifest manifest = {0};
-    pthread_mutex_lock(&shard->disk_lock);
-    enum status status = check_writable(shard, request, err);
-    if (status == STATUS_OK) {
-        status = manifest_decode(request->message->manifest, &manifest, err);
-    }
-    if (status == STATUS_OK) {
-        status = directory_commit(&shard->dir, &manifest, shard->job.shard, err);
-    }
-    pthread_mutex_unlock(&shard->disk_lock);
-    manifest_fini(&manifest);
-    return status;
+    TRY(manifest_decode(encoded, manifest, err));
+    TRY(directory_commit(&shard->dir, manifest, shard->job.shard, err));
+    /* A job that resumes commits its manifest again, so the time outlives a restart. */
+    shard->saved_at_us = manifest->saved_at_us;
+    return STATUS_OK;
 }
 
-/* Needs the disk lock alone. */
-static enum status retire(struct shard *shard, const struct message *request, struct error *err)
+static enum status retire(struct shard *shard, const struct retire_request *request,
+                          struct manifest *manifest, struct error *err)
 {
-    if (request->manifest.size == 0) {
-        if (request->list.size > 0) {
-            TRY(previous_sweep(&shard->dir, request->list, err));
-        }
-        return directory_set_replacing(&shard->dir, true, err);
+    if (request->manifest.size > 0) {
+        TRY(manifest_decode(request->manifest, manifest, err));
+        return previous_add(&shard->dir, manifest, shard->job.shard, err);
     }
-    struct manifest manifest;
-    enum status status = manifest_decode(request->manifest, &manifest, err);
-    if (status == STATUS_OK) {
-        status = previous_add(&shard->dir, &manifest, shard->job.shard, err);
+    if (request->kept_steps.size > 0) {
+        TRY(previous_sweep(&shard->dir, request->kept_steps, err));
     }
-    manifest_fini(&manifest);
-    return status;
+    return directory_set_replacing(&shard->dir, true, err);
 }
 
-enum status shard_retire(struct shard *shard, const struct request *request, struct error *err)
+/* Every save ends with a sweep, which says whether it was committed everywhere. */
+static enum status end_save(struct shard *shard, const struct sweep_request *request,
+                            enum status writable, struct error *err)
 {
-    pthread_mutex_lock(&shard->disk_lock);
-    enum status status = check_writable(shard, request, err);
-    if (status == STATUS_OK) {
-        status = retire(shard, request->message, err);
-    }
-    pthread_mutex_unlock(&shard->disk_lock);
-    return status;
-}
-
-enum status shard_sweep(struct shard *shard, const struct request *request, struct error *err)
-{
-    const struct message *message = request->message;
-    pthread_mutex_lock(&shard->disk_lock);
-    enum status status = check_writable(shard, request, err);
-    if (status == STATUS_OK || status == STATUS_IO) {
-        /* Every save ends with a sweep, which says whether it was committed everywhere. */
+    if (writable == STATUS_OK || writable == STATUS_IO) {
         shard_lock(shard);
         shard->ledger.saving = false;
-        shard->ledger.was_interrupted = message->kind == SWEEP_INTERRUPTED;
-        shard->ledger.saved_step = MAX_OF(shard->ledger.saved_step, message->step);
+        shard->ledger.was_interrupted = request->was_interrupted != 0;
+        shard->ledger.saved_step = MAX_OF(shard->ledger.saved_step, request->step);
         ledger_announce(&shard->ledger);
         shard_unlock(shard);
     }
-    if (status == STATUS_OK) {
-        struct sweep sweep = {.has_run = message->fresh != 0,
-                              .run_id = message->run,
-                              .replaced_step = message->steps,
-                              .keep = message->keep,
-                              .newest_step = message->step,
-                              .best_step = message->best_step,
-                              .spared_save = message->save_id};
-        status = sweep_run(&sweep, &shard->dir, err);
+    TRY(writable);
+    struct sweep sweep = {.has_run = request->has_run != 0,
+                          .run_id = request->run,
+                          .replaced_step = request->replaced_step,
+                          .keep = request->keep,
+                          .newest_step = request->step,
+                          .best_step = request->best_step,
+                          .spared_save = request->spared_save};
+    return sweep_run(&sweep, &shard->dir, err);
+}
+
+enum status shard_update_directory(struct shard *shard, const struct request *request,
+                                   struct error *err)
+{
+    const struct message *message = request->message;
+    struct manifest manifest = {0};
+    pthread_mutex_lock(&shard->disk_lock);
+    enum status status = check_writable(shard, request, err);
+    if (message->type == MESSAGE_SWEEP) {
+        status = end_save(shard, &message->sweep, status, err);
+    } else if (status == STATUS_OK && message->type == MESSAGE_COMMIT) {
+        status = commit(shard, message->commit.manifest, &manifest, err);
+    } else if (status == STATUS_OK) {
+        status = retire(shard, &message->retire, &manifest, err);
     }
     pthread_mutex_unlock(&shard->disk_lock);
+    manifest_fini(&manifest);
     return status;
 }

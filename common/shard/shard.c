@@ -1,23 +1,27 @@
-#include "common/shard/shard_private.h"
+#include "common/shard/shard.h"
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/shard/shard_state.h"
 
 #include <stdlib.h>
 
-static enum status keep_description(struct shard *shard, const struct message *join,
+static enum status keep_description(struct shard *shard, const struct join_request *join,
                                     struct error *err)
 {
-    message_encode(join, &shard->description);
+    struct message copy = {.type = MESSAGE_JOIN, .join = *join};
+    message_encode(&copy, &shard->description);
     if (shard->description.failed) {
         return FAIL_NO_MEMORY(err);
     }
     struct bytes encoded = buffer_bytes(&shard->description);
-    return message_decode(&encoded, &shard->job, err);
+    TRY(message_decode(&encoded, &copy, err));
+    shard->job = copy.join;
+    return STATUS_OK;
 }
 
-static enum status set_up(struct shard *shard, const struct message *join, struct error *err)
+static enum status set_up(struct shard *shard, const struct join_request *join, struct error *err)
 {
     if (join->shards == 0 || join->shards > SERVERS_MAX || join->shard >= join->shards) {
         return FAIL(err, STATUS_INVALID, "a job has from 1 to %d servers", SERVERS_MAX);
@@ -49,7 +53,7 @@ static void give_way(void *context)
     shard_unlock(shard);
 }
 
-enum status shard_create(const struct message *join, const struct shard_host *host,
+enum status shard_create(const struct join_request *join, const struct shard_host *host,
                          struct shard **out, struct error *err)
 {
     struct shard *shard = calloc(1, sizeof *shard);
@@ -100,88 +104,13 @@ void shard_destroy(struct shard *shard)
     buffer_fini(&shard->checksums);
     free(shard->sums);
     free(shard->staged);
-    buffer_fini(&shard->last_save.storage);
+    buffer_fini(&shard->last_save_entries);
     ledger_fini(&shard->ledger);
     schema_fini(&shard->schema);
     buffer_fini(&shard->description);
     pthread_mutex_destroy(&shard->disk_lock);
     monitor_fini(&shard->monitor);
     free(shard);
-}
-
-void shard_lock(struct shard *shard)
-{
-    monitor_lock(&shard->monitor);
-}
-
-void shard_publish(struct shard *shard)
-{
-    if (shard->ledger.changed) {
-        shard->ledger.changed = false;
-        monitor_notify(&shard->monitor);
-        shard->host.wake(shard->host.context);
-    }
-}
-
-void shard_unlock(struct shard *shard)
-{
-    shard_publish(shard);
-    monitor_unlock(&shard->monitor);
-}
-
-void shard_drop_tables(struct shard *shard)
-{
-    shard_publish(shard);
-    while (shard->reading > 0 || shard->ledger.applying > 0) {
-        monitor_wait(&shard->monitor);
-    }
-    shard->is_evicting = shard->has_been_under_limit = false;
-    shard->staged_bytes = 0;
-    for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
-        buffer_fini(&shard->staged[rank]);
-    }
-    /* A second caller waits until the memory is really free. */
-    shard->reading++;
-    for (size_t t = 0; t < shard->schema.count; t++) {
-        struct table *table = shard->tables[t];
-        shard->tables[t] = NULL;
-        merge_fini(&shard->sums[t]);
-        shard_unlock(shard);
-        table_destroy(table);
-        shard_lock(shard);
-    }
-    shard_end_reading(shard);
-}
-
-void shard_end_reading(struct shard *shard)
-{
-    shard->ledger.changed |= --shard->reading == 0 && shard->ledger.phase != PHASE_RUNNING;
-}
-
-void shard_fill_state(const struct shard *shard, struct message *state)
-{
-    ledger_describe(&shard->ledger, state);
-    state->failure = shard->is_full ? STATUS_NO_MEMORY : state->failure;
-    state->rows = shard->final_rows;
-    for (size_t t = 0; t < shard->schema.count && shard->final_rows == 0; t++) {
-        if (shard->tables[t] != NULL) {
-            state->rows += table_spec_is_lookup(&shard->schema.tables[t])
-                               ? table_row_count(shard->tables[t])
-                               : 0;
-            state->bytes += table_bytes(shard->tables[t]);
-        }
-    }
-}
-
-void shard_let_go_if_failed(struct shard *shard)
-{
-    shard_lock(shard);
-    bool has_failed = shard->ledger.phase == PHASE_FAILED;
-    shard_unlock(shard);
-    if (has_failed && pthread_mutex_trylock(&shard->disk_lock) == 0) {
-        shard_release_directory(shard);
-        pthread_mutex_unlock(&shard->disk_lock);
-    }
 }
 
 void shard_hear(struct shard *shard, const struct seat *seat, uint64_t heard_ms)
@@ -206,12 +135,17 @@ void shard_fail(struct shard *shard, enum status status, const char *cause)
     shard_let_go_if_failed(shard);
 }
 
+const struct join_request *shard_job(const struct shard *shard)
+{
+    return &shard->job;
+}
+
 const struct schema *shard_schema(const struct shard *shard)
 {
     return &shard->schema;
 }
 
-static bool differ_in_threads(const struct message *job, const struct message *join)
+static bool differ_in_threads(const struct join_request *job, const struct join_request *join)
 {
     struct bytes theirs;
     struct bytes its;
@@ -219,9 +153,10 @@ static bool differ_in_threads(const struct message *job, const struct message *j
            settings_find(join->settings, THREADS_KEY, &its) && !bytes_equal(theirs, its);
 }
 
-enum status shard_match(const struct shard *shard, const struct message *join, struct error *err)
+enum status shard_match(const struct shard *shard, const struct join_request *join,
+                        struct error *err)
 {
-    const struct message *job = &shard->job;
+    const struct join_request *job = &shard->job;
     if (join->shard != job->shard || join->shards != job->shards) {
         return FAIL(err, STATUS_INVALID,
                     "it has this server as number %" PRIu64 " of %" PRIu64 ", not %" PRIu64
@@ -249,7 +184,7 @@ enum status shard_match(const struct shard *shard, const struct message *join, s
     return STATUS_OK;
 }
 
-bool shard_knows(struct shard *shard, const struct message *join)
+bool shard_knows(struct shard *shard, const struct join_request *join)
 {
     shard_lock(shard);
     bool known =
@@ -282,16 +217,18 @@ bool shard_is_abandoned(struct shard *shard)
     return abandoned;
 }
 
-void shard_describe(struct shard *shard, struct reply *state)
+struct job_state shard_describe(struct shard *shard)
 {
-    state->message = (struct message){
-        .shard = shard->job.shard, .shards = shard->job.shards, .read_only = shard->job.read_only};
-    TEXT_COPY(state->message.name, shard->job.name);
-    TEXT_COPY(state->message.dir, shard->job.dir);
-    buffer_clear(&state->storage);
+    struct job_state state = {0};
     shard_lock(shard);
-    shard_fill_state(shard, &state->message);
-    ledger_list_hosts(&shard->ledger, &state->storage);
+    shard_fill_state(shard, &state);
     shard_unlock(shard);
-    state->message.list = buffer_bytes(&state->storage);
+    return state;
+}
+
+void shard_list_hosts(struct shard *shard, struct buffer *out)
+{
+    shard_lock(shard);
+    ledger_list_hosts(&shard->ledger, out);
+    shard_unlock(shard);
 }

@@ -93,7 +93,7 @@ static void report_opened(struct connection *connection)
     }
 }
 
-/* Each flight is small, and follows the peer's answer to the last, so the socket has room. */
+/* Each flight is small, and follows the peer's answer to the last, so the socket takes it. */
 static void shake_hands(struct connection *connection)
 {
     struct buffer flight = {0};
@@ -327,7 +327,7 @@ void connection_keep_alive(struct connection *connection, uint64_t deadline_ms)
     } else if (!connection->heartbeat.writing &&
                clock_ms() - connection->spoke_ms >= heartbeat_interval_ms(deadline_ms)) {
         packet_begin(&connection->heartbeat,
-                     &(struct message){.type = MESSAGE_HEARTBEAT, .deadline_ms = deadline_ms});
+                     &(struct message){.type = MESSAGE_HEARTBEAT, .heartbeat = {deadline_ms}});
         connection_send(connection, &connection->heartbeat);
     }
 }

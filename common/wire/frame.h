@@ -12,7 +12,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are 
 #define FRAME_MAGIC "SHRD"
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     FRAME_BYTES_MAX = 4 << 20,
     FRAME_MORE = 1,
     PAYLOAD_ALIGNMENT = 8

@@ -2,94 +2,160 @@
 
 #include <string.h>
 
-#define INTEGER(member) RECORD_FIELD(struct message, member, RECORD_INTEGER)
-#define BYTES(member) RECORD_FIELD(struct message, member, RECORD_BYTES)
-#define TEXT(member) RECORD_FIELD(struct message, member, RECORD_TEXT)
+/* A field's key is its member's name, and its encoding follows from the member's type. */
+#define TYPE_OF(member)                                                                            \
+    _Generic((member), uint64_t: RECORD_INTEGER, double: RECORD_FLOAT, char *: RECORD_TEXT, struct bytes: RECORD_BYTES)
+#define FIELD(owner, key, path)                                                                    \
+    RECORD_FIELD_AS(#key, struct owner, path, TYPE_OF(((struct owner *)0)->path))
+#define HEADER(key) FIELD(message, key, key)
+#define IN(body, key) FIELD(message, key, body.key) /* NOLINT(bugprone-macro-parentheses) */
+#define IN_SUMMARY(body, key) FIELD(job_summary, key, body.key) /* NOLINT(bugprone-macro-*) */
+#define SUMMARY(key) FIELD(job_summary, key, key)
+#define LATE(key) FIELD(late_rank, key, key)
 
-const struct record_field message_fields[] = {
-    INTEGER(type),
-    INTEGER(id),
-    INTEGER(generation),
-    INTEGER(status),
-    INTEGER(ending),
-    INTEGER(run),
-    INTEGER(failure),
-    INTEGER(rank),
-    INTEGER(trainers),
-    INTEGER(workers),
-    INTEGER(shard),
-    INTEGER(shards),
-    INTEGER(token),
-    INTEGER(attempt),
-    INTEGER(rejoin),
-    INTEGER(sync),
-    INTEGER(supervised),
-    INTEGER(read_only),
-    INTEGER(fresh),
-    INTEGER(deadline_ms),
-    INTEGER(message_bytes_max),
-    INTEGER(kind),
-    INTEGER(bf16),
-    INTEGER(worker),
-    INTEGER(sequence),
-    INTEGER(steps),
-    INTEGER(phase),
-    INTEGER(step),
-    INTEGER(barrier),
-    INTEGER(events),
-    INTEGER(wait_ms),
-    INTEGER(absent),
-    INTEGER(first_absent),
-    INTEGER(complete),
-    INTEGER(held),
-    INTEGER(saving),
-    INTEGER(save_wanted),
-    INTEGER(saved_step),
-    INTEGER(stopping),
-    INTEGER(rows),
-    INTEGER(bytes),
-    INTEGER(save_id),
-    INTEGER(hold_step),
-    INTEGER(keep),
-    INTEGER(offset),
-    INTEGER(best_step),
-    INTEGER(epochs),
-    RECORD_FIELD(struct message, weight, RECORD_FLOAT),
-    RECORD_FIELD(struct message, weight_unit, RECORD_FLOAT),
-    BYTES(schema),
-    BYTES(settings),
-    BYTES(marks),
-    BYTES(round),
-    BYTES(taken),
-    BYTES(manifest),
-    BYTES(list),
-    BYTES(late),
-    TEXT(name),
-    TEXT(host),
-    TEXT(dir),
-    TEXT(error),
-    TEXT(communicator),
-    {0},
+#define REQUEST_HEADER HEADER(type), HEADER(id), HEADER(generation), HEADER(ending)
+#define REPLY_HEADER HEADER(type), HEADER(id), HEADER(answers), HEADER(status), HEADER(error)
+#define REQUEST(...) ((const struct record_field[]){REQUEST_HEADER, __VA_ARGS__, {0}})
+#define REPLY(...) ((const struct record_field[]){REPLY_HEADER, __VA_ARGS__, {0}})
+#define STATE(in)                                                                                  \
+    in(state, phase), in(state, generation), in(state, step), in(state, run), in(state, fresh),    \
+        in(state, epochs), in(state, events), in(state, trainers), in(state, complete),            \
+        in(state, absent), in(state, first_absent), in(state, held), in(state, saving),            \
+        in(state, save_wanted), in(state, saved_step), in(state, failure), in(state, stopping),    \
+        in(state, was_interrupted), in(state, rows), in(state, bytes), in(state, barrier),         \
+        in(state, marks), in(state, communicator)
+
+static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
+    [MESSAGE_REPLY] = {"other", FROM_ANY_RANK, 0, NULL, NULL},
+    [MESSAGE_HEARTBEAT] = {"heartbeat", FROM_ANYONE, 0, REQUEST(IN(heartbeat, deadline_ms)), NULL},
+    [MESSAGE_STATUS] = {"status", FROM_ANYONE, 0, NULL, REPLY(IN(status_reply, jobs))},
+    [MESSAGE_DROP] = {"drop", FROM_ANYONE, 0, REQUEST(IN(drop, name)),
+                      REPLY(IN(drop_reply, dropped))},
+    [MESSAGE_LIST] = {"list", FROM_ANYONE, NEEDS_DISK, REQUEST(IN(catalog, dir)),
+                      REPLY(IN(list_reply, steps), IN(list_reply, runs),
+                            IN(list_reply, is_replacing))},
+    [MESSAGE_READ_MANIFEST] = {"read_manifest", FROM_ANYONE, NEEDS_DISK,
+                               REQUEST(IN(catalog, dir), IN(catalog.read_manifest, step)),
+                               REPLY(IN(manifest_reply, manifest), IN(manifest_reply, damage))},
+    [MESSAGE_VERIFY] = {"verify", FROM_ANYONE, NEEDS_DISK,
+                        REQUEST(IN(catalog, dir), IN(catalog.verify, manifest),
+                                IN(catalog.verify, shard), IN(catalog.verify, shards),
+                                IN(catalog.verify, lists_damage)),
+                        REPLY(IN(verify_reply, damage))},
+    [MESSAGE_READ_ROWS] = {"read_rows", FROM_ANYONE, NEEDS_DISK,
+                           REQUEST(IN(catalog, dir), IN(catalog.read_rows, step),
+                                   IN(catalog.read_rows, save_id), IN(catalog.read_rows, table),
+                                   IN(catalog.read_rows, shard), IN(catalog.read_rows, offset)),
+                           REPLY(IN(rows_reply, excerpt), IN(rows_reply, file_bytes))},
+    [MESSAGE_PRUNE] = {"prune", FROM_ANYONE, NEEDS_DISK,
+                       REQUEST(IN(catalog, dir), IN(catalog.prune, step),
+                               IN(catalog.prune, save_id), IN(catalog.prune, kept_steps),
+                               IN(catalog.prune, dry_run)),
+                       REPLY(IN(prune_reply, files), IN(prune_reply, bytes))},
+    [MESSAGE_JOIN] = {"join", FROM_ANYONE, 0,
+                      REQUEST(IN(join, name), IN(join, dir), IN(join, host), IN(join, schema),
+                              IN(join, settings), IN(join, trainers), IN(join, workers),
+                              IN(join, sync), IN(join, supervised), IN(join, read_only),
+                              IN(join, shard), IN(join, shards), IN(join, rank),
+                              IN(join, deadline_ms), IN(join, token), IN(join, attempt),
+                              IN(join, rejoin), IN(join, fresh)),
+                      REPLY(IN(join_reply, message_bytes_max), IN(join_reply, dropped_steps))},
+    [MESSAGE_STATE] = {"state", FROM_ANY_RANK, ANY_GENERATION | AFTER_FINISH,
+                       REQUEST(IN(watch, events), IN(watch, wait_ms)), REPLY(STATE(IN))},
+    [MESSAGE_READ_ROUND] = {"read_round", FROM_ANY_RANK,
+                            ANY_GENERATION | AFTER_FINISH | FIRST_SERVER, NULL,
+                            REPLY(IN(round_reply, phase), IN(round_reply, generation),
+                                  IN(round_reply, round), IN(round_reply, taken))},
+    [MESSAGE_CHECKSUMS] = {"checksums", FROM_ANY_RANK, ANY_GENERATION | AFTER_FINISH | FIRST_SERVER,
+                           REQUEST(IN(checksums, list), IN(checksums, wants_all)),
+                           REPLY(IN(checksums_reply, list))},
+    [MESSAGE_PREFETCH] = {"prefetch", FROM_ANY_RANK, 0,
+                          REQUEST(IN(prefetch, kind), IN(prefetch, bf16)), NULL},
+    [MESSAGE_SEND] = {"send", FROM_ANY_RANK, ORDERED,
+                      REQUEST(IN(send, kind), IN(send, bf16), IN(send, worker), IN(send, sequence),
+                              IN(send, steps), IN(send, weight), IN(send, weight_unit)),
+                      REPLY(IN(step_reply, step))},
+    [MESSAGE_BATCH_BARRIER] = {"batch_barrier", FROM_ANY_RANK, ORDERED,
+                               REQUEST(IN(barrier, step), IN(barrier, no_wait)),
+                               REPLY(IN(step_reply, step))},
+    [MESSAGE_FETCH_BARRIER] = {"fetch_barrier", FROM_ANY_RANK, 0, REQUEST(IN(barrier, step)),
+                               REPLY(IN(step_reply, step))},
+    [MESSAGE_COMPLETE] = {"complete", FROM_ANY_RANK, ORDERED, NULL, REPLY(IN(step_reply, step))},
+    [MESSAGE_WANT_SAVE] = {"want_save", FROM_ANY_RANK, 0, REQUEST(IN(want_save, failure)),
+                           REPLY(IN(step_reply, step))},
+    [MESSAGE_ABORT] = {"abort", FROM_ANY_RANK, ANY_GENERATION,
+                       REQUEST(IN(abort, status), IN(abort, cause)), NULL},
+    [MESSAGE_FINISH] = {"finish", FROM_ANY_RANK, NEEDS_DISK | ANY_GENERATION, NULL, NULL},
+    [MESSAGE_LOAD] = {"load", FROM_RANK_0, NEEDS_DISK | ANY_GENERATION,
+                      REQUEST(IN(load, step), IN(load, run), IN(load, fresh), IN(load, marks),
+                              IN(load, manifest), IN(load, dir)),
+                      NULL},
+    [MESSAGE_OPEN] = {"open", FROM_RANK_0, 0,
+                      REQUEST(IN(open, epochs), IN(open, round), IN(open, taken),
+                              IN(open, communicator)),
+                      NULL},
+    [MESSAGE_ADVANCE] = {"advance", FROM_RANK_0, ANY_GENERATION,
+                         REQUEST(IN(advance, old_generation), IN(advance, epochs),
+                                 IN(advance, round), IN(advance, taken)),
+                         NULL},
+    [MESSAGE_HOLD] = {"hold", FROM_RANK_0, 0, REQUEST(IN(hold, hold_step), IN(hold, may_stop)),
+                      REPLY(IN(hold_reply, step), IN(hold_reply, marks))},
+    [MESSAGE_SAVE] = {"save", FROM_RANK_0, NEEDS_DISK,
+                      REQUEST(IN(save, save_id), IN(save, step), IN(save, hold_step),
+                              IN(save, as_it_is), IN(save, marks), IN(save, base)),
+                      REPLY(IN(save_reply, step), IN(save_reply, files), IN(save_reply, bases))},
+    [MESSAGE_COMMIT] = {"commit", FROM_RANK_0, NEEDS_DISK,
+                        REQUEST(IN(commit, manifest), IN(commit, is_finished)), NULL},
+    [MESSAGE_SWEEP] = {"sweep", FROM_RANK_0, NEEDS_DISK,
+                       REQUEST(IN(sweep, step), IN(sweep, keep), IN(sweep, best_step),
+                               IN(sweep, replaced_step), IN(sweep, spared_save), IN(sweep, has_run),
+                               IN(sweep, run), IN(sweep, was_interrupted), IN(sweep, is_finished)),
+                       NULL},
+    [MESSAGE_RETIRE] = {"retire", FROM_RANK_0, NEEDS_DISK,
+                        REQUEST(IN(retire, manifest), IN(retire, kept_steps)), NULL},
 };
 
-_Static_assert(COUNT_OF(message_fields) <= 64 + 1, "a record has at most 64 fields");
+const struct record_field job_summary_fields[] = {
+    SUMMARY(name),  SUMMARY(dir),  SUMMARY(shard),    SUMMARY(shards),
+    SUMMARY(hosts), SUMMARY(late), STATE(IN_SUMMARY), {0}};
+const struct record_field late_rank_fields[] = {
+    LATE(rank),        LATE(host),         LATE(reason), LATE(is_awaited),
+    LATE(duration_ms), LATE(steps_behind), {0}};
 
-bool message_is_ordered(uint64_t type)
+const struct message_spec *message_spec(uint64_t type)
 {
-    return type == MESSAGE_SEND || type == MESSAGE_BATCH_BARRIER || type == MESSAGE_COMPLETE;
+    return &specs[type < MESSAGE_TYPE_COUNT ? type : MESSAGE_REPLY];
+}
+
+bool message_has(uint64_t type, enum trait trait)
+{
+    return message_spec(type)->traits & trait;
 }
 
 bool message_is_for_catalog(uint64_t type)
 {
-    return type == MESSAGE_LIST || type == MESSAGE_READ_MANIFEST || type == MESSAGE_VERIFY ||
-           type == MESSAGE_READ_ROWS || type == MESSAGE_PRUNE;
+    return message_spec(type)->sender == FROM_ANYONE && message_has(type, NEEDS_DISK);
 }
 
-bool message_is_slow(uint64_t type)
+const struct record_field *message_fields(const struct message *message)
 {
-    return message_is_for_catalog(type) || type == MESSAGE_FINISH || type == MESSAGE_LOAD ||
-           type == MESSAGE_SAVE || type == MESSAGE_COMMIT || type == MESSAGE_SWEEP ||
-           type == MESSAGE_RETIRE;
+    static const struct record_field bare_request[] = {REQUEST_HEADER, {0}};
+    static const struct record_field bare_reply[] = {REPLY_HEADER, {0}};
+    bool is_reply = message->type == MESSAGE_REPLY;
+    const struct record_field *fields =
+        is_reply ? message_spec(message->answers)->reply : message_spec(message->type)->request;
+    return fields != NULL ? fields : is_reply ? bare_reply : bare_request;
+}
+
+void message_set_shard(struct message *request, size_t shard, size_t shards)
+{
+    if (request->type == MESSAGE_JOIN) {
+        request->join.shard = shard;
+        request->join.shards = shards;
+    } else if (request->type == MESSAGE_VERIFY) {
+        request->catalog.verify.shard = shard;
+        request->catalog.verify.shards = shards;
+    }
 }
 
 const char *phase_name(uint64_t phase)
@@ -101,13 +167,16 @@ const char *phase_name(uint64_t phase)
 
 void message_encode(const struct message *message, struct buffer *out)
 {
-    record_encode(message_fields, message, out);
+    record_encode(message_fields(message), message, out);
 }
 
 enum status message_decode(struct bytes *input, struct message *message, struct error *err)
 {
-    *message = (struct message){0};
-    TRY(record_decode(message_fields, input, message, err));
+    /* A first pass finds out which body it has. */
+    static const struct record_field selectors[] = {HEADER(type), HEADER(answers), {0}};
+    memset(message, 0, sizeof *message);
+    TRY(record_decode(selectors, &(struct bytes){input->data, input->size}, message, err));
+    TRY(record_decode(message_fields(message), input, message, err));
     /* A status from a later release is still a failure, and AGAIN never leaves a shard. */
     if (message->status >= STATUS_COUNT || message->status == STATUS_AGAIN) {
         message->status = STATUS_PROTOCOL;

@@ -1,5 +1,8 @@
-/* message.h: the requests and replies between trainers and shards. docs/wire.md says which fields
- * each type uses. An embedded trainer passes the same structs with no wire between. No I/O. */
+/* message.h: the requests and replies between trainers and shards. A message is a small header and
+ * the body of its type. An embedded trainer passes the same structs with no wire between. No I/O.
+ *
+ * A new type needs its number and bodies here, a row in message.c, and a case where it is served.
+ * docs/internals/wire.md says what each one does. */
 #pragma once
 
 #include "common/base/record.h"
@@ -8,14 +11,12 @@
 enum message_type {
     MESSAGE_REPLY,
     MESSAGE_HEARTBEAT,
-    /* These need no job. */
     MESSAGE_STATUS,
     MESSAGE_DROP,
     MESSAGE_LIST,
     MESSAGE_READ_MANIFEST,
     MESSAGE_VERIFY,
     MESSAGE_JOIN,
-    /* From any rank. */
     MESSAGE_STATE,
     MESSAGE_PREFETCH,
     MESSAGE_SEND,
@@ -25,7 +26,6 @@ enum message_type {
     MESSAGE_WANT_SAVE,
     MESSAGE_ABORT,
     MESSAGE_FINISH,
-    /* From rank 0. */
     MESSAGE_LOAD,
     MESSAGE_OPEN,
     MESSAGE_HOLD,
@@ -33,10 +33,11 @@ enum message_type {
     MESSAGE_COMMIT,
     MESSAGE_SWEEP,
     MESSAGE_ADVANCE,
-    /* Needs no job. */
     MESSAGE_READ_ROWS,
-    MESSAGE_PRUNE,  /* Needs no job. */
-    MESSAGE_RETIRE, /* From rank 0. */
+    MESSAGE_PRUNE,
+    MESSAGE_RETIRE,
+    MESSAGE_READ_ROUND,
+    MESSAGE_CHECKSUMS,
     MESSAGE_TYPE_COUNT
 };
 
@@ -65,99 +66,268 @@ enum {
     DIR_BYTES = 1024
 };
 
-/* The `kind` of a STATE. */
-enum {
-    STATE_WITH_ROUND = 1,
-    STATE_REPORT_CHECKSUMS,  /* The server keeps the checksums of data files in `list`. */
-    STATE_EXCHANGE_CHECKSUMS /* And it replies with all that it has. */
-};
-
-/* The `kind` of a BATCH_BARRIER, of a SAVE and of a SWEEP. */
-enum {
-    BARRIER_NO_WAIT = 1,
-    SAVE_AS_IT_IS = 1,
-    SWEEP_INTERRUPTED = 1
-};
-
 #define HOLD_NEVER UINT64_MAX
 /* In a trainer's `settings`. By default it follows the machine, not the job file. */
 #define THREADS_KEY "threads"
 
-struct message {
-    uint64_t type;
-    uint64_t id;         /* Pairs a reply with its request. */
-    uint64_t generation; /* Of the job's history; each load begins a new one. */
-    uint64_t status;     /* Of a reply or an abort, with `error`. */
-    /* The request serves the job's last save before it stops, so no absent rank fails it. */
-    uint64_t ending;
-
-    /* Who joins what. */
-    uint64_t rank, trainers, workers;
-    uint64_t shard, shards;
-    uint64_t token, attempt; /* The process, and its count of connections to this server. */
-    uint64_t rejoin;         /* This process has held the rank before. */
-    uint64_t sync, supervised, read_only, fresh;
-    uint64_t deadline_ms;
-    uint64_t message_bytes_max;
-    struct bytes schema, settings;
-
-    /* Transfers. */
-    uint64_t kind; /* A table_read or a table_write. */
-    uint64_t bf16; /* The values travel as bfloat16. */
-    uint64_t worker, sequence;
-    uint64_t steps; /* How far a send moves the job's step, outside sync mode. */
-    double weight;  /* The values are divided by it. */
-    /* Both `weight` and the values have been divided by it. 0 means 1. */
-    double weight_unit;
-
-    /* The job's state. */
-    uint64_t phase, step;
-    uint64_t run;     /* Its id; `fresh` is the rest of it. */
-    uint64_t failure; /* The status for which the save is wanted, if any. */
-    uint64_t epochs;  /* How many the ranks are to have trained when they complete. */
-    uint64_t barrier; /* 1 + the last step for which this rank's batch barrier is in. */
-    uint64_t events, wait_ms;
-    uint64_t absent, first_absent;
-    uint64_t complete, held, saving, save_wanted, saved_step;
-    uint64_t stopping; /* From a server: it waits for a save. In a HOLD: it need wait no more. */
+/* Marks are a uint64_t for each worker: its lowest sequence number that is not yet applied. */
+struct job_state {
+    uint64_t phase, generation, step;
+    uint64_t run, fresh; /* The two parts of a struct run. */
+    uint64_t epochs;     /* How many the ranks are to have trained when they complete. */
+    uint64_t events;     /* Counts the changes that a supervisor wants to hear of. */
+    uint64_t trainers, complete, absent, first_absent;
+    uint64_t held, saving, save_wanted, saved_step;
+    uint64_t failure;         /* The status for which the save is wanted, if any. */
+    uint64_t stopping;        /* The server waits for a last save. */
+    uint64_t was_interrupted; /* Rank 0 saved because it was told to stop. */
     uint64_t rows, bytes;
-    struct bytes late;  /* In a STATUS, a header for each rank that is late. */
-    struct bytes marks; /* For each worker, a uint64_t: its lowest sequence not yet applied. */
-    struct bytes round, taken; /* The files in training, and all so far. Only trainers read them. */
-
-    /* Checkpoints. */
-    uint64_t save_id, hold_step, keep, best_step;
-    uint64_t offset; /* In a file of rows. */
-    struct bytes manifest;
-    struct bytes list; /* Steps, file entries or job states, by the request's type. */
-
-    char name[JOB_NAME_BYTES];
-    char host[HOST_NAME_BYTES];
-    char dir[DIR_BYTES];
-    char error[ERROR_MESSAGE_BYTES];
+    /* For the rank that asks. */
+    uint64_t barrier; /* 1 + the last step for which its batch barrier is in. */
+    struct bytes marks;
     /* In hex, the id by which trainers that hold the dense parameters find each other. */
     char communicator[COMMUNICATOR_TEXT_BYTES];
+};
 
-    struct bytes payload; /* Not in the header. */
-    size_t server;        /* Nor is this: the one to ask, in a READ_ROWS. */
-    /* Nor this: if it is set and turns true, nobody waits for the answer to a VERIFY any more. */
+/* The reply to a STATUS has a record of this for each job. */
+struct job_summary {
+    char name[JOB_NAME_BYTES], dir[DIR_BYTES];
+    uint64_t shard, shards;
+    struct job_state state;
+    struct bytes hosts; /* Text. */
+    struct bytes late;  /* A record of a late_rank for each. */
+};
+
+struct late_rank {
+    uint64_t rank, reason, is_awaited, duration_ms, steps_behind;
+    char host[HOST_NAME_BYTES];
+};
+
+struct join_request {
+    char name[JOB_NAME_BYTES], dir[DIR_BYTES], host[HOST_NAME_BYTES];
+    struct bytes schema, settings;
+    uint64_t trainers, workers, sync, supervised, read_only, shard, shards;
+    uint64_t rank, deadline_ms;
+    uint64_t token, attempt; /* The process, and its count of connections to this server. */
+    uint64_t rejoin;         /* This process has held the rank before. */
+    uint64_t fresh;          /* If set, an unused job whose run has another `fresh` gives way. */
+};
+
+struct send_request {
+    uint64_t kind; /* A table_write. */
+    uint64_t bf16; /* The values travel as bfloat16. */
+    uint64_t worker, sequence;
+    uint64_t steps;     /* How far it moves the job's step, outside sync mode. */
+    double weight;      /* The values are divided by it. */
+    double weight_unit; /* Both `weight` and the values have been divided by it. 0 means 1. */
+};
+
+struct load_request {
+    uint64_t step, run, fresh;
+    struct bytes marks, manifest; /* Either may be empty. */
+    char dir[DIR_BYTES];
+};
+
+struct open_request {
+    uint64_t epochs;
+    struct bytes round, taken; /* The files in training, and all so far. Only trainers read them. */
+    char communicator[COMMUNICATOR_TEXT_BYTES];
+};
+
+struct advance_request {
+    uint64_t old_generation, epochs;
+    struct bytes round, taken;
+};
+
+struct save_request {
+    uint64_t save_id, step, hold_step;
+    uint64_t as_it_is; /* The server cuts where it is, and not at `marks`. */
+    struct bytes marks;
+    struct bytes base; /* The manifest to build on, if any. */
+};
+
+struct sweep_request {
+    uint64_t step, keep, best_step, replaced_step, spared_save, has_run, run;
+    uint64_t was_interrupted;
+    uint64_t is_finished; /* It is about a finished job, and needs no generation. */
+};
+
+struct retire_request {
+    struct bytes manifest, kept_steps;
+};
+
+/* About the checkpoints in a directory on a server's disk. */
+struct catalog_request {
+    char dir[DIR_BYTES];
+    union {
+        struct {
+            uint64_t step;
+        } read_manifest;
+        struct verify_request {
+            struct bytes manifest;
+            uint64_t shard, shards;
+            uint64_t lists_damage; /* It goes on past damage, which is then no failure. */
+        } verify;
+        struct read_rows_request {
+            uint64_t step, save_id, shard, offset;
+            char table[JOB_NAME_BYTES];
+            size_t server; /* The one to ask. It does not travel. */
+        } read_rows;
+        struct prune_request {
+            uint64_t step, save_id; /* Of the newest whole checkpoint. */
+            uint64_t dry_run;
+            struct bytes kept_steps;
+        } prune;
+    };
+};
+
+struct message {
+    uint64_t type;
+    uint64_t id; /* Pairs a reply with its request. */
+
+    /* In a request. */
+    uint64_t generation; /* Each load or advance of the job begins a new one. */
+    uint64_t ending;     /* It serves the job's last save, so no absent rank fails it. */
+
+    /* In a reply. */
+    uint64_t answers; /* The request's type; 0 in a refusal, which has no body. */
+    uint64_t status;
+    char error[ERROR_MESSAGE_BYTES];
+
+    union {
+        struct join_request join;
+        struct send_request send;
+        struct load_request load;
+        struct open_request open;
+        struct advance_request advance;
+        struct save_request save;
+        struct sweep_request sweep;
+        struct retire_request retire;
+        struct catalog_request catalog;
+        struct job_state state; /* The reply to a STATE. */
+        struct {
+            uint64_t deadline_ms;
+        } heartbeat;
+        struct {
+            char name[JOB_NAME_BYTES];
+        } drop;
+        struct {
+            uint64_t events, wait_ms;
+        } watch; /* A STATE. */
+        struct {
+            uint64_t kind, bf16;
+        } prefetch; /* Its kind is a table_read. */
+        struct {
+            uint64_t step, no_wait;
+        } barrier;
+        struct {
+            uint64_t failure;
+        } want_save;
+        struct {
+            uint64_t status;
+            char cause[ERROR_MESSAGE_BYTES];
+        } abort;
+        struct {
+            uint64_t hold_step, may_stop;
+        } hold;
+        struct {
+            struct bytes manifest;
+            uint64_t is_finished;
+        } commit;
+        struct {
+            struct bytes list;
+            uint64_t wants_all;
+        } checksums;
+
+        struct {
+            struct bytes jobs;
+        } status_reply;
+        struct {
+            uint64_t dropped;
+        } drop_reply;
+        struct {
+            struct bytes steps, runs;
+            uint64_t is_replacing;
+        } list_reply;
+        struct {
+            struct bytes manifest;
+            char damage[ERROR_MESSAGE_BYTES];
+        } manifest_reply;
+        struct {
+            struct bytes damage;
+        } verify_reply;
+        struct {
+            struct bytes excerpt;
+            uint64_t file_bytes;
+        } rows_reply;
+        struct {
+            uint64_t files, bytes;
+        } prune_reply;
+        struct {
+            uint64_t message_bytes_max, dropped_steps;
+        } join_reply;
+        struct {
+            uint64_t step;
+        } step_reply; /* To a send, a barrier, a COMPLETE or a WANT_SAVE. */
+        struct {
+            uint64_t step;
+            struct bytes marks;
+        } hold_reply;
+        struct {
+            uint64_t step;
+            struct bytes files, bases;
+        } save_reply;
+        struct {
+            uint64_t phase, generation;
+            struct bytes round, taken;
+        } round_reply;
+        struct {
+            struct bytes list;
+        } checksums_reply;
+    };
+
+    struct bytes payload; /* It follows the encoded fields. */
+    /* This does not travel. If it is set and turns true, nobody waits for a VERIFY any more. */
     const _Atomic bool *stop;
 };
 
-/* The keys of a header. */
-extern const struct record_field message_fields[];
+enum sender {
+    FROM_ANYONE, /* It needs no job. */
+    FROM_ANY_RANK,
+    FROM_RANK_0
+};
 
-/* Whether it must not overtake an earlier send. */
-bool message_is_ordered(uint64_t type);
+enum trait {
+    ORDERED = 1,        /* It must not overtake an earlier send. */
+    NEEDS_DISK = 2,     /* Or it may take long for another reason. */
+    ANY_GENERATION = 4, /* The job's generation need not be the request's. */
+    AFTER_FINISH = 8,   /* A finished job still serves it. */
+    FIRST_SERVER = 16,  /* No other is asked. */
+};
+
+struct message_spec {
+    const char *name;
+    enum sender sender;
+    unsigned traits;
+    const struct record_field *request, *reply; /* NULL if there is no body. */
+};
+
+extern const struct record_field job_summary_fields[], late_rank_fields[];
+
+/* An unknown type is called "other", and has no traits. */
+const struct message_spec *message_spec(uint64_t type);
+bool message_has(uint64_t type, enum trait trait);
 /* Whether it is about the checkpoints on a server's disk, and needs no job. */
 bool message_is_for_catalog(uint64_t type);
-/* Whether serving it may wait for the disk, or take long for another reason. */
-bool message_is_slow(uint64_t type);
+/* Those of its header and of its body. */
+const struct record_field *message_fields(const struct message *message);
+/* Tells the server its place among the job's, if the request's type has fields for that. */
+void message_set_shard(struct message *request, size_t shard, size_t shards);
 const char *phase_name(uint64_t phase);
 
-/* Appends the header alone. */
+/* Appends all but the payload. */
 void message_encode(const struct message *message, struct buffer *out);
-/* Reads one header and moves `input` past it. The result points into `input`. */
+/* Reads what message_encode wrote, and moves `input` past it. The result points into `input`. */
 MUST_USE enum status message_decode(struct bytes *input, struct message *message,
                                     struct error *err);
 

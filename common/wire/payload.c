@@ -10,10 +10,16 @@ static bool has_values(const struct message *request)
     return request->type == MESSAGE_SEND;
 }
 
+bool payload_is_bf16(const struct message *request)
+{
+    return has_values(request) ? request->send.bf16
+                               : request->type == MESSAGE_PREFETCH && request->prefetch.bf16;
+}
+
 size_t payload_width(const struct message *request, const struct table_spec *spec)
 {
-    return has_values(request) ? table_write_width(spec, (enum table_write)request->kind)
-                               : table_read_width(spec, (enum table_read)request->kind);
+    return has_values(request) ? table_write_width(spec, (enum table_write)request->send.kind)
+                               : table_read_width(spec, (enum table_read)request->prefetch.kind);
 }
 
 size_t payload_value_bytes(const struct message *request, const struct schema *schema,
@@ -125,8 +131,8 @@ static enum status read_counts(const struct message *request, const struct schem
                                struct bytes payload, struct rows *rows, size_t *narrow_bytes,
                                struct error *err)
 {
-    if (request->kind >=
-        (has_values(request) ? (uint64_t)WRITE_KIND_COUNT : (uint64_t)READ_KIND_COUNT)) {
+    if (has_values(request) ? request->send.kind >= WRITE_KIND_COUNT
+                            : request->prefetch.kind >= READ_KIND_COUNT) {
         return FAIL(err, STATUS_PROTOCOL, "unknown kind of transfer");
     }
     size_t integers = payload.size / sizeof(uint64_t);
@@ -157,7 +163,7 @@ enum status payload_receive(const struct message *request, const struct schema *
                             struct rows *rows, struct buffer *floats, struct error *err)
 {
     struct bytes payload = request->payload;
-    if (!request->bf16 || !has_values(request)) {
+    if (!has_values(request) || !request->send.bf16) {
         return payload_parse(request, schema, payload, rows, err);
     }
     struct bytes values = {0};

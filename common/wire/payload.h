@@ -8,6 +8,7 @@
 #include "common/table/schema.h"
 #include "common/wire/message.h"
 
+bool payload_is_bf16(const struct message *request);
 /* Floats in each row that a prefetch or a send moves, either way. Its kind must be valid. */
 size_t payload_width(const struct message *request, const struct table_spec *spec);
 /* Of all the values that go with these counts. */
@@ -17,7 +18,7 @@ size_t payload_value_bytes(const struct message *request, const struct schema *s
 void payload_place_values(const struct message *request, const struct schema *schema,
                           struct rows *rows, float *values);
 
-/* Appends a payload with room for rows[t].count rows, and points `rows` at that room. The size of
+/* Appends a payload of rows[t].count unset rows, and points `rows` at them. The size of
  * `out` must be a multiple of 8. False if out of memory. */
 MUST_USE bool payload_reserve(const struct message *request, const struct schema *schema,
                               struct rows *rows, struct buffer *out);
@@ -27,7 +28,7 @@ MUST_USE bool payload_append(const struct message *request, const struct schema 
 
 /* Turns the last `value_bytes` of a body from floats into bf16. */
 void payload_narrow(struct buffer *body, size_t value_bytes);
-/* `floats` has room for twice the bytes of `values`, which are bf16. */
+/* `floats` holds twice the bytes of `values`, which are bf16. */
 void payload_widen(struct bytes values, float *floats);
 
 /* Checks the kind and the sizes, and points rows[schema->count] into `payload`. */

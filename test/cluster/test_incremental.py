@@ -217,8 +217,8 @@ def test_saves_at_one_step_each_hold_the_writes_between_them(cluster):
         expected[row_id] = expected.get(row_id, 0) + 1
         save = {"save_id": sequence + 1, "step": step, "marks": struct.pack("<Q", sequence + 1)}
         server.call(Type.HOLD)
-        entries = server.call(Type.SAVE, manifest=manifest, hold_step=2**64 - 1, **save)["list"]
-        files = {"tables": schema, "files": entries[:24], "bases": entries[24:]}
+        saved = server.call(Type.SAVE, base=manifest, hold_step=2**64 - 1, **save)
+        files = {"tables": schema, "files": saved["files"], "bases": saved.get("bases", b"")}
         body = struct.pack("<Q", 1) + msgpack.packb(save | sizes | files)
         manifest = b"SHERDCKP" + struct.pack("<Q", xxh3(body)) + body
         assert "error" not in server.call(Type.COMMIT, manifest=manifest)

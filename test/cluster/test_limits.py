@@ -60,7 +60,7 @@ def test_a_job_trains_among_a_thousand_connections(cluster):
     others = []
     for _ in range(1000):
         others.append(Connection(cluster, server))
-        assert others[-1].call(Type.STATUS, deadline_ms=600_000)["status"] == Status.OK
+        assert others[-1].linger()["status"] == Status.OK
     assert cluster.job({}, [server]).train()[0].done["eval"]["auc"] > 0.5
     assert all(other.call(Type.STATUS)["status"] == Status.OK for other in others)
 
@@ -87,7 +87,7 @@ def test_a_save_finds_descriptors_when_connections_have_taken_all_they_may(clust
     client.send(0, [1], [[-1, 0]]).wait()
     while True:
         other = Connection(cluster, server)
-        if other.call(Type.STATUS, deadline_ms=600_000) is None:
+        if other.linger() is None:
             break
     assert "the limit on open files is reached" in server.process.stderr
     client.checkpoint().wait()
@@ -138,11 +138,11 @@ def test_peers_without_the_secret_get_little_memory_and_few_lines_of_log(cluster
 def test_another_wire_version_is_refused_by_name_at_both_ends(cluster):
     peer = Connection(cluster, cluster.server())
     peer.socket.sendall(prefix(8, 8, version=7))
-    assert "got wire version 7, and this build speaks version 1" in peer.receive()["error"]
+    assert "got wire version 7, and this build speaks version 2" in peer.receive()["error"]
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(PATIENCE_S)
         trainer = cluster.job({}, [f"127.0.0.1:{listener.getsockname()[1]}"]).start()
         with listener.accept()[0] as newer:
             newer.sendall(prefix(8, 8, version=7))
-            assert "got wire version 7, and this build speaks version 1" in trainer.wait(1).stderr
+            assert "got wire version 7, and this build speaks version 2" in trainer.wait(1).stderr

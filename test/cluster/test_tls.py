@@ -48,7 +48,7 @@ def test_the_network_sees_no_plain_text_and_the_model_has_the_same_bits(cluster,
     assert all(word in seen for word in words)
     settings = {"cluster.secret_file": secret}
     assert bits("sealed", [Proxy(cluster, server, tamper=record)], settings) == expected
-    assert len(seen) > 100_000 and not any(word in seen for word in [b"SHRD\1\0", *words[1:]])
+    assert len(seen) > 100_000 and not any(word in seen for word in [b"SHRD\2\0", *words[1:]])
 
     key = tls.key_of(secret)
     files = [path for path in cluster.dir.rglob("*") if path.is_file() and path != secret]
@@ -140,7 +140,7 @@ def test_a_client_never_falls_back_when_its_server_returns_without_the_secret(cl
     server.restart()
     with pytest.raises(Failure, match=r"UNAVAILABLE: .*it has no secret"):
         client.read([1])
-    assert b"SHRD\1\0" not in sent and server.jobs() == []
+    assert b"SHRD\2\0" not in sent and server.jobs() == []
 
 
 def test_a_secret_that_cannot_serve_is_refused_by_every_command(cluster):

@@ -22,7 +22,7 @@ from harness.wire import (
 
 MALFORMED = [
     (b"GET / HTTP/1.1\r\n", "does not speak sherd's protocol"),
-    (prefix(8, 8, version=2), "wire version 2"),
+    (prefix(8, 8, version=1), "wire version 1"),
     (prefix(8, FRAME_BYTES_MAX + 1), "a frame of 4194305 bytes is over the limit"),
     (prefix(8, 2**32 - 1), "a frame of 4294967295 bytes is over the limit"),
     (prefix(8, 0), "prefix is malformed"),
@@ -37,8 +37,11 @@ MALFORMED = [
     (frames(b"\x80\x00"), "bytes after its map"),
     (frames(b"\x82\xa2id\x01\xa2id\x02"), "'id' is repeated"),
     (frames({"type": "send"}), "'type' is repeated, too long or of the wrong type"),
-    (frames({"rank": -1}), "'rank' is repeated, too long or of the wrong type"),
-    (frames({"name": "x" * 256}), "'name' is repeated, too long"),
+    (
+        frames({"type": int(Type.JOIN), "rank": -1}),
+        "'rank' is repeated, too long or of the wrong type",
+    ),
+    (frames({"type": int(Type.DROP), "name": "x" * 256}), "'name' is repeated, too long"),
 ]
 
 
@@ -90,7 +93,7 @@ def test_a_message_may_come_in_frames_of_any_size_with_unknown_fields(member):
 
 
 def test_an_empty_text_may_take_msgpacks_longer_form(member):
-    member.socket.sendall(frames(b"\x83\xa4type\x02\xa2id\x63\xa4name\xd9\x00"))
+    member.socket.sendall(frames(b"\x83\xa4type\x03\xa2id\x63\xa4name\xd9\x00"))
     assert member.receive()["id"] == 0x63
 
 

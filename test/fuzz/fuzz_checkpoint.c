@@ -156,7 +156,7 @@ static bool loads(const struct manifest *manifest)
     struct store store;
     struct error err = {""};
     require(store_open(&store, &(struct job){0}, &parameters, &err) == STATUS_OK, err.message);
-    struct message *join = &store.session.join;
+    struct join_request *join = &store.session.join;
     join->trainers = join->workers = join->read_only = 1;
     join->deadline_ms = 1000000;
     require(session_join(&store.session, &err) == STATUS_OK, err.message);

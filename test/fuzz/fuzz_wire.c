@@ -97,11 +97,12 @@ static void damage_text(char *text, size_t capacity)
 
 void damage_field(struct message *message, struct buffer *storage)
 {
+    const struct record_field *fields = message_fields(message);
     size_t count = 1;
-    while (message_fields[count].key != NULL) {
+    while (fields[count].key != NULL) {
         count++;
     }
-    const struct record_field *field = &message_fields[draw(count)];
+    const struct record_field *field = &fields[draw(count)];
     void *member = (char *)message + field->offset;
     struct bytes *bytes = member;
     switch (field->type) {
@@ -118,6 +119,11 @@ void damage_field(struct message *message, struct buffer *storage)
         buffer_append(storage, bytes->data, bytes->size);
         damage_bytes(storage);
         *bytes = buffer_bytes(storage);
+    }
+    if (message_fields(message) != fields) {
+        /* The body is another type's. */
+        *message =
+            (struct message){.type = message->type, .id = message->id, .answers = message->answers};
     }
 }
 

@@ -11,7 +11,7 @@ void require(bool holds, const char *what);
 /* A number near `old`, near a limit, or the bits of an awkward double. */
 uint64_t awkward_integer(uint64_t old);
 void damage_bytes(struct buffer *bytes);
-/* Changes one field, of all that message.c lists. Bytes that it changes move to `storage`. */
+/* Changes one field, of those that its type has. Bytes that it changes move to `storage`. */
 void damage_field(struct message *message, struct buffer *storage);
 
 /* Each runs one case in the working directory, and adds to the counts of what was accepted. */

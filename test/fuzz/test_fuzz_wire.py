@@ -22,5 +22,5 @@ def test_a_damaged_stream_is_read_or_refused(target, cases, tmp_path):
 
 def test_damaged_requests_are_served_or_refused(tmp_path):
     counts = accepted("requests", 200, tmp_path)
-    never = [kind for kind in Type if kind <= Type.SWEEP and counts[kind] == 0]
+    never = [kind for kind in Type if counts[kind] == 0]
     assert never == [Type.REPLY, Type.HEARTBEAT], "the fuzzer must get past the checks"

@@ -1,8 +1,8 @@
 /* Trainers that mostly follow the protocol, with some requests damaged or out of turn. Each must
  * get a sound reply or be told to wait, and nothing may be written outside the root.
  *
- * Whatever its type, a request carries a likely value in every field that is known here, and any
- * field may be damaged. So new types and new fields need no change to this file. */
+ * Whatever its type, a request carries a likely value in every field whose key is known here, and
+ * any field may be damaged. So new types and new fields need no change to this file. */
 #include "test/fuzz/fuzz_wire.h"
 
 #include "common/base/clock.h"
@@ -28,6 +28,54 @@ enum {
     PATIENCE_MS = 50,
 };
 
+/* Likely values, by their keys on the wire. */
+struct known {
+    uint64_t type, id, generation, old_generation, rank, token, attempt, trainers, workers, shards;
+    uint64_t sync, supervised, deadline_ms, kind, bf16, sequence, steps, step, epochs, keep;
+    uint64_t hold_step, save_id;
+    double weight;
+    struct bytes schema, marks, manifest;
+    char name[8], dir[8], cause[16];
+};
+
+#define NUMBER(key) RECORD_FIELD(struct known, key, RECORD_INTEGER)
+#define BYTES(key) RECORD_FIELD(struct known, key, RECORD_BYTES)
+#define TEXT(key) RECORD_FIELD(struct known, key, RECORD_TEXT)
+
+static const struct record_field known_fields[] = {
+    NUMBER(type),
+    NUMBER(id),
+    NUMBER(generation),
+    NUMBER(old_generation),
+    NUMBER(rank),
+    NUMBER(token),
+    NUMBER(attempt),
+    NUMBER(trainers),
+    NUMBER(workers),
+    NUMBER(shards),
+    NUMBER(sync),
+    NUMBER(supervised),
+    NUMBER(deadline_ms),
+    NUMBER(kind),
+    NUMBER(bf16),
+    NUMBER(sequence),
+    NUMBER(steps),
+    NUMBER(step),
+    NUMBER(epochs),
+    NUMBER(keep),
+    NUMBER(hold_step),
+    NUMBER(save_id),
+    BYTES(schema),
+    BYTES(marks),
+    BYTES(manifest),
+    TEXT(name),
+    TEXT(dir),
+    TEXT(cause),
+    RECORD_FIELD(struct known, weight, RECORD_FLOAT),
+    RECORD_FIELD_AS("base", struct known, manifest, RECORD_BYTES),
+    RECORD_FIELD_AS("table", struct known, name, RECORD_TEXT),
+    {0}};
+
 struct play {
     struct service service;
     struct membership members[RANKS];
@@ -35,7 +83,7 @@ struct play {
     uint64_t damage_odds;
 
     /* What the trainers believe. */
-    struct message known;
+    struct known known;
     struct table_spec tables[TABLES];
     struct schema schema;
     uint64_t marks[RANKS];
@@ -93,7 +141,11 @@ static void append_rows(const struct play *play, const struct message *request, 
 {
     const struct schema *schema = &play->schema;
     struct message shape = *request;
-    shape.kind %= request->type == MESSAGE_SEND ? WRITE_KIND_COUNT : READ_KIND_COUNT;
+    if (request->type == MESSAGE_SEND) {
+        shape.send.kind %= WRITE_KIND_COUNT;
+    } else {
+        shape.prefetch.kind %= READ_KIND_COUNT;
+    }
     struct rows rows[TABLES] = {{.count = draw(5)}, {.count = draw(3)}};
     require(payload_reserve(&shape, schema, rows, out), "no memory");
     for (size_t t = 0; t < schema->count; t++) {
@@ -105,15 +157,21 @@ static void append_rows(const struct play *play, const struct message *request, 
             rows[t].values[i] = (float)draw(8) / 4;
         }
     }
-    if (request->bf16 && request->type == MESSAGE_SEND) {
+    if (request->type == MESSAGE_SEND && request->send.bf16) {
         payload_narrow(out, payload_value_bytes(&shape, schema, rows));
     }
 }
 
 /* Sets serving.request, and returns the block that it points into: one of the exact size. */
-static void *receive(struct play *play, struct message request)
+static void *receive(struct play *play, const struct known *known)
 {
     struct buffer storage[8] = {{0}}, payload = {0}, body = {0};
+    struct message request;
+    struct error err;
+    record_encode(known_fields, known, &storage[0]);
+    require(message_decode(&(struct bytes){storage[0].data, storage[0].size}, &request, &err) ==
+                STATUS_OK,
+            err.message);
     bool is_damaged = one_in(play->damage_odds);
     for (size_t i = is_damaged ? draw(COUNT_OF(storage)) : 0; i > 0; i--) {
         damage_field(&request, &storage[i]);
@@ -126,7 +184,6 @@ static void *receive(struct play *play, struct message request)
     size_t payload_at = body.size;
     buffer_append(&body, payload.data, payload.size);
     uint8_t *block = realloc(body.data, body.size);
-    struct error err;
     require(message_decode(&(struct bytes){block, header_bytes}, &play->serving.request, &err) ==
                 STATUS_OK,
             err.message);
@@ -141,22 +198,23 @@ static void *receive(struct play *play, struct message request)
 /* Returns whether the request was accepted. `reply` lasts until the next one. */
 static bool ask(struct play *play, size_t rank, uint64_t type, struct message *reply)
 {
-    struct message request = play->known;
+    struct known request = play->known;
     request.type = type;
     request.id = 1 + draw(1000);
     request.rank = rank;
     request.token += rank;
     request.marks = (struct bytes){play->marks, request.trainers * sizeof(uint64_t)};
     request.manifest = buffer_bytes(&play->manifest);
-    request.sequence = type == MESSAGE_ADVANCE ? request.generation - 1 : play->marks[rank];
+    request.sequence = play->marks[rank];
+    request.old_generation = request.generation - 1;
     request.kind = one_in(4) ? draw(WRITE_KIND_COUNT) : 0;
     request.bf16 = one_in(4);
-    void *block = receive(play, request);
+    void *block = receive(play, &request);
 
     struct serving *serving = &play->serving;
     serving->arrived_ms = clock_ms();
     play->member = &play->members[rank];
-    if (message_is_slow(serving->request.type)) {
+    if (message_has(serving->request.type, NEEDS_DISK)) {
         serve_slowly(play);
     } else {
         serve(play);
@@ -217,7 +275,7 @@ static void train(struct play *play)
     }
     tell_all(play, MESSAGE_BATCH_BARRIER);
     if (ask(play, 0, MESSAGE_STATE, &reply)) {
-        play->known.step = reply.step;
+        play->known.step = reply.state.step;
     }
 }
 
@@ -233,11 +291,12 @@ static void damage_number(void *record, size_t first, size_t end)
 
 static void save(struct play *play)
 {
-    struct message *known = &play->known;
+    struct known *known = &play->known;
     struct message reply;
     known->hold_step = known->step;
-    if (ask(play, 0, MESSAGE_HOLD, &reply) && reply.marks.size > 0) {
-        memcpy(play->marks, reply.marks.data, MIN_OF(reply.marks.size, sizeof play->marks));
+    if (ask(play, 0, MESSAGE_HOLD, &reply) && reply.hold_reply.marks.size > 0) {
+        memcpy(play->marks, reply.hold_reply.marks.data,
+               MIN_OF(reply.hold_reply.marks.size, sizeof play->marks));
     }
     known->hold_step = HOLD_NEVER;
     known->save_id++;
@@ -245,7 +304,8 @@ static void save(struct play *play)
         return;
     }
     buffer_clear(&play->files);
-    buffer_append(&play->files, reply.list.data, reply.list.size);
+    buffer_append(&play->files, reply.save_reply.files.data, reply.save_reply.files.size);
+    buffer_append(&play->files, reply.save_reply.bases.data, reply.save_reply.bases.size);
     struct manifest manifest = {.save_id = known->save_id,
                                 .step = known->step,
                                 .shards = 1,
@@ -256,6 +316,7 @@ static void save(struct play *play)
     /* Before the checksum is made, or nothing would get past it. */
     if (one_in(play->damage_odds)) {
         damage_number(&manifest, 0, offsetof(struct manifest, marks));
+        manifest.name = (struct bytes){0}; /* It lies among the numbers, and is none. */
     } else if (one_in(play->damage_odds)) {
         damage_bytes(&play->files);
     }
@@ -320,22 +381,22 @@ static void describe_job(struct play *play)
         }
     }
     schema_encode(&play->schema, &play->encoded_schema);
-    play->known = (struct message){.name = "a",
-                                   .dir = "job",
-                                   .error = "on purpose",
-                                   .schema = buffer_bytes(&play->encoded_schema),
-                                   .trainers = 1 + draw(RANKS),
-                                   .sync = draw(2),
-                                   .supervised = draw(2),
-                                   .workers = 1,
-                                   .shards = 1,
-                                   .token = 1,
-                                   .deadline_ms = 600000,
-                                   .weight = 1,
-                                   .steps = 1,
-                                   .epochs = 1,
-                                   .keep = 2,
-                                   .hold_step = HOLD_NEVER};
+    play->known = (struct known){.name = "a",
+                                 .dir = "job",
+                                 .cause = "on purpose",
+                                 .schema = buffer_bytes(&play->encoded_schema),
+                                 .trainers = 1 + draw(RANKS),
+                                 .sync = draw(2),
+                                 .supervised = draw(2),
+                                 .workers = 1,
+                                 .shards = 1,
+                                 .token = 1,
+                                 .deadline_ms = 600000,
+                                 .weight = 1,
+                                 .steps = 1,
+                                 .epochs = 1,
+                                 .keep = 2,
+                                 .hold_step = HOLD_NEVER};
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
@@ -370,7 +431,9 @@ void fuzz_requests(uint64_t accepted[MESSAGE_TYPE_COUNT])
     load(&play);
     for (size_t scene = 0; scene < SCENES; scene++) {
         act(&play);
-        require(jobs_tick(play.service.jobs, &(struct error){""}) < STATUS_COUNT, "no status");
+        enum status outcome;
+        jobs_tick(play.service.jobs, &outcome, &(struct error){""});
+        require(outcome < STATUS_COUNT, "no status");
     }
     for (size_t rank = 0; rank < RANKS; rank++) {
         hang_up(&play, rank);

@@ -34,7 +34,8 @@ static size_t move_piece(const struct buffer *stream, size_t *at, void *space, s
 
 static void append_message(struct buffer *stream, struct buffer *bodies)
 {
-    struct message message = {.type = draw(MESSAGE_TYPE_COUNT)};
+    struct message message = {0};
+    *(one_in(2) ? &message.type : &message.answers) = draw(MESSAGE_TYPE_COUNT);
     struct buffer storage[8] = {{0}};
     for (size_t i = draw(COUNT_OF(storage)); i > 0; i--) {
         damage_field(&message, &storage[i]);

@@ -88,9 +88,9 @@ static void transmit(struct channel *channel, struct exchange *exchange)
     struct message *request = &transit->serving.request;
     *request = decode(&transit->body, packet->header_bytes);
     if (request->type == MESSAGE_JOIN) {
-        request->attempt = channel->attempts;
-        request->rejoin = channel->joined;
-        request->fresh = channel->joined ? 0 : request->fresh;
+        request->join.attempt = channel->attempts;
+        request->join.rejoin = channel->joined;
+        request->join.fresh = channel->joined ? 0 : request->join.fresh;
     }
     transit->exchange = exchange;
     transit->pipe = pipe;
@@ -231,11 +231,11 @@ static bool must_queue(const struct transit *transit)
 {
     const struct message *request = &transit->serving.request;
     for (const struct transit *earlier = TAILQ_FIRST(&transit->pipe->transits);
-         earlier != transit && message_is_ordered(request->type);
+         earlier != transit && message_has(request->type, ORDERED);
          earlier = TAILQ_NEXT(earlier, queue)) {
         const struct message *ahead = &earlier->serving.request;
         if (earlier->stage == STAGE_PARKED && ahead->type == MESSAGE_SEND &&
-            (request->type != MESSAGE_SEND || request->worker == ahead->worker)) {
+            (request->type != MESSAGE_SEND || request->send.worker == ahead->send.worker)) {
             return true;
         }
     }
@@ -259,7 +259,8 @@ static void take_in(struct transit *transit)
     struct error err;
     transit->serving.arrived_ms = clock_ms();
     transit->serving.request.stop = &transit->pipe->is_closed;
-    transit->stage = message_is_slow(transit->serving.request.type) ? STAGE_ON_DISK : STAGE_PARKED;
+    transit->stage =
+        message_has(transit->serving.request.type, NEEDS_DISK) ? STAGE_ON_DISK : STAGE_PARKED;
     if (transit->stage == STAGE_ON_DISK) {
         ASSERT(thread_start(&transit->thread, "disk", try_to_serve, transit, &err) == STATUS_OK);
     }
@@ -375,7 +376,7 @@ void network_serve(size_t index, const char *root)
         if (scheduler_now_us() >= tick_us || server->is_killed) {
             struct error err;
             tick_us = scheduler_now_us() + TICK_US;
-            (void)!jobs_tick(server->service.jobs, &err);
+            jobs_tick(server->service.jobs, &(enum status){STATUS_OK}, &err);
             if (has_stopped(server)) {
                 break;
             }

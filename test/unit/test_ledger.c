@@ -1,5 +1,5 @@
 /* The ledger's rules about time, on a clock that the test turns. */
-#include "common/shard/ledger.h"
+#include "common/shard/ledger_ranks.h"
 #include "test/unit/unit.h"
 
 enum {
@@ -12,7 +12,7 @@ static struct error err;
 
 static enum status join(uint64_t rank, uint64_t token, uint64_t since_ms, uint64_t now_ms)
 {
-    struct message message = {
+    struct join_request message = {
         .rank = rank, .token = token, .deadline_ms = DEADLINE_MS, .host = "node"};
     return ledger_join(&ledger, &message, START_MS + since_ms, START_MS + now_ms, &err);
 }
@@ -26,7 +26,8 @@ static enum status admit(uint64_t rank, uint64_t token, uint64_t now_ms)
 static void set_up(void)
 {
     ASSERT_OK(ledger_init(
-        &ledger, &(struct message){.trainers = 2, .workers = 1, .sync = 1, .supervised = 1}, &err));
+        &ledger, &(struct join_request){.trainers = 2, .workers = 1, .sync = 1, .supervised = 1},
+        &err));
     ASSERT_OK(ledger_begin_load(&ledger, 1, START_MS, &err));
     ledger_end_load(&ledger, 0, (struct bytes){0});
     ledger_open(&ledger, 1);
@@ -80,7 +81,7 @@ START_TEST(a_silent_holder_is_replaced_and_then_refused)
     ASSERT_OK(join(0, 20, 100, DEADLINE_MS / 2 + 1));
     ck_assert_int_eq(admit(0, 10, DEADLINE_MS / 2 + 2), STATUS_UNAVAILABLE);
     ledger_disconnect(&ledger, &(struct seat){0, 20, 0});
-    struct message comeback = {.token = 10, .attempt = 5, .rejoin = 1};
+    struct join_request comeback = {.token = 10, .attempt = 5, .rejoin = 1};
     ck_assert_int_eq(ledger_join(&ledger, &comeback, 0, 0, &err), STATUS_UNAVAILABLE);
     ASSERT_CONTAINS(err.message, "has taken over rank 0");
 }
@@ -103,13 +104,13 @@ END_TEST
 
 START_TEST(a_job_advances_once_and_only_when_all_have_completed)
 {
-    struct message advance = {.sequence = 1, .generation = 2, .epochs = 2};
+    struct advance_request advance = {.old_generation = 1, .epochs = 2};
     ASSERT_OK(ledger_complete(&ledger, 0));
-    ck_assert_int_eq(ledger_advance(&ledger, &advance, START_MS, &err), STATUS_INVALID);
+    ck_assert_int_eq(ledger_advance(&ledger, 2, &advance, START_MS, &err), STATUS_INVALID);
     ASSERT_OK(ledger_complete(&ledger, 1));
-    ASSERT_OK(ledger_advance(&ledger, &advance, START_MS, &err));
+    ASSERT_OK(ledger_advance(&ledger, 2, &advance, START_MS, &err));
     ASSERT_OK(ledger_complete(&ledger, 1));
-    ASSERT_OK(ledger_advance(&ledger, &advance, START_MS, &err));
+    ASSERT_OK(ledger_advance(&ledger, 2, &advance, START_MS, &err));
     ck_assert(ledger.epochs == 2 && !ledger.ranks[0].complete && ledger.ranks[1].complete);
     ck_assert_int_eq(ledger_check_generation(&ledger, 1, &err), STATUS_STALE);
 }

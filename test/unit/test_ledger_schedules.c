@@ -3,7 +3,7 @@
  * Then the faults stop, and the job must finish with every batch applied exactly once on every
  * server. */
 #include "common/base/hash.h"
-#include "common/shard/ledger.h"
+#include "common/shard/ledger_ranks.h"
 #include "test/unit/unit.h"
 
 enum {
@@ -47,7 +47,8 @@ enum stage {
 struct actor {
     enum stage stage;
     bool answered[MAX], cutting[MAX];
-    struct message replies[MAX];
+    struct job_state replies[MAX];
+    uint64_t own_marks[MAX]; /* As each server replied. */
     uint64_t generation, step, next;
     uint64_t marks[MAX];
 };
@@ -88,7 +89,7 @@ static void start_server(struct world *world, size_t s)
     struct server *server = &world->servers[s];
     ledger_fini(&server->ledger);
     *server = (struct server){0};
-    struct message job = {
+    struct join_request job = {
         .trainers = world->trainer_count, .workers = 1, .sync = world->sync, .supervised = 1};
     EXPECT(world, ledger_init(&server->ledger, &job, &err) == STATUS_OK);
     memset(world->has_joined[s], 0, sizeof world->has_joined[s]);
@@ -127,10 +128,10 @@ static void reach(struct world *world, size_t s, size_t rank)
     struct error err;
     struct ledger *ledger = &world->servers[s].ledger;
     struct seat old = {rank, ledger->ranks[rank].token, ledger->ranks[rank].attempt};
-    struct message join = {.rank = rank,
-                           .token = world->tokens[rank],
-                           .attempt = world->attempts[rank],
-                           .deadline_ms = 1000};
+    struct join_request join = {.rank = rank,
+                                .token = world->tokens[rank],
+                                .attempt = world->attempts[rank],
+                                .deadline_ms = 1000};
     if (!world->has_joined[s][rank]) {
         EXPECT(world, ledger_join(ledger, &join, 0, 0, &err) == STATUS_OK);
         EXPECT(world, ledger_admit(ledger, &old, 0, &err) == STATUS_UNAVAILABLE);
@@ -160,8 +161,8 @@ static void apply_step_if_due(struct server *server)
 static enum status serve_send(struct world *world, struct server *server, size_t rank,
                               uint64_t sequence)
 {
-    enum verdict verdict = ledger_claim_send(&server->ledger, rank,
-                                             &(struct message){.sequence = sequence, .steps = 1});
+    enum verdict verdict = ledger_claim_send(
+        &server->ledger, rank, &(struct send_request){.sequence = sequence, .steps = 1});
     EXPECT(world, verdict != VERDICT_TOO_LATE);
     if (verdict == VERDICT_APPLY) {
         apply(server, rank, sequence);
@@ -246,8 +247,8 @@ static enum status serve(struct world *world, size_t s, size_t rank, struct acto
     default:
         break;
     }
-    actor->replies[s] =
-        (struct message){.barrier = ledger->ranks[rank].barrier, .sequence = ledger->marks[rank]};
+    actor->replies[s] = (struct job_state){.barrier = ledger->ranks[rank].barrier};
+    actor->own_marks[s] = ledger->marks[rank];
     ledger_describe(ledger, &actor->replies[s]);
     return status;
 }
@@ -257,7 +258,7 @@ static void after_survey(struct world *world, size_t rank, struct actor *actor)
     bool agreed = true;
     uint64_t barrier = 0;
     for (size_t s = 0; s < world->server_count; s++) {
-        const struct message *state = &actor->replies[s];
+        const struct job_state *state = &actor->replies[s];
         agreed &=
             state->phase == PHASE_RUNNING && state->generation == actor->replies[0].generation;
         barrier = MAX_OF(barrier, state->barrier);
@@ -317,7 +318,7 @@ static void move_on(struct world *world, size_t rank, struct actor *actor)
         actor->step = actor->next = UINT64_MAX;
         for (size_t s = 0; s < world->server_count; s++) {
             actor->step = MIN_OF(actor->step, actor->replies[s].step);
-            actor->next = MIN_OF(actor->next, actor->replies[s].sequence);
+            actor->next = MIN_OF(actor->next, actor->own_marks[s]);
         }
         next_batch(world, rank, actor);
         break;
@@ -398,7 +399,7 @@ static void take_event(struct world *world, bool is_faulty)
 static bool has_finished(const struct world *world)
 {
     for (size_t s = 0; s < world->server_count; s++) {
-        struct message state = {0};
+        struct job_state state = {0};
         ledger_describe(&world->servers[s].ledger, &state);
         if (state.complete < world->trainer_count || state.phase != PHASE_RUNNING ||
             state.generation != world->ranks[0].generation) {

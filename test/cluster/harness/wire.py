@@ -11,12 +11,14 @@ from .process import PATIENCE_S
 
 FRAME_BYTES_MAX = 4 << 20
 MORE = 1
+VERSION = 2
 PREFIX = struct.Struct("<4sHHII")
 
 Type = enum.IntEnum(
     "Type",
     "REPLY HEARTBEAT STATUS DROP LIST READ_MANIFEST VERIFY JOIN STATE PREFETCH SEND BATCH_BARRIER "
-    "FETCH_BARRIER COMPLETE WANT_SAVE ABORT FINISH LOAD OPEN HOLD SAVE COMMIT SWEEP",
+    "FETCH_BARRIER COMPLETE WANT_SAVE ABORT FINISH LOAD OPEN HOLD SAVE COMMIT SWEEP ADVANCE "
+    "READ_ROWS PRUNE RETIRE READ_ROUND CHECKSUMS",
     start=0,
 )
 Status = enum.IntEnum(
@@ -32,7 +34,7 @@ def split_address(address):
     return host.strip("[]"), int(port)
 
 
-def prefix(header_bytes, frame_bytes, flags=0, version=1):
+def prefix(header_bytes, frame_bytes, flags=0, version=VERSION):
     return PREFIX.pack(b"SHRD", version, flags, header_bytes, frame_bytes)
 
 
@@ -73,7 +75,7 @@ class Connection:
             if len(head) < PREFIX.size:
                 return None
             magic, version, flags, declared, frame_bytes = PREFIX.unpack(head)
-            assert (magic, version) == (b"SHRD", 1) and frame_bytes <= FRAME_BYTES_MAX
+            assert (magic, version) == (b"SHRD", VERSION) and frame_bytes <= FRAME_BYTES_MAX
             header_bytes = header_bytes or declared
             body += self._stream.read(frame_bytes)
         payload = bytes(body[header_bytes + -header_bytes % 8 :])
@@ -94,6 +96,12 @@ class Connection:
 
     def call(self, *request, **fields):
         self.socket.sendall(self.encode(*request, **fields))
+        return self.receive()
+
+    def linger(self):
+        """Asks not to be closed for silence, and returns the reply to a STATUS."""
+        heartbeat = self.encode(Type.HEARTBEAT, deadline_ms=600_000)
+        self.socket.sendall(heartbeat + self.encode(Type.STATUS))
         return self.receive()
 
     def join(self, name="by_hand", dim=2, token=1, **fields):
