@@ -3,6 +3,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_catalog.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/data/infer/census.h"
 #include "trainer/data/infer/preview.h"

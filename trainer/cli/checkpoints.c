@@ -1,6 +1,7 @@
 /* trainer checkpoints list|verify|prune. It joins no job, and each server works on its own disk. */
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/session_catalog.h"
 #include "trainer/cli/checkpoint_facts.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/model/checkpoint_selector.h"
@@ -58,9 +59,10 @@ static enum status read_manifests(struct survey *survey, struct finding *finding
     }
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
-        finding->copies += reply->manifest.size > 0 || reply->error[0] != '\0';
-        if (reply->error[0] != '\0') {
-            add_damage(survey, finding, i, (struct bytes){reply->error, strlen(reply->error)});
+        const char *damage = reply->manifest_reply.damage;
+        finding->copies += reply->manifest_reply.manifest.size > 0 || damage[0] != '\0';
+        if (damage[0] != '\0') {
+            add_damage(survey, finding, i, (struct bytes){damage, strlen(damage)});
         }
     }
     return STATUS_OK;
@@ -69,12 +71,12 @@ static enum status read_manifests(struct survey *survey, struct finding *finding
 static enum status verify_files(struct survey *survey, struct finding *finding, struct error *err)
 {
     struct session *session = &survey->store.session;
-    struct message verify = {.type = MESSAGE_VERIFY,
-                             .complete = true,
-                             .manifest = buffer_bytes(&finding->manifest.encoded)};
+    struct message verify = {
+        .type = MESSAGE_VERIFY,
+        .catalog.verify = {buffer_bytes(&finding->manifest.encoded), .lists_damage = true}};
     TRY(session_ask_about(session, &verify, survey->dir, err));
     for (size_t i = 0; i < session->call->reply_count; i++) {
-        struct bytes list = session->call->replies[i]->list;
+        struct bytes list = session->call->replies[i]->verify_reply.damage;
         for (size_t at = 0, size; at < list.size; at += size + 1) {
             const char *cause = (const char *)list.data + at;
             size = strnlen(cause, list.size - at);

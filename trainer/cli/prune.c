@@ -2,7 +2,7 @@
  * know only some. Declared in subcommands.h. */
 #include "common/base/json.h"
 #include "common/base/text.h"
-#include "common/client/session.h"
+#include "common/client/session_catalog.h"
 #include "trainer/cli/subcommands.h"
 
 #include <stdio.h>
@@ -20,8 +20,8 @@ static enum status take_as_newest(void *context, const struct manifest *manifest
 {
     struct pruning *pruning = context;
     TRY(session_verify(pruning->session, pruning->dir, manifest, err));
-    pruning->request.step = manifest->step;
-    pruning->request.save_id = manifest->save_id;
+    pruning->request.catalog.prune.step = manifest->step;
+    pruning->request.catalog.prune.save_id = manifest->save_id;
     pruning->best_step = manifest->validation.best_step;
     return STATUS_OK;
 }
@@ -37,11 +37,11 @@ static enum status decide(struct pruning *pruning, uint64_t keep, struct error *
     uint64_t counted = 0;
     for (size_t i = pruning->listed.size / sizeof(uint64_t); i-- > 0;) {
         uint64_t step = integer_at(buffer_bytes(&pruning->listed), i);
-        counted += step <= pruning->request.step;
+        counted += step <= pruning->request.catalog.prune.step;
         bool stays = counted <= keep || (step == pruning->best_step && step != 0);
         buffer_append(stays ? &pruning->kept : &pruning->removed, &step, sizeof step);
     }
-    pruning->request.list = buffer_bytes(&pruning->kept);
+    pruning->request.catalog.prune.kept_steps = buffer_bytes(&pruning->kept);
     return pruning->kept.failed || pruning->removed.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
@@ -59,8 +59,8 @@ static void report(const struct pruning *pruning, bool json)
     uint64_t files = 0;
     uint64_t bytes = 0;
     for (size_t i = 0; i < pruning->session->call->reply_count; i++) {
-        files += pruning->session->call->replies[i]->rows;
-        bytes += pruning->session->call->replies[i]->bytes;
+        files += pruning->session->call->replies[i]->prune_reply.files;
+        bytes += pruning->session->call->replies[i]->prune_reply.bytes;
     }
     if (json) {
         json_print(JSON_MEMBERS({"event", json_text("done")}, {"kept", steps_json(&pruning->kept)},
@@ -81,7 +81,7 @@ static enum status prune(struct pruning *pruning, const struct invocation *invoc
                          struct error *err)
 {
     /* If a job holds the directory on any server, none removes anything. */
-    struct message trial = {.type = MESSAGE_PRUNE, .read_only = true};
+    struct message trial = {.type = MESSAGE_PRUNE, .catalog.prune.dry_run = true};
     TRY(session_ask_about(pruning->session, &trial, pruning->dir, err));
     TRY(decide(pruning, invocation->job.checkpoint.keep, err));
     TRY(session_ask_about(pruning->session, &pruning->request, pruning->dir, err));

@@ -65,7 +65,7 @@ static enum status flush(struct seeding *seeding, struct error *err)
         push->rows[seeding->table] =
             (struct rows){(const void *)seeding->ids.data, (void *)seeding->values.data,
                           seeding->ids.size / sizeof(uint64_t)};
-        transfer_send(push, &(struct message){.kind = WRITE_FIRST, .weight = 1});
+        transfer_send(push, &(struct send_request){.kind = WRITE_FIRST, .weight = 1});
         TRY(transfer_wait(push, err));
     }
     buffer_clear(&seeding->ids);

@@ -1,5 +1,7 @@
 #include "trainer/model/checkpoint_selector.h"
 
+#include "common/client/session_catalog.h"
+
 #include <inttypes.h>
 
 static enum status note_best(void *best_step, const struct manifest *manifest, struct error *err)

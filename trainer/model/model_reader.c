@@ -23,16 +23,16 @@ static enum status fetch_excerpt(struct stream *stream, struct error *err)
     }
     TRY(session_call(stream->session, &stream->request, err));
     const struct message *reply = stream->session->call->replies[0];
-    if (stream->size > 0 && reply->bytes == 0) {
+    if (stream->size > 0 && reply->rows_reply.file_bytes == 0) {
         return FAIL(
             err, STATUS_IO,
             "%s/step-%" PRIu64
             " was removed while it was read; if the job is still training, raise checkpoint.keep",
-            stream->request.dir, stream->request.step);
+            stream->request.catalog.dir, stream->request.catalog.read_rows.step);
     }
-    stream->left = reply->list;
-    stream->size = reply->bytes;
-    stream->request.offset += reply->list.size;
+    stream->left = reply->rows_reply.excerpt;
+    stream->size = reply->rows_reply.file_bytes;
+    stream->request.catalog.read_rows.offset += reply->rows_reply.excerpt.size;
     return STATUS_OK;
 }
 
@@ -61,7 +61,8 @@ static enum status find_holder(struct stream *stream, size_t shards, struct erro
 {
     size_t servers = stream->session->link->servers;
     for (size_t i = 0; i < servers && stream->size == 0; i++) {
-        stream->request.server = (stream->request.shard * servers / shards + i) % servers;
+        struct read_rows_request *request = &stream->request.catalog.read_rows;
+        request->server = (request->shard * servers / shards + i) % servers;
         TRY(fetch_excerpt(stream, err));
     }
     return STATUS_OK;
@@ -82,13 +83,12 @@ static enum status open_stream(void *context, struct rows_file *file, const stru
     const struct manifest *manifest = key->manifest;
     struct base_entry entry = manifest_chain_file(manifest, key->shard, key->table, key->index);
     struct stream *stream = &reading->stream;
-    *stream = (struct stream){.session = &reading->reader->store.session,
-                              .request = {.type = MESSAGE_READ_ROWS,
-                                          .step = manifest->step,
-                                          .save_id = entry.save_id,
-                                          .shard = key->shard}};
-    TEXT_COPY(stream->request.dir, reading->reader->dir);
-    TEXT_COPY(stream->request.name, manifest->schema.tables[key->table].name);
+    *stream = (struct stream){
+        .session = &reading->reader->store.session,
+        .request = {.type = MESSAGE_READ_ROWS,
+                    .catalog.read_rows = {manifest->step, entry.save_id, .shard = key->shard}}};
+    TEXT_COPY(stream->request.catalog.dir, reading->reader->dir);
+    TEXT_COPY(stream->request.catalog.read_rows.table, manifest->schema.tables[key->table].name);
     TRY(find_holder(stream, manifest->shards, err));
     return rows_file_open_source(file, (struct rows_source){read_stream, stream}, stream->size,
                                  reading->reader->dir, key, err);

@@ -26,7 +26,7 @@ static enum status load(void *context, const struct manifest *manifest, struct e
 
 static enum status join_as_reader(struct saved_model *model, struct error *err)
 {
-    struct message *join = &model->store.session.join;
+    struct join_request *join = &model->store.session.join;
     snprintf(join->name, sizeof join->name, "%.200s (reader %08" PRIx64 ")",
              model->scorer.setup->job->name, hash_unique_token() >> 32);
     join->trainers = join->workers = join->supervised = join->read_only = 1;

@@ -1,7 +1,8 @@
 /* libsherd: scoring raw rows with a checkpoint. Declared in sherd.h. */
 #include "common/base/file.h"
+#include "common/base/thread.h"
 #include "common/checkpoint/layout.h"
-#include "common/library/sherd_private.h"
+#include "common/library/sherd_status.h"
 #include "trainer/model/row_scorer.h"
 
 #include <stdlib.h>

@@ -3,6 +3,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_save.h"
 
 #include <math.h>
 #include <stdio.h>

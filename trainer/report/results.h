@@ -1,7 +1,7 @@
 /* results.h: results, on stdout: as sentences, or as one JSON event a line. */
 #pragma once
 
-#include "common/client/session.h"
+#include "common/client/session_save.h"
 #include "trainer/eval/evaluation.h"
 
 struct summary {

@@ -2,6 +2,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/session_catalog.h"
+#include "common/client/session_save.h"
 #include "trainer/run/save.h"
 
 #include <inttypes.h>
@@ -15,7 +17,7 @@ enum {
     ASKING_PATIENCE_MS = 10000,
 };
 
-static enum status watch_across_epochs(struct session *session, struct message *state,
+static enum status watch_across_epochs(struct session *session, struct job_state *state,
                                        struct error *err)
 {
     enum status status = session_watch(session, state, err);
@@ -31,12 +33,12 @@ static enum status watch_across_epochs(struct session *session, struct message *
 static enum status ask_for_save(struct trainer *trainer, enum status failure, struct error *err)
 {
     struct session *session = &trainer->store.session;
-    struct message state = {0};
+    struct job_state state = {0};
     session->patience_ms = ASKING_PATIENCE_MS;
     TRY(watch_across_epochs(session, &state, err));
-    TRY(session_call(session, &(struct message){.type = MESSAGE_WANT_SAVE, .failure = failure},
+    TRY(session_call(session, &(struct message){.type = MESSAGE_WANT_SAVE, .want_save = {failure}},
                      err));
-    uint64_t step = session->call->replies[0]->step;
+    uint64_t step = session->call->replies[0]->step_reply.step;
     for (;;) {
         TRY(watch_across_epochs(session, &state, err));
         if (state.saved_step >= step) {
@@ -56,7 +58,7 @@ static enum status save_last(struct trainer *trainer, struct worker_pool *pool,
                              enum save_reason reason, struct error *err)
 {
     struct session *session = &trainer->store.session;
-    struct message state;
+    struct job_state state;
     if (pool != NULL) {
         TRY(worker_pool_await_model(pool, err));
     }
@@ -91,7 +93,7 @@ static enum status check_spares_model(struct trainer *trainer, struct error *err
 }
 
 static enum status save_after(struct trainer *trainer, enum status failure,
-                              const struct message *state, struct error *err)
+                              const struct job_state *state, struct error *err)
 {
     struct session *session = &trainer->store.session;
     if (trainer->job->train.dense_sync == DENSE_SYNC_NCCL) {
@@ -122,7 +124,7 @@ void last_save_before_failing(struct trainer *trainer, enum status failure)
         (!is_leader && (failure == STATUS_UNAVAILABLE || failure == STATUS_CANCELLED))) {
         return;
     }
-    struct message state;
+    struct job_state state;
     struct error cause;
     session->stop = NULL;
     session->is_ending = true;
@@ -163,7 +165,7 @@ enum status last_save_on_signal(struct trainer *trainer, struct worker_pool *poo
 static enum status save_for_server(struct trainer *trainer, struct worker_pool *pool,
                                    struct error *err)
 {
-    struct message state;
+    struct job_state state;
     TRY(session_state(&trainer->store.session, &state, err));
     bool is_full = state.failure == STATUS_NO_MEMORY;
     for (int tries = 1;; tries++) {
@@ -188,9 +190,10 @@ enum status last_save_park(struct trainer *trainer, struct worker_pool *pool, st
         trainer->is_parked = true;
     }
     TRY(check_workers(trainer, pool, err));
-    status = session_call(session, &(struct message){.type = MESSAGE_HOLD, .stopping = true}, err);
+    status =
+        session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold.may_stop = true}, err);
     while (status == STATUS_OK && (status = check_workers(trainer, pool, err)) == STATUS_OK) {
-        struct message state;
+        struct job_state state;
         clock_sleep_ms(POLL_MS);
         status = session_state(session, &state, err);
     }

@@ -2,6 +2,8 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_catalog.h"
+#include "common/client/session_save.h"
 #include "trainer/exchange/pretrained_rows.h"
 #include "trainer/model/stored_settings.h"
 #include "trainer/run/data_changes.h"
@@ -172,7 +174,7 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
 {
     struct trainer *trainer = context;
     struct session *session = &trainer->store.session;
-    const struct message *join = &session->join;
+    const struct join_request *join = &session->join;
     if (!is_warm_start) {
         bool has_changed;
         TRY(check_consent(trainer, manifest, &has_changed, err));
@@ -236,7 +238,7 @@ static enum status seed(void *context, struct error *err)
         status = transfer_point_at(&push, NULL, NULL, dense, err);
     }
     if (status == STATUS_OK) {
-        transfer_send(&push, &(struct message){.kind = WRITE_FIRST, .weight = 1});
+        transfer_send(&push, &(struct send_request){.kind = WRITE_FIRST, .weight = 1});
         status = transfer_wait(&push, err);
     }
     transfer_fini(&push);

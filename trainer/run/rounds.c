@@ -3,6 +3,8 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_save.h"
+#include "common/client/session_synchronize.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/run/save.h"
 #include "trainer/run/validation.h"
@@ -100,7 +102,7 @@ static enum status open_in_time(struct trainer *trainer, struct error *err)
 {
     struct session *session = &trainer->store.session;
     uint64_t start_ms = clock_ms();
-    struct message state = {0};
+    struct job_state state = {0};
     enum status status;
     for (bool has_said = false; (status = try_to_open(trainer, err)) == STATUS_AGAIN;) {
         uint64_t waited_ms = clock_ms() - start_ms;

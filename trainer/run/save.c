@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/session_save.h"
 
 enum status save_now(struct trainer *trainer, enum save_reason reason, struct error *err)
 {

@@ -1,6 +1,7 @@
 /* save.h: a trainer's saves, and what it says of them. Rank 0's main thread. */
 #pragma once
 
+#include "common/client/session_save.h"
 #include "trainer/run/trainer_private.h"
 
 /* It cannot be interrupted. */

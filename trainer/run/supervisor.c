@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/session_save.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/save.h"
 #include "trainer/run/validation.h"
@@ -12,7 +13,7 @@ enum {
     FOLLOW_INTERVAL_MS = 1000,
 };
 
-static void note_state(struct trainer *trainer, const struct message *state)
+static void note_state(struct trainer *trainer, const struct job_state *state)
 {
     trainer->summary->steps = state->step;
     trainer->summary->table_rows = state->rows;
@@ -37,7 +38,7 @@ static enum status save_on_the_way(struct trainer *trainer, enum save_reason rea
 
 /* Some server has reached the step of an evaluation. The others get there by themselves. */
 static enum status evaluate_on_the_way(struct trainer *trainer, struct worker_pool *pool,
-                                       struct message *state, struct error *err)
+                                       struct job_state *state, struct error *err)
 {
     struct session *session = &trainer->store.session;
     uint64_t due_step = session_next_evaluation(session);
@@ -47,7 +48,8 @@ static enum status evaluate_on_the_way(struct trainer *trainer, struct worker_po
         TRY(session_state(session, state, err));
     }
     /* Its reply waits for the updates that are still being applied. */
-    TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold_step = due_step}, err));
+    TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold.hold_step = due_step},
+                     err));
     note_state(trainer, state);
     TRY(validation_run(trainer, state->step, err));
     if (trainer->stops_early) {
@@ -73,7 +75,7 @@ static void log_training(struct trainer *trainer, bool is_last)
 }
 
 /* A save knows by itself if nothing has changed since the last one, but not since the load. */
-static bool is_time_to_save(const struct trainer *trainer, const struct message *state)
+static bool is_time_to_save(const struct trainer *trainer, const struct job_state *state)
 {
     return clock_ms() >= trainer->save_due_ms &&
            (state->step > state->saved_step || trainer->store.session.last_save.save_id != 0);
@@ -86,11 +88,11 @@ static enum status lead(struct trainer *trainer, struct worker_pool *pool, enum 
     if (trainer->save_due_ms == 0) {
         trainer->save_due_ms = due_after(trainer->job->checkpoint.every.duration_ms);
     }
-    struct message watched = {0};
+    struct job_state watched = {0};
     *outcome = OUTCOME_ALL_COMPLETE;
     for (bool is_complete = false; !trainer->stops_early && !trainer->rounds.is_between;) {
         TRY(check_workers(trainer, pool, err));
-        struct message state;
+        struct job_state state;
         uint64_t until_ms = is_complete ? trainer->rounds.scan_due_ms : UINT64_MAX;
         TRY(session_watch_until(session, until_ms, &watched, err));
         TRY(session_state(session, &state, err));
@@ -135,7 +137,7 @@ static enum status follow(struct trainer *trainer, struct worker_pool *pool, enu
             session_note_saves(session);
         }
     }
-    for (struct message state = {0}; state.phase != PHASE_FINISHED;) {
+    for (struct job_state state = {0}; state.phase != PHASE_FINISHED;) {
         TRY(check_workers(trainer, pool, err));
         enum status status = session_watch(session, &state, err);
         if (status == STATUS_STALE && has_advanced(session, &state)) {
@@ -156,7 +158,7 @@ enum status supervise(struct trainer *trainer, struct worker_pool *pool, enum ou
     activity_set_phase(ACTIVITY_TRAINING);
     enum status status =
         is_leader ? lead(trainer, pool, outcome, err) : follow(trainer, pool, outcome, err);
-    struct message state;
+    struct job_state state;
     if (status == STATUS_END && !is_leader &&
         session_state(&trainer->store.session, &state, err) == STATUS_END) {
         note_state(trainer, &state);

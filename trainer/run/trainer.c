@@ -2,6 +2,8 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_save.h"
+#include "common/client/session_synchronize.h"
 #include "trainer/data/infer/preview.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/resume.h"
@@ -69,7 +71,7 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
     session->reloads = job->train.early_stopping > 0;
     session->hooks = resume_hooks(trainer);
 
-    struct message *join = &session->join;
+    struct join_request *join = &session->join;
     join->rank = trainer->options->rank;
     join->trainers = job->cluster.trainers;
     join->workers = worker_pool_senders(job, trainer->threads);
@@ -240,7 +242,7 @@ static enum status acknowledge_finished(struct trainer *trainer, struct error *e
 /* The other servers do not know, and other ranks may be waiting for them. */
 static bool a_server_is_full(struct session *session)
 {
-    struct message state;
+    struct job_state state;
     struct error unused;
     session->patience_ms = LAST_LOOK_MS;
     return session->joined && session_state(session, &state, &unused) == STATUS_NO_MEMORY;

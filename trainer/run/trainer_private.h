@@ -52,7 +52,7 @@ static inline enum status check_workers(const struct trainer *trainer,
 }
 
 /* Whether a new generation is only the next epoch, or the next round. */
-static inline bool has_advanced(const struct session *session, const struct message *state)
+static inline bool has_advanced(const struct session *session, const struct job_state *state)
 {
     return state->phase == PHASE_RUNNING && state->epochs > session->epochs;
 }

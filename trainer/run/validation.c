@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_save.h"
 #include "trainer/model/saved_model.h"
 #include "trainer/run/save.h"
 

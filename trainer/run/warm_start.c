@@ -3,6 +3,8 @@
  * read it. */
 #include "trainer/run/warm_start.h"
 
+#include "common/client/session_catalog.h"
+
 #include <stdlib.h>
 
 enum status warm_start_check(const struct job *job, const struct manifest *manifest,
@@ -190,7 +192,7 @@ static enum status rewrite_table(struct rewrite *rewrite, struct transfer *trans
         return FAIL_NO_MEMORY(err);
     }
     TRY(exchange(transfer, table, dense_rows(&rewrite->old, old_blocks),
-                 (struct message){.type = MESSAGE_PREFETCH, .kind = READ_WHOLE}, err));
+                 (struct message){.type = MESSAGE_PREFETCH, .prefetch.kind = READ_WHOLE}, err));
     for (size_t i = 0; i < count; i++) {
         const struct model_variable *now = &variables[moves[i].variable];
         if (now->is_statistic == of_statistics) {
@@ -199,8 +201,9 @@ static enum status rewrite_table(struct rewrite *rewrite, struct transfer *trans
             old_blocks += moves[i].old == NULL ? 0 : block_count(moves[i].old) * width;
         }
     }
-    return exchange(transfer, table, dense_rows(&rewrite->now, rewrite->blocks),
-                    (struct message){.type = MESSAGE_SEND, .kind = WRITE_WHOLE, .weight = 1}, err);
+    return exchange(
+        transfer, table, dense_rows(&rewrite->now, rewrite->blocks),
+        (struct message){.type = MESSAGE_SEND, .send = {.kind = WRITE_WHOLE, .weight = 1}}, err);
 }
 
 enum status warm_start_seed(struct warm_start *start, struct transfer *transfer, const float *first,

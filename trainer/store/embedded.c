@@ -3,7 +3,8 @@
 #include "common/base/bf16.h"
 #include "common/base/clock.h"
 #include "common/base/thread.h"
-#include "common/shard/shard.h"
+#include "common/shard/catalog.h"
+#include "common/shard/dispatch.h"
 #include "common/wire/payload.h"
 
 #include <stdlib.h>
@@ -68,17 +69,18 @@ static void embedded_call_destroy(struct call *base)
 static enum status serve(struct embedded *embedded, struct embedded_call *call, struct error *err)
 {
     struct message *message = &call->request;
-    message->shards = 1;
+    message_set_shard(message, 0, 1);
     call->reply.message = (struct message){0};
     if (message_is_for_catalog(message->type)) {
-        return shard_serve_catalog(NULL, message, &call->reply, err);
+        return catalog_serve(NULL, message, &call->reply, err);
     }
     if (message->type == MESSAGE_JOIN) {
         ASSERT(embedded->shard == NULL);
-        embedded->seat = (struct seat){message->rank, message->token, message->attempt};
+        const struct join_request *join = &message->join;
+        embedded->seat = (struct seat){join->rank, join->token, join->attempt};
         struct shard_host host = {
             .wake = wake, .context = embedded, .budget = &embedded->budget, .is_embedded = true};
-        TRY(shard_create(message, &host, &embedded->shard, err));
+        TRY(shard_create(join, &host, &embedded->shard, err));
     }
     struct request request = {message, embedded->seat, clock_ms(), call->rows};
     for (;;) {
@@ -129,11 +131,11 @@ static enum status round_send(struct embedded_call *call, struct error *err)
 static enum status serve_now(struct embedded_call *call, struct error *err)
 {
     const struct message *request = &call->request;
-    if (request->bf16 && request->type == MESSAGE_SEND) {
+    if (request->type == MESSAGE_SEND && request->send.bf16) {
         TRY(round_send(call, err));
     }
     TRY(serve((struct embedded *)call->base.link, call, err));
-    if (request->bf16 && request->type == MESSAGE_PREFETCH) {
+    if (request->type == MESSAGE_PREFETCH && request->prefetch.bf16) {
         round_as_on_the_wire(call, call->rows);
     }
     return STATUS_OK;

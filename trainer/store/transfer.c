@@ -67,7 +67,8 @@ enum status transfer_fetch(struct transfer *transfer, const struct batch_table *
 {
     TRY(transfer_prepare(transfer, tables, with_dense, kind, err));
     struct message prefetch = {
-        .type = MESSAGE_PREFETCH, .kind = kind, .bf16 = transfer->is_bf16 && kind == READ_TRAINING};
+        .type = MESSAGE_PREFETCH,
+        .prefetch = {kind, .bf16 = transfer->is_bf16 && kind == READ_TRAINING}};
     call_start(transfer->call, &prefetch, transfer->rows);
     return STATUS_OK;
 }
@@ -94,19 +95,19 @@ enum status transfer_point_at(struct transfer *transfer, const struct batch_tabl
     return STATUS_OK;
 }
 
-void transfer_send(struct transfer *transfer, struct message *send)
+void transfer_send(struct transfer *transfer, const struct send_request *send)
 {
-    send->type = MESSAGE_SEND;
-    send->bf16 = transfer->is_bf16 && send->kind == WRITE_GRADIENT;
-    call_start(transfer->call, send, transfer->rows);
+    struct message request = {.type = MESSAGE_SEND, .send = *send};
+    request.send.bf16 = transfer->is_bf16 && send->kind == WRITE_GRADIENT;
+    call_start(transfer->call, &request, transfer->rows);
 }
 
 enum status transfer_wait(struct transfer *transfer, struct error *err)
 {
     TRY(call_wait(transfer->call, WAIT_FOREVER, err));
     /* While it trains, a rank other than 0 hears of the job's step only here. */
-    if (transfer->call->reply_count > 0 && transfer->call->replies[0]->step > 0) {
-        activity_set_step(transfer->call->replies[0]->step);
+    if (transfer->call->reply_count > 0 && transfer->call->replies[0]->step_reply.step > 0) {
+        activity_set_step(transfer->call->replies[0]->step_reply.step);
     }
     return STATUS_OK;
 }
@@ -114,6 +115,6 @@ enum status transfer_wait(struct transfer *transfer, struct error *err)
 enum status transfer_signal(struct transfer *transfer, uint64_t type, uint64_t step,
                             struct error *err)
 {
-    call_start(transfer->call, &(struct message){.type = type, .step = step}, NULL);
+    call_start(transfer->call, &(struct message){.type = type, .barrier.step = step}, NULL);
     return transfer_wait(transfer, err);
 }

@@ -34,10 +34,10 @@ MUST_USE enum status transfer_point_at(struct transfer *transfer, const struct b
                                        const float *const *values, const float *dense,
                                        struct error *err);
 /* Sends `rows`, with the kind, worker, sequence, steps and weight of `send`. */
-void transfer_send(struct transfer *transfer, struct message *send);
+void transfer_send(struct transfer *transfer, const struct send_request *send);
 
 /* For the last fetch or send; succeeds at once if there is none. */
 MUST_USE enum status transfer_wait(struct transfer *transfer, struct error *err);
-/* Makes a request that has no rows, and waits for it. */
+/* Sends a barrier or a COMPLETE, and waits for it. */
 MUST_USE enum status transfer_signal(struct transfer *transfer, uint64_t type, uint64_t step,
                                      struct error *err);

@@ -42,11 +42,11 @@ enum status async_send(struct worker_pool *pool, size_t index, size_t slot, stru
     TRY(transfer_wait(&worker->push, err));
     TRY(transfer_point_at(&worker->push, batch->tables, output->row_gradients,
                           output->dense_gradient, err));
-    transfer_send(&worker->push, &(struct message){.kind = WRITE_GRADIENT,
-                                                   .worker = index,
-                                                   .sequence = batch->position,
-                                                   .steps = 1,
-                                                   .weight = output->weight / output->unit});
+    transfer_send(&worker->push, &(struct send_request){.kind = WRITE_GRADIENT,
+                                                        .worker = index,
+                                                        .sequence = batch->position,
+                                                        .steps = 1,
+                                                        .weight = output->weight / output->unit});
     stopwatch_lap(&worker->stopwatch, STAGE_UPDATE);
     return STATUS_OK;
 }

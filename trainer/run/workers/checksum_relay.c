@@ -4,21 +4,16 @@ enum {
     STOP_POLL_MS = 50
 };
 
-/* A `wait_ms` sends it to the first server alone. */
-static struct message request(uint64_t kind, struct bytes list)
-{
-    return (struct message){.type = MESSAGE_STATE, .kind = kind, .wait_ms = 1, .list = list};
-}
-
 enum status checksum_relay_exchange(struct session *session, const struct dataset *dataset,
                                     struct error *err)
 {
     struct buffer list = {0};
     checksums_list(dataset, &list);
-    struct message exchange = request(STATE_EXCHANGE_CHECKSUMS, buffer_bytes(&list));
+    struct message exchange = {.type = MESSAGE_CHECKSUMS,
+                               .checksums = {buffer_bytes(&list), .wants_all = true}};
     enum status status = list.failed ? FAIL_NO_MEMORY(err) : session_call(session, &exchange, err);
     if (status == STATUS_OK) {
-        checksums_merge(dataset, session->call->replies[0]->list);
+        checksums_merge(dataset, session->call->replies[0]->checksums_reply.list);
     }
     buffer_fini(&list);
     return status;
@@ -27,7 +22,7 @@ enum status checksum_relay_exchange(struct session *session, const struct datase
 enum status checksum_relay_report(void *call, struct bytes list, const _Atomic bool *stop,
                                   struct error *err)
 {
-    struct message report = request(STATE_REPORT_CHECKSUMS, list);
+    struct message report = {.type = MESSAGE_CHECKSUMS, .checksums.list = list};
     call_start(call, &report, NULL);
     enum status status = STATUS_AGAIN;
     while (status == STATUS_AGAIN) {

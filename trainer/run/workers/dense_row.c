@@ -84,6 +84,6 @@ enum status dense_row_send(struct dense_row *row, struct error *err)
             blocks[i * width - 1] = *next;
         }
     }
-    transfer_send(&row->transfer, &(struct message){.kind = WRITE_WHOLE, .weight = 1});
+    transfer_send(&row->transfer, &(struct send_request){.kind = WRITE_WHOLE, .weight = 1});
     return transfer_wait(&row->transfer, err);
 }

@@ -89,12 +89,12 @@ static enum status trade(void *context, struct error *err)
         }
     }
     transfer_send(&state->trade,
-                  &(struct message){.kind = WRITE_TRADE,
-                                    .sequence = batch_at(state, 0, state->turns - 1)->position,
-                                    .steps = state->batches,
-                                    .weight = (double)pool->setup->job->cluster.trainers});
+                  &(struct send_request){.kind = WRITE_TRADE,
+                                         .sequence = batch_at(state, 0, state->turns - 1)->position,
+                                         .steps = state->batches,
+                                         .weight = (double)pool->setup->job->cluster.trainers});
     TRY(transfer_wait(&state->trade, err));
-    state->step = state->trade.call->replies[0]->step;
+    state->step = state->trade.call->replies[0]->step_reply.step;
     for (size_t t = 0; t < schema->count; t++) {
         merge_reset(&state->ids[t], 0);
     }

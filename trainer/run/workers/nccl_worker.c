@@ -196,7 +196,7 @@ static enum status await_model(struct worker_pool *pool, struct error *err)
 {
     struct session *session = &pool->store->session;
     for (;;) {
-        struct message state;
+        struct job_state state;
         TRY(session_state(session, &state, err));
         /* Asked each time, since the job may turn out to end or stop a step earlier. */
         if (state.step >= publish_from_now_on(pool)) {

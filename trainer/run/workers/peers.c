@@ -30,13 +30,14 @@ void peers_fini(struct peers *peers)
 /* Fails if the job has been stopped or rolled back, or a rank has been silent past the deadline. */
 static enum status ask_for_state(struct peers *peers, struct error *err)
 {
-    const struct call *call = peers->asking.call;
+    struct call *call = peers->asking.call;
     peers->has_asked = false;
     TRY(places_check(peers->pool, err));
-    TRY(transfer_signal(&peers->asking, MESSAGE_STATE, 0, err));
+    call_start(call, &(struct message){.type = MESSAGE_STATE}, NULL);
+    TRY(call_wait(call, WAIT_FOREVER, err));
     for (size_t i = 0; i < call->reply_count; i++) {
-        if (call->replies[i]->phase != PHASE_RUNNING ||
-            call->replies[i]->generation != call->link->generation) {
+        if (call->replies[i]->state.phase != PHASE_RUNNING ||
+            call->replies[i]->state.generation != call->link->generation) {
             return FAIL(err, STATUS_STALE, "a server or a trainer has restarted");
         }
     }
@@ -49,21 +50,22 @@ static enum status offer_id(struct peers *peers, struct communicator_id *id, str
     if (pool->setup->job->cluster.trainers > 1) {
         TRY(replicas_make_id(pool->program, id, err));
     }
-    struct message open = {.type = MESSAGE_OPEN, .epochs = pool->store->session.epochs};
+    struct message request = {.type = MESSAGE_OPEN, .open.epochs = pool->store->session.epochs};
     for (size_t i = 0; i < ID_DIGITS; i++) {
-        open.communicator[i] = hex_digits[(uint8_t)id->bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+        request.open.communicator[i] =
+            hex_digits[(uint8_t)id->bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
     }
-    return session_call(&pool->store->session, &open, err);
+    return session_call(&pool->store->session, &request, err);
 }
 
 static enum status await_id(struct peers *peers, struct communicator_id *id, struct error *err)
 {
     TRY(ask_for_state(peers, err));
-    while (peers->asking.call->replies[0]->communicator[0] == '\0') {
+    while (peers->asking.call->replies[0]->state.communicator[0] == '\0') {
         clock_sleep_ms(POLL_MS);
         TRY(ask_for_state(peers, err));
     }
-    const char *text = peers->asking.call->replies[0]->communicator;
+    const char *text = peers->asking.call->replies[0]->state.communicator;
     if (strspn(text, hex_digits) != ID_DIGITS) {
         return FAIL(err, STATUS_PROTOCOL, "the first server sent a malformed NCCL id");
     }
@@ -94,7 +96,7 @@ void peers_enter_step(struct peers *peers, uint64_t step)
 static enum status ask_if_all_have_come(struct peers *peers, struct error *err)
 {
     if (!peers->has_asked) {
-        struct message barrier = {.type = MESSAGE_FETCH_BARRIER, .step = peers->step};
+        struct message barrier = {.type = MESSAGE_FETCH_BARRIER, .barrier.step = peers->step};
         call_start(peers->asking.call, &barrier, NULL);
         peers->has_asked = true;
     }

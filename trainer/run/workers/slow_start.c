@@ -28,16 +28,16 @@ void slow_start_fini(struct slow_start *start)
 static enum status await_rank(uint64_t rank, struct call *call, const struct thread_group *group,
                               struct error *err)
 {
-    struct message state = {0};
+    struct job_state state = {0};
     uint64_t deadline = clock_ms() + STALL_MS;
     while (state.step < rank * SLOW_START_BATCHES_PER_ENTRY && state.complete < rank &&
            clock_ms() < deadline) {
         TRY(thread_group_check(group, err));
-        struct message ask = {.type = MESSAGE_STATE, .events = state.events, .wait_ms = POLL_MS};
+        struct message ask = {.type = MESSAGE_STATE, .watch = {state.events, POLL_MS}};
         call_start(call, &ask, NULL);
         TRY(call_wait(call, WAIT_FOREVER, err));
-        deadline = call->replies[0]->step == state.step ? deadline : clock_ms() + STALL_MS;
-        state = *call->replies[0];
+        deadline = call->replies[0]->state.step == state.step ? deadline : clock_ms() + STALL_MS;
+        state = call->replies[0]->state;
     }
     return STATUS_OK;
 }

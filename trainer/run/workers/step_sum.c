@@ -55,9 +55,9 @@ static void scale_by_workers(const struct worker_pool *pool, struct transfer *pu
 enum status step_sum_send(struct step_sum *sum, const struct worker_pool *pool, size_t slot,
                           const float *dense, struct transfer *push, struct error *err)
 {
-    struct message send = {.kind = WRITE_GRADIENT,
-                           .sequence = pool->workers[0].batches[slot]->position,
-                           .weight_unit = step_sum_unit(pool, slot)};
+    struct send_request send = {.kind = WRITE_GRADIENT,
+                                .sequence = pool->workers[0].batches[slot]->position,
+                                .weight_unit = step_sum_unit(pool, slot)};
     TRY(sum_rows(sum, pool, slot, send.weight_unit, &send.weight, err));
     struct batch_table ids[TABLES_MAX];
     const float *values[TABLES_MAX];
