@@ -34,7 +34,7 @@ static bool next_late(struct bytes *list, struct late_rank *late)
 {
     struct error unused;
     *late = (struct late_rank){0};
- return list->size > 0 && record_decode(late_rank_fields, list, late, &unused) == STATUS_OK;
+    return list->size > 0 && record_decode(late_rank_fields, list, late, &unused) == STATUS_OK;
 }
 
 static json_t *late_json(struct bytes list)
@@ -64,9 +64,9 @@ static void print_late(struct bytes list)
         if (late.steps_behind > 0) {
             printf(", %" PRIu64 " steps behind", late.steps_behind);
         }
-        printf(late.is_awaited             ? "; the barrier has waited %s\n"
+        printf(late.is_awaited            ? "; the barrier has waited %s\n"
                : late.reason == LATE_SLOW ? "; it last sent %s ago\n"
-                                        : "; not heard for %s\n",
+                                          : "; not heard for %s\n",
                text_duration(late.duration_ms).text);
     }
     if (count > LATE_PRINTED_MAX) {
@@ -91,16 +91,17 @@ static void print_job(struct job_summary *job, char *hosts)
     text_make_printable(job->name);
     text_make_printable(hosts);
     printf("  %s: %s%s, step %" PRIu64 ", %" PRIu64 " rows, %s, shard %" PRIu64 " of %" PRIu64 "\n",
-           job->name, phase_name(job->state.phase), job->state.saving ? " and saving" : "", job->state.step,
-           job->state.rows, text_size(job->state.bytes).text, job->shard, job->shards);
+           job->name, phase_name(job->state.phase), job->state.saving ? " and saving" : "",
+           job->state.step, job->state.rows, text_size(job->state.bytes).text, job->shard,
+           job->shards);
     if (job->dir[0] != '\0') {
         text_make_printable(job->dir);
         printf("    checkpoints: %s\n", job->dir);
     }
     printf("    connected: %s", hosts[0] != '\0' ? hosts : "nobody");
     if (job->state.absent > 0) {
-        printf("; %" PRIu64 " of %" PRIu64 " trainers absent, from rank %" PRIu64, job->state.absent,
-               job->state.trainers, job->state.first_absent);
+        printf("; %" PRIu64 " of %" PRIu64 " trainers absent, from rank %" PRIu64,
+               job->state.absent, job->state.trainers, job->state.first_absent);
     }
     printf("\n");
     print_late(job->late);
@@ -116,7 +117,9 @@ static enum status show_status(const struct command *command, const char *server
     enum status status = STATUS_OK;
     struct job_summary job = {0};
     for (struct bytes list = reply->status_reply.jobs;
-         list.size > 0 && (status = record_decode(job_summary_fields, &list, &job, err)) == STATUS_OK; job = (struct job_summary){0}) {
+         list.size > 0 &&
+         (status = record_decode(job_summary_fields, &list, &job, err)) == STATUS_OK;
+         job = (struct job_summary){0}) {
         char hosts[2048];
         snprintf(hosts, sizeof hosts, "%.*s", (int)MIN_OF(job.hosts.size, sizeof hosts),
                  job.hosts.size == 0 ? "" : (const char *)job.hosts.data);

@@ -1,9 +1,9 @@
 #include "common/shard/job_report.h"
 
-#include "common/table/eviction.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/shard/shard_state.h"
+#include "common/table/eviction.h"
 
 #include <stdlib.h>
 

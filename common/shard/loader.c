@@ -1,10 +1,10 @@
 #include "common/shard/loader.h"
 
-#include "common/table/eviction.h"
 #include "common/base/clock.h"
 #include "common/checkpoint/chain.h"
 #include "common/shard/admission.h"
 #include "common/shard/memory_limit.h"
+#include "common/table/eviction.h"
 
 #include <inttypes.h>
 #include <string.h>

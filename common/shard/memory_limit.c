@@ -1,11 +1,10 @@
 #include "common/shard/memory_limit.h"
 
-#include "common/table/eviction.h"
-#include "common/table/writes.h"
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/shard/ledger_status.h"
+#include "common/table/eviction.h"
 
 enum {
     /* A staged gradient lies in its rank's buffer, and then in the step's sum and its hash set. */

@@ -1,9 +1,8 @@
 #include "common/shard/shard_state.h"
 
-#include "common/table/eviction.h"
-#include "common/table/writes.h"
 #include "common/checkpoint/layout.h"
 #include "common/checkpoint/lock.h"
+#include "common/table/eviction.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

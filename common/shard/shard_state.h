@@ -7,6 +7,7 @@
 #include "common/shard/request.h"
 #include "common/table/merge.h"
 #include "common/table/snapshot.h"
+#include "common/table/writes.h"
 
 /* With this many bytes of rows copied aside for a save, updates wait for the disk. */
 enum {
