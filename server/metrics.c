@@ -3,8 +3,6 @@
 #include "common/base/text.h"
 #include "common/shard/job_report.h"
 
-#include <string.h>
-
 /* The format wants all samples of a metric together, so each gathers its own. */
 #define METRICS(X)                                                                                 \
     X(connections, gauge, "Open connections, but for those of HTTP.")                              \

@@ -1,6 +1,5 @@
 #include "common/shard/updates.h"
 
-#include "common/table/eviction.h"
 #include "common/table/weight_unit.h"
 
 #include "common/shard/admission.h"

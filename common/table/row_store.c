@@ -1,6 +1,5 @@
 #include "common/table/row_store.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {

@@ -1,7 +1,6 @@
 #include "trainer/run/supervisor.h"
 
 #include "common/base/clock.h"
-#include "common/base/log.h"
 #include "common/client/session_save.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/save.h"
