@@ -6,7 +6,8 @@
 #include <string.h>
 
 enum {
-    VALUE_SHOWN_MAX = 80
+    VALUE_SHOWN_MAX = 80,
+    VALUE_CONTEXT_BYTES = 24 /* Shown before the place where two long values part. */
 };
 
 bool text_copy(char *target, size_t size, const char *source)
@@ -114,10 +115,36 @@ bool settings_find(struct bytes settings, const char *key, struct bytes *value)
     return false;
 }
 
-static void append_value(struct buffer *out, struct bytes value)
+static size_t character_start(struct bytes text, size_t at)
 {
-    buffer_printf(out, "%.*s%s", (int)MIN_OF(value.size, VALUE_SHOWN_MAX), (const char *)value.data,
-                  value.size > VALUE_SHOWN_MAX ? "..." : "");
+    while (at > 0 && at < text.size && (((const uint8_t *)text.data)[at] & 0xc0) == 0x80) {
+        at--;
+    }
+    return at;
+}
+
+/* How much of their common start to leave out, so that two values show their first difference. */
+static size_t hidden_start(struct bytes a, struct bytes b)
+{
+    const char *text = a.data;
+    size_t common = 0;
+    while (common < MIN_OF(a.size, b.size) && text[common] == ((const char *)b.data)[common]) {
+        common++;
+    }
+    if (MAX_OF(a.size, b.size) <= VALUE_SHOWN_MAX || common <= VALUE_CONTEXT_BYTES) {
+        return 0;
+    }
+    size_t start = common - VALUE_CONTEXT_BYTES;
+    const char *item = memmem(text + start, VALUE_CONTEXT_BYTES, ", ", 2);
+    return item != NULL ? (size_t)(item - text) + 2 : character_start(a, start);
+}
+
+static void append_value(struct buffer *out, struct bytes value, size_t start)
+{
+    size_t end = character_start(value, MIN_OF(value.size, start + VALUE_SHOWN_MAX));
+    end = MAX_OF(end, start);
+    buffer_printf(out, "%s%.*s%s", start > 0 ? "..." : "", (int)(end - start),
+                  (const char *)value.data + start, end < value.size ? "..." : "");
 }
 
 /* The place of a key is the offset of its line. */
@@ -159,9 +186,10 @@ size_t settings_compare(struct bytes old, struct bytes now, bool (*matters)(cons
         if ((matters == NULL || matters(line.key)) && find_indexed(old, &keys, line.key, &before) &&
             !bytes_equal(before, line.value)) {
             buffer_printf(out, "%s%s (", changed++ > 0 ? ", " : "", line.key);
-            append_value(out, before);
+            size_t start = hidden_start(before, line.value);
+            append_value(out, before, start);
             buffer_printf(out, ", now ");
-            append_value(out, line.value);
+            append_value(out, line.value, start);
             buffer_printf(out, ")");
         }
     }

@@ -38,7 +38,7 @@ bool settings_next(struct bytes *settings, struct setting *line);
 /* False if there is no such key. */
 bool settings_find(struct bytes settings, const char *key, struct bytes *value);
 /* Appends "key (OLD, now NEW)" to `out`, with commas, for each key that both have with different
- * values and that `matters`, which may be NULL. Returns how many. A lack of memory is
- * reported as one change. */
+ * values and that `matters`, which may be NULL. Long values are cut to where they first
+ * differ. Returns how many. A lack of memory is reported as one change. */
 size_t settings_compare(struct bytes old, struct bytes now, bool (*matters)(const char *key),
                         struct buffer *out);

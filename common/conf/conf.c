@@ -88,6 +88,29 @@ static size_t word_distance(struct bytes word, struct bytes other)
     return spelling_distance(word.data, word.size, other.data, other.size);
 }
 
+/* Lists the keys and sections that lie where `path` does. */
+static enum status fail_with_choices(const struct conf *conf, const char *path, struct error *err)
+{
+    size_t section_size = strlen(path) - last_word(path, strlen(path)).size;
+    struct buffer list = {0};
+    struct bytes last = {"", 0};
+    for (size_t i = 0; i < conf->key_count; i++) {
+        const char *valid = conf->keys[i].path;
+        if (strncmp(valid, path, section_size) != 0) {
+            continue;
+        }
+        struct bytes word = {valid + section_size, strcspn(valid + section_size, ".")};
+        if (!bytes_equal(word, last)) {
+            buffer_printf(&list, "%s%.*s", list.size == 0 ? "; the choices are: " : ", ",
+                          (int)word.size, (const char *)word.data);
+        }
+        last = word;
+    }
+    error_set(err, "unknown key '%s'%s", path, buffer_text(&list));
+    buffer_fini(&list);
+    return STATUS_INVALID;
+}
+
 static enum status fail_unknown(const struct conf *conf, const char *path, struct error *err)
 {
     ASSERT(conf->keys != NULL);
@@ -104,14 +127,19 @@ static enum status fail_unknown(const struct conf *conf, const char *path, struc
             }
             /* The last word weighs most, so that a key in the wrong section is found too. */
             struct bytes other = last_word(valid, size);
-            size_t distance =
-                spelling_distance(path, strlen(path), valid, size) + 3 * word_distance(word, other);
-            if (distance < best) {
+            size_t path_edits = spelling_distance(path, strlen(path), valid, size);
+            size_t word_edits = word_distance(word, other);
+            size_t distance = path_edits + 3 * word_edits;
+            bool is_near = path_edits <= 1 || word_edits <= 1 || spelling_is_near(word, other);
+            if (is_near && distance < best) {
                 best = distance;
                 nearest = valid;
                 nearest_size = size;
             }
         }
+    }
+    if (nearest_size == 0) {
+        return fail_with_choices(conf, path, err);
     }
     return FAIL(err, STATUS_INVALID, "unknown key '%s'; did you mean '%.*s'?", path,
                 (int)nearest_size, nearest);

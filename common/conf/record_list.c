@@ -20,8 +20,8 @@ static enum status find_member(const struct conf_shape *shape, const char *name,
             return STATUS_OK;
         }
     }
-    return FAIL(err, STATUS_INVALID, "unknown key '%.64s'; did you mean '%s'?", name,
-                spelling_nearest(name, names, shape->key_count));
+    return FAIL(err, STATUS_INVALID, "unknown key '%.64s'; %s", name,
+                spelling_advise(name, names, shape->key_count).text);
 }
 
 /* Fills `record.field`, and adds the length of its lists to `*names`. */

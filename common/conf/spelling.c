@@ -1,12 +1,13 @@
 #include "common/conf/spelling.h"
 
-#include "common/base/memory.h"
-
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
-    WORD_BYTES_MAX = 64
+    WORD_BYTES_MAX = 64,
+    BYTES_PER_EDIT = 3
 };
 
 static bool same(char a, char b)
@@ -37,16 +38,49 @@ size_t spelling_distance(const char *a, size_t a_size, const char *b, size_t b_s
     return edits[a_size][b_size];
 }
 
+bool spelling_is_near(struct bytes wrong, struct bytes word)
+{
+    if (wrong.size >= BYTES_PER_EDIT && wrong.size < word.size &&
+        strncasecmp(wrong.data, word.data, wrong.size) == 0) {
+        return true;
+    }
+    size_t size = MIN_OF(MAX_OF(wrong.size, word.size), WORD_BYTES_MAX);
+    size_t distance = spelling_distance(wrong.data, wrong.size, word.data, word.size);
+    return distance < size && distance <= MAX_OF(size / BYTES_PER_EDIT, 1);
+}
+
 const char *spelling_nearest(const char *wrong, const char *const *words, size_t count)
 {
     const char *nearest = NULL;
     size_t best = SIZE_MAX;
     for (size_t i = 0; i < count; i++) {
-        size_t distance = spelling_distance(wrong, strlen(wrong), words[i], strlen(words[i]));
-        if (distance < best) {
+        struct bytes given = {wrong, strlen(wrong)};
+        struct bytes word = {words[i], strlen(words[i])};
+        size_t distance = spelling_distance(given.data, given.size, word.data, word.size);
+        if (distance < best && spelling_is_near(given, word)) {
             best = distance;
             nearest = words[i];
         }
     }
     return nearest;
+}
+
+struct spelling_advice spelling_advise(const char *wrong, const char *const *words, size_t count)
+{
+    struct spelling_advice advice = {"the choices are"};
+    const char *nearest = spelling_nearest(wrong, words, count);
+    if (nearest != NULL) {
+        snprintf(advice.text, sizeof advice.text, "did you mean '%.64s'?", nearest);
+        return advice;
+    }
+    for (size_t i = 0; i < count; i++) {
+        size_t size = strlen(advice.text);
+        size_t room = sizeof advice.text - size;
+        if (room < WORD_BYTES_MAX + sizeof ", , ...") {
+            snprintf(advice.text + size, room, ", ...");
+            break;
+        }
+        snprintf(advice.text + size, room, "%s %.64s", i == 0 ? ":" : ",", words[i]);
+    }
+    return advice;
 }

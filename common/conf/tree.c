@@ -48,6 +48,77 @@ static enum status fill_alias(const struct builder *builder, const char *name, s
                 name);
 }
 
+/* What the character at the start of `text` is called, if it looks like a space and is none to
+ * YAML; else NULL. Web pages and chat programs put these into what is copied from them. */
+static const char *false_space_at(const char *text, size_t size, size_t *length)
+{
+    static const char *const spaces[][2] = {
+        {"\xc2\xa0", "a no-break space (U+00A0)"},
+        {"\xe2\x80\x82", "an en space (U+2002)"},
+        {"\xe2\x80\x83", "an em space (U+2003)"},
+        {"\xe2\x80\x87", "a figure space (U+2007)"},
+        {"\xe2\x80\x89", "a thin space (U+2009)"},
+        {"\xe2\x80\x8b", "a zero-width space (U+200B)"},
+        {"\xe2\x80\xaf", "a narrow no-break space (U+202F)"},
+        {"\xe3\x80\x80", "an ideographic space (U+3000)"},
+    };
+    for (size_t i = 0; i < COUNT_OF(spaces); i++) {
+        *length = strlen(spaces[i][0]);
+        if (*length <= size && memcmp(text, spaces[i][0], *length) == 0) {
+            return spaces[i][1];
+        }
+    }
+    return NULL;
+}
+
+/* Fails at the first false space that stands where YAML's syntax has a space: not within a word or
+ * a comment. Only then does it add the lines before it to `*line`. */
+static enum status check_spaces(const char *text, size_t size, size_t *line, struct error *err)
+{
+    size_t lines = 0;
+    bool in_comment = false;
+    for (size_t at = 0; at < size; at++) {
+        bool starts_word = at == 0 || strchr(" \t\n:,-[{", text[at - 1]) != NULL;
+        in_comment = text[at] != '\n' && (in_comment || (text[at] == '#' && starts_word));
+        lines += text[at] == '\n';
+        size_t length;
+        const char *name = in_comment ? NULL : false_space_at(text + at, size - at, &length);
+        if (name != NULL &&
+            (starts_word || at + length == size || strchr("\r\n#", text[at + length]) != NULL)) {
+            *line += lines;
+            return FAIL(err, STATUS_INVALID,
+                        "there is %s here, which YAML does not take for a space; type a plain "
+                        "space, or quote a value that is to hold it",
+                        name);
+        }
+    }
+    return STATUS_OK;
+}
+
+/* The offset after so many lines. */
+static size_t line_start(struct bytes yaml, size_t lines)
+{
+    size_t at = 0;
+    while (lines > 0 && at < yaml.size) {
+        lines -= ((const char *)yaml.data)[at++] == '\n';
+    }
+    return at;
+}
+
+static enum status check_scalar_spaces(const yaml_event_t *event, struct bytes yaml, size_t *line,
+                                       struct error *err)
+{
+    if (event->type != YAML_SCALAR_EVENT || event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE ||
+        check_spaces((const char *)event->data.scalar.value, event->data.scalar.length, line,
+                     err) == STATUS_OK) {
+        return STATUS_OK;
+    }
+    /* The value may have run on over several lines, which only the source shows. */
+    size_t start = line_start(yaml, event->start_mark.line);
+    TRY(check_spaces((const char *)yaml.data + start, yaml.size - start, line, err));
+    return STATUS_INVALID;
+}
+
 static enum status fill_scalar(struct builder *builder, const yaml_event_t *event,
                                struct node *node, struct error *err)
 {
@@ -151,6 +222,10 @@ static enum status explain(const yaml_parser_t *parser, struct bytes yaml, size_
         }
         return FAIL(err, STATUS_INVALID, "not YAML: %s; save it as UTF-8 text", parser->problem);
     }
+    /* The parser notices a false space only at what follows it. */
+    size_t start = line_start(yaml, *line - 1);
+    size_t end = line_start(yaml, parser->problem_mark.line + 1);
+    TRY(check_spaces(text + start, end - MIN_OF(start, end), line, err));
     *line = parser->problem_mark.line + 1;
     if (parser->context == NULL) {
         return FAIL(err, STATUS_INVALID, "not valid YAML: %s", parser->problem);
@@ -186,7 +261,8 @@ enum status tree_parse(struct bytes yaml, struct arena *arena, const struct node
             break;
         }
         *line = event.start_mark.line + 1;
-        status = take_event(&builder, &event, err);
+        status = check_scalar_spaces(&event, yaml, line, err);
+        status = status == STATUS_OK ? take_event(&builder, &event, err) : status;
         yaml_event_delete(&event);
     }
     yaml_parser_delete(&parser);

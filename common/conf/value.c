@@ -78,11 +78,14 @@ static enum status store_choice(const struct conf_key *key, const char *text, ui
     for (size_t i = 0; i < count; i++) {
         buffer_printf(&list, "%s%s", i == 0 ? "" : ", ", key->choices[i]);
     }
+    const char *nearest = spelling_nearest(text, key->choices, count);
     if (unsupported) {
         error_set(err, "'%s' is not supported yet; the choices are: %s", text, buffer_text(&list));
-    } else {
+    } else if (nearest != NULL) {
         error_set(err, "'%.64s' is not one of: %s; did you mean '%s'?", text, buffer_text(&list),
-                  spelling_nearest(text, key->choices, count));
+                  nearest);
+    } else {
+        error_set(err, "'%.64s' is not one of: %s", text, buffer_text(&list));
     }
     buffer_fini(&list);
     return STATUS_INVALID;

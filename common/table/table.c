@@ -2,6 +2,7 @@
 #include "common/table/table_private.h"
 #include "common/table/walk.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -121,11 +122,14 @@ static void read_absent(const struct table *table, enum table_read kind, uint64_
                         size_t width)
 {
     size_t dim = table->spec.dim;
-    if (kind != READ_SERVING && table->spec.admit_after <= 1) {
+    if (kind != READ_SERVING && kind != READ_MARKED && table->spec.admit_after <= 1) {
         row_first_value(table, id, values, width);
         return;
     }
     memset(values, 0, dim * sizeof(float));
+    if (kind == READ_MARKED) {
+        values[0] = NAN;
+    }
     if (width > dim) {
         optimizer_first_state(&table->spec.optimizer, dim, values + dim);
     }

@@ -20,11 +20,12 @@ static inline size_t table_row_bytes(const struct table_spec *spec)
     return sizeof(struct row) + table_spec_floats(spec) * sizeof(float);
 }
 
-/* The numbers of these two travel on the wire. With admission, absent weights always read as 0. */
+/* The numbers of these two travel on the wire. With admission, first values read as 0. */
 enum table_read {
     READ_TRAINING, /* Weights; an absent id reads as its first value. */
     READ_SERVING,  /* Weights; an absent id reads as zeros. */
     READ_WHOLE,    /* Weights and state; an absent id reads as its first value. */
+    READ_MARKED,   /* Weights; an absent id reads as a NaN, which no row holds, and then zeros. */
     READ_KIND_COUNT
 };
 

@@ -43,17 +43,9 @@ def test_it_finds_a_wrong_row_at_the_end(cluster):
 
 
 def test_it_warns_of_what_is_legal_but_likely_wrong(cluster):
-    job = make_job(cluster, ROWS + "1,1,Ann,e\u0301\n", {"data.positive": "yes"})
+    job = make_job(cluster, ROWS, {"data.positive": "yes"})
     log = job.run("check").stderr
     assert "all rows have the same label" in log
-    assert "'ann' and 'Ann' differ only in letter case" in log and "Unicode NFD" in log
-    assert "'ann' and 'Ann'" in job.train()[0].stderr
-
-
-def test_a_point_that_may_group_thousands_gets_a_warning(cluster):
-    warning = "'1.234' is read as a decimal fraction"
-    assert warning not in make_job(cluster, ROWS + "1,1.234,ann,a\n").run("check").stderr
-    assert warning in make_job(cluster, ROWS.replace("2.5", "1.234")).run("check").stderr
 
 
 def test_it_names_a_server_that_does_not_answer(cluster):

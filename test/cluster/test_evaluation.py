@@ -87,7 +87,7 @@ def test_early_stopping_keeps_the_best_checkpoint_and_everything_uses_it(cluster
     *_, best, _, last = events = rank.events("eval")
     assert best == min(events, key=lambda event: event["logloss"])
     assert rank.done["steps"] == last["step"] < 30 * 63
-    assert rank.done["eval"] | {"event": "eval"} == best
+    assert rank.done["eval"] | {"event": "eval", "unseen": rank.done["unseen"]} == best
     assert steps(job.checkpoints) == [best["step"], last["step"]]
 
     assert job.run("eval", "--json").done["eval"] == rank.done["eval"]

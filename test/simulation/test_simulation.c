@@ -168,13 +168,14 @@ static struct outcome evaluate(const struct world *world)
     struct setup setup;
     struct saved_model model;
     struct dataset *dataset;
-    struct evaluation evaluation;
+    struct evaluation evaluation = {0};
     struct error err;
     ASSERT_OK(setup_init(&setup, &job, &err));
     ASSERT_OK(dataset_open_eval(&job, &dataset, &err));
     ASSERT_OK(saved_model_open(&model, &setup, (struct checkpoint_selector){0}, &never, &err));
     ASSERT_OK(evaluation_run(&model.scorer, dataset, &evaluation, &err));
     struct outcome outcome = {model.step, evaluation.values[MEASURE_LOGLOSS]};
+    evaluation_fini(&evaluation);
     saved_model_close(&model);
     dataset_close(dataset);
     setup_fini(&setup);

@@ -11,13 +11,13 @@
 #include "trainer/graph/compiled_program.h"
 #include "trainer/graph/graph_text.h"
 #include "trainer/model/setup.h"
+#include "trainer/report/skew.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
     ROWS_SHOWN = 3,
-    SPELLING_ROWS = 100000,
     VALUES_SHOWN = 8 /* Of one field, in text. */
 };
 
@@ -25,6 +25,9 @@ struct check {
     const struct invocation *invocation;
     struct setup setup;
     struct dataset *train, *eval;
+    struct census train_census, eval_census;
+    struct skew skew; /* Of the eval rows against the training rows. */
+    struct skew_report skew_report;
 };
 
 /* By field, and then in the order read. */
@@ -175,18 +178,41 @@ static void warn_of_dead_inputs(const char *name, const struct census *census,
     }
 }
 
-static enum status check_rows(const struct check *check, const char *name,
-                              const struct dataset *dataset, struct error *err)
+static void show_census(const struct check *check, const char *name, const struct census *census)
+{
+    (check->invocation->json ? print_census_event : print_census)(name, census,
+                                                                  check->setup.features);
+    fflush(stdout);
+    warn_of_dead_inputs(name, census, &check->setup);
+}
+
+static enum status look_up(const void *census, size_t field, const uint64_t *ids, size_t count,
+                           uint8_t *states, struct error *err)
+{
+    (void)err;
+    for (size_t i = 0; i < count; i++) {
+        states[i] = (uint8_t)census_find(census, field, ids[i]);
+    }
+    return STATUS_OK;
+}
+
+static enum status check_rows(struct check *check, struct error *err)
 {
     const struct features *features = check->setup.features;
-    struct census census;
-    enum status status = census_take(&census, dataset, features, check->invocation->stop, err);
-    if (status == STATUS_OK) {
-        (check->invocation->json ? print_census_event : print_census)(name, &census, features);
-        warn_of_dead_inputs(name, &census, &check->setup);
+    const _Atomic bool *stop = check->invocation->stop;
+    TRY(census_take(&check->train_census, check->train, features, NULL, NULL, stop, err));
+    show_census(check, "train", &check->train_census);
+    if (check->eval == NULL) {
+        return STATUS_OK;
     }
-    census_fini(&census);
-    return status;
+    TRY(skew_init(&check->skew, check->setup.job, features, check->eval, err));
+    TRY(census_take(&check->eval_census, check->eval, features, &check->train_census,
+                    &check->skew.unseen, stop, err));
+    show_census(check, "eval", &check->eval_census);
+    TRY(skew_explain(&check->skew, look_up, &check->train_census, &check->skew_report, err));
+    report_unseen(&check->skew_report);
+    report_skew_warnings(&check->skew_report);
+    return STATUS_OK;
 }
 
 static enum status check_devices(const struct check *check, struct error *err)
@@ -260,16 +286,13 @@ static enum status check_all(struct check *check, struct error *err)
     TRY(preview_visit(check->train, check->setup.features, ROWS_SHOWN,
                       json ? print_row_event : print_row, check, err));
     fflush(stdout);
-    TRY(preview_warn_of_spellings(check->train, check->setup.features, SPELLING_ROWS, err));
     TRY(check_devices(check, err));
     TRY(check_store(check, err));
     TRY(pretraining_seed(&check->setup, NULL, check->invocation->stop, err));
-    TRY(check_rows(check, "train", check->train, err));
-    if (check->eval != NULL) {
-        TRY(check_rows(check, "eval", check->eval, err));
-    }
+    TRY(check_rows(check, err));
     if (json) {
-        json_print(JSON_MEMBERS({"event", json_text("done")}));
+        json_print(JSON_MEMBERS({"event", json_text("done")},
+                                {"unseen", report_unseen_json(&check->skew_report)}));
     } else {
         printf("\njob %s is ready to train\n", job->name);
     }
@@ -280,6 +303,10 @@ enum status command_check(struct invocation *invocation, struct error *err)
 {
     struct check check = {.invocation = invocation};
     enum status status = check_all(&check, err);
+    skew_report_fini(&check.skew_report);
+    skew_fini(&check.skew);
+    census_fini(&check.eval_census);
+    census_fini(&check.train_census);
     dataset_close(check.eval);
     dataset_close(check.train);
     setup_fini(&check.setup);

@@ -1,6 +1,7 @@
 #include "trainer/cli/subcommands.h"
 #include "trainer/model/saved_model.h"
 #include "trainer/report/results.h"
+#include "trainer/report/skew.h"
 
 static enum status evaluate(const struct invocation *invocation, const struct setup *setup,
                             const struct dataset *dataset, struct error *err)
@@ -14,8 +15,12 @@ static enum status evaluate(const struct invocation *invocation, const struct se
     if (status == STATUS_OK) {
         summary.steps = summary.evaluation.step = model.step;
         summary.table_rows = model.table_rows;
+        report_unseen(&summary.evaluation.skew);
+        report_skew_warnings(&summary.evaluation.skew);
+        evaluation_warn_if_constant_wins(&summary.evaluation, setup->job);
         report_evaluation(invocation->json, &summary);
     }
+    evaluation_fini(&summary.evaluation);
     saved_model_close(&model);
     return status;
 }

@@ -37,7 +37,7 @@ struct outcome {
     bool is_set;
     enum status status;
     struct error cause;
-    struct summary summary;
+    struct summary summary; /* What it points to is in the rank's own memory. */
 };
 
 struct launch {
@@ -50,6 +50,7 @@ struct launch {
     const char *address_list[CHILDREN_MAX];
     pid_t server_pids[CHILDREN_MAX], trainer_pids[CHILDREN_MAX]; /* 0 once reaped. */
     struct outcome *outcomes;
+    int unseen_fd; /* A file in memory, in which rank 0 leaves its evaluation's unseen shares. */
 };
 
 /* Points the path at where an embedded run would have it, and widens the root to hold it. */
@@ -142,6 +143,10 @@ static enum status prepare(struct launch *launch, struct error *err)
     launch->outcomes = mmap(NULL, launch->trainers * sizeof *launch->outcomes,
                             PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     launch->outcomes = launch->outcomes == MAP_FAILED ? NULL : launch->outcomes;
+    launch->unseen_fd = memfd_create("unseen", MFD_CLOEXEC);
+    if (launch->unseen_fd < 0) {
+        return FAIL_ERRNO(err, STATUS_IO, "cannot make a file in memory");
+    }
     return launch->outcomes == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
@@ -218,6 +223,10 @@ static _Noreturn void become_trainer(const struct launch *launch, size_t rank)
     struct outcome *outcome = &launch->outcomes[rank];
     struct job job = job_of_rank(&invocation->job, rank);
     outcome->status = trainer_train(&job, &options, &outcome->summary, &outcome->cause);
+    const struct buffer *shares = &outcome->summary.evaluation.skew.shares;
+    if (shares->size > 0 && write(launch->unseen_fd, shares->data, shares->size) < 0) {
+        log_warning("cannot pass on the shares of unseen values");
+    }
     outcome->is_set = true;
     _exit(status_exit_code(outcome->status));
 }
@@ -333,7 +342,15 @@ static void report(const struct launch *launch)
         loss_sum += summary->rows > 0 ? summary->loss * (double)summary->rows : 0;
     }
     total.loss = total.rows > 0 ? loss_sum / (double)total.rows : NAN;
+    size_t size = total.evaluation.skew.shares.size;
+    total.evaluation.skew = (struct skew_report){0};
+    struct buffer *shares = &total.evaluation.skew.shares;
+    if (size > 0 && buffer_reserve(shares, size)) {
+        ssize_t got = pread(launch->unseen_fd, shares->data, size, 0);
+        shares->size = (size_t)MAX_OF(got, 0);
+    }
     report_training(launch->invocation->json, &total);
+    evaluation_fini(&total.evaluation);
 }
 
 enum status command_launch(struct invocation *invocation, struct error *err)
@@ -343,6 +360,7 @@ enum status command_launch(struct invocation *invocation, struct error *err)
         return FAIL_NO_MEMORY(err);
     }
     launch->invocation = invocation;
+    launch->unseen_fd = -1;
     service_stop_threads();
     enum status status = prepare(launch, err);
     status = status == STATUS_OK ? start_all(launch, err) : status;
@@ -354,6 +372,9 @@ enum status command_launch(struct invocation *invocation, struct error *err)
     }
     if (launch->outcomes != NULL) {
         munmap(launch->outcomes, launch->trainers * sizeof *launch->outcomes);
+    }
+    if (launch->unseen_fd >= 0) {
+        close(launch->unseen_fd);
     }
     free(launch);
     return status;

@@ -2,6 +2,7 @@
 #include "common/base/json.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/model/saved_model.h"
+#include "trainer/report/skew.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -79,16 +80,22 @@ static enum status predict(const struct invocation *invocation, const struct set
     struct prediction prediction = {.invocation = invocation};
     TRY(atomic_file_open_output(&prediction.output, invocation->output, err));
     struct saved_model model;
+    struct skew_report skew = {0};
     enum status status = open_chosen_model(invocation, setup, &model, err);
     if (status == STATUS_OK) {
-        status = scorer_run(&model.scorer, dataset, write_scores, &prediction, err);
+        status = scorer_run(&model.scorer, dataset, write_scores, &prediction, &skew, err);
     }
     status = atomic_file_close(&prediction.output, status, err);
-    if (status == STATUS_OK && invocation->json) {
-        json_print(JSON_MEMBERS({"event", json_text("done")},
-                                {"checkpoint", json_count(model.step)},
-                                {"rows", json_count(prediction.rows)}));
+    if (status == STATUS_OK) {
+        report_unseen(&skew);
+        report_skew_warnings(&skew);
     }
+    if (status == STATUS_OK && invocation->json) {
+        json_print(JSON_MEMBERS(
+            {"event", json_text("done")}, {"checkpoint", json_count(model.step)},
+            {"rows", json_count(prediction.rows)}, {"unseen", report_unseen_json(&skew)}));
+    }
+    skew_report_fini(&skew);
     saved_model_close(&model);
     buffer_fini(&prediction.text);
     return status;

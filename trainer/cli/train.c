@@ -47,11 +47,13 @@ enum status command_train(struct invocation *invocation, struct error *err)
                                       .on_ready = note_checked};
     struct summary summary;
     enum status status = trainer_train(job, &options, &summary, err);
+    if (status == STATUS_OK) {
+        report_training(invocation->json, &summary);
+    }
+    evaluation_fini(&summary.evaluation);
     /* Only rank 0 saves, so another has stopped cleanly even if nobody was there to ask. */
     if (rank != 0 && *invocation->stop && status_exit_code(status) == 1) {
         return STATUS_CANCELLED;
     }
-    TRY(status);
-    report_training(invocation->json, &summary);
-    return STATUS_OK;
+    return status;
 }

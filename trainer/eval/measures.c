@@ -1,6 +1,7 @@
 #include "trainer/eval/measures.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define SIGN_BIT UINT32_C(0x80000000)
@@ -10,6 +11,24 @@ enum {
     DIGIT_COUNT = 1 << DIGIT_BITS,
     INSERTION_SORT_MAX = 48
 };
+
+struct weighted_row {
+    uint32_t key;
+    float label, weight;
+};
+
+void auc_sum_add(struct auc_sum *sum, double positives, double negatives)
+{
+    sum->ordered_pairs += positives * (sum->negatives + negatives / 2);
+    sum->positives += positives;
+    sum->negatives += negatives;
+}
+
+double auc_sum_value(const struct auc_sum *sum)
+{
+    double pairs = sum->positives * sum->negatives;
+    return pairs > 0 ? sum->ordered_pairs / pairs : NAN;
+}
 
 /* Keys are ordered as their logits are, with every NaN last. */
 static uint32_t key_of(float logit)
@@ -87,93 +106,148 @@ static const uint32_t *sorted_keys(struct buffer *scores, size_t *count)
     return keys;
 }
 
-static bool make_room(struct buffer *scores, size_t bytes)
+static int compare_weighted(const void *a, const void *b)
 {
-    return buffer_reserve(scores, scores->size + bytes);
+    const struct weighted_row *left = a;
+    const struct weighted_row *right = b;
+    if (left->key != right->key) {
+        return left->key < right->key ? -1 : 1;
+    }
+    /* Any fixed order of ties gives fixed sums. */
+    if (left->label != right->label) {
+        return left->label < right->label ? -1 : 1;
+    }
+    return (left->weight > right->weight) - (left->weight < right->weight);
 }
 
-bool metrics_add(struct metrics *metrics, const float *logits, const float *labels, size_t rows)
+static const struct weighted_row *sorted_rows(struct buffer *weighted, size_t *count)
 {
-    size_t bytes = rows * sizeof(uint32_t);
-    if (!make_room(&metrics->scores[0], bytes) || !make_room(&metrics->scores[1], bytes)) {
-        return false;
+    struct weighted_row *rows = (struct weighted_row *)weighted->data;
+    *count = weighted->size / sizeof *rows;
+    for (size_t i = 1; i < *count; i++) {
+        if (compare_weighted(&rows[i - 1], &rows[i]) > 0) {
+            qsort(rows, *count, sizeof *rows, compare_weighted);
+            break;
+        }
     }
-    for (size_t row = 0; row < rows; row++) {
-        uint32_t key = key_of(logits[row]);
-        buffer_append(&metrics->scores[labels[row] > 0.5F], &key, sizeof key);
+    return rows;
+}
+
+bool metrics_add(struct metrics *metrics, const float *logits, const float *labels,
+                 const float *weights, size_t rows)
+{
+    for (size_t i = 0; i < rows; i++) {
+        struct weighted_row row = {key_of(logits[i]), labels[i], weights == NULL ? 1 : weights[i]};
+        if (row.weight == 1 && (row.label == 0 || row.label == 1)) {
+            buffer_append(&metrics->scores[row.label == 1], &row.key, sizeof row.key);
+        } else if (row.weight > 0) {
+            buffer_append(&metrics->weighted, &row, sizeof row);
+        }
     }
-    metrics->rows += rows;
-    return true;
+    return !metrics->scores[0].failed && !metrics->scores[1].failed && !metrics->weighted.failed;
+}
+
+/* What is left of a metrics' three sorted lists. */
+struct sorted_lists {
+    const uint32_t *keys[2];
+    size_t key_counts[2];
+    const struct weighted_row *rows;
+    size_t row_count;
+};
+
+/* The rows that have one score. */
+struct tie {
+    uint32_t key;
+    double weights[2]; /* By label. */
+};
+
+static struct sorted_lists sort_lists(struct metrics *metrics)
+{
+    struct sorted_lists lists;
+    for (size_t label = 0; label < 2; label++) {
+        lists.keys[label] = sorted_keys(&metrics->scores[label], &lists.key_counts[label]);
+    }
+    lists.rows = sorted_rows(&metrics->weighted, &lists.row_count);
+    return lists;
+}
+
+/* Takes the rows with the lowest score. False if none are left. */
+static bool take_tie(struct sorted_lists *lists, struct tie *tie)
+{
+    *tie = (struct tie){.key = lists->row_count > 0 ? lists->rows->key : UINT32_MAX};
+    for (size_t label = 0; label < 2; label++) {
+        if (lists->key_counts[label] > 0) {
+            tie->key = MIN_OF(tie->key, *lists->keys[label]);
+        }
+    }
+    for (size_t label = 0; label < 2; label++) {
+        for (; lists->key_counts[label] > 0 && *lists->keys[label] == tie->key;
+             lists->key_counts[label]--, lists->keys[label]++) {
+            tie->weights[label]++;
+        }
+    }
+    for (; lists->row_count > 0 && lists->rows->key == tie->key;
+         lists->row_count--, lists->rows++) {
+        double label = lists->rows->label;
+        tie->weights[0] += lists->rows->weight * (1 - label);
+        tie->weights[1] += lists->rows->weight * label;
+    }
+    return tie->weights[0] + tie->weights[1] > 0;
 }
 
 double metrics_auc(struct metrics *metrics)
 {
-    size_t negatives;
-    size_t positives;
-    const uint32_t *negative = sorted_keys(&metrics->scores[0], &negatives);
-    const uint32_t *positive = sorted_keys(&metrics->scores[1], &positives);
-    if (negatives == 0 || positives == 0 || negative[negatives - 1] == UINT32_MAX ||
-        positive[positives - 1] == UINT32_MAX) {
-        return NAN;
-    }
-    /* Each positive beats the negatives below it twice and ties once, in halves of a pair. */
-    unsigned __int128 halves = 0;
-    size_t below = 0;
-    size_t not_above = 0;
-    for (size_t i = 0; i < positives; i++) {
-        while (below < negatives && negative[below] < positive[i]) {
-            below++;
+    struct sorted_lists lists = sort_lists(metrics);
+    struct auc_sum sum = {0};
+    for (struct tie tie; take_tie(&lists, &tie);) {
+        if (tie.key == UINT32_MAX) {
+            return NAN;
         }
-        while (not_above < negatives && negative[not_above] <= positive[i]) {
-            not_above++;
-        }
-        halves += below + not_above;
+        auc_sum_add(&sum, tie.weights[1], tie.weights[0]);
     }
-    return (double)halves / (2 * (double)positives * (double)negatives);
+    return auc_sum_value(&sum);
 }
 
 double metrics_logloss(struct metrics *metrics)
 {
+    struct sorted_lists lists = sort_lists(metrics);
     double sum = 0;
-    for (size_t label = 0; label < 2; label++) {
-        size_t count;
-        const uint32_t *keys = sorted_keys(&metrics->scores[label], &count);
-        for (size_t i = 0; i < count; i++) {
-            double error = label == 1 ? -logit_of(keys[i]) : logit_of(keys[i]);
-            sum += (error > 0 ? error : 0) + log1p(exp(-fabs(error)));
-        }
+    double weight = 0;
+    for (struct tie tie; take_tie(&lists, &tie);) {
+        double logit = logit_of(tie.key);
+        double tied = tie.weights[0] + tie.weights[1];
+        double wrong = tie.weights[logit < 0]; /* Tested, since a logit may be infinite. */
+        sum += tied * log1p(exp(-fabs(logit))) + (wrong > 0 ? wrong * fabs(logit) : 0);
+        weight += tied;
     }
-    return metrics->rows > 0 ? sum / (double)metrics->rows : NAN;
+    return weight > 0 ? sum / weight : NAN;
 }
 
 void metrics_fini(struct metrics *metrics)
 {
     buffer_fini(&metrics->scores[0]);
     buffer_fini(&metrics->scores[1]);
-    metrics->rows = 0;
+    buffer_fini(&metrics->weighted);
 }
 
 void auc_histogram_add(struct auc_histogram *histogram, const float *scores, const float *labels,
-                       size_t rows)
+                       const float *weights, size_t rows)
 {
     for (size_t row = 0; row < rows; row++) {
         /* Click rates are often tiny, and the root gives small scores more of the bins. */
         float place = sqrtf(scores[row]) * (float)AUC_HISTOGRAM_BINS;
         place = place > 0 ? MIN_OF(place, (float)AUC_HISTOGRAM_BINS - 1.0F) : 0;
-        histogram->counts[labels[row] > 0.5F][(int)place]++;
+        double weight = weights == NULL ? 1 : weights[row];
+        histogram->weights[0][(int)place] += weight * (1 - labels[row]);
+        histogram->weights[1][(int)place] += weight * labels[row];
     }
 }
 
 double auc_histogram_value(const struct auc_histogram *histogram)
 {
-    double negatives = 0;
-    double positives = 0;
-    double pairs = 0;
+    struct auc_sum sum = {0};
     for (size_t bin = 0; bin < AUC_HISTOGRAM_BINS; bin++) {
-        double tied = (double)histogram->counts[0][bin];
-        pairs += (double)histogram->counts[1][bin] * (negatives + tied / 2);
-        positives += (double)histogram->counts[1][bin];
-        negatives += tied;
+        auc_sum_add(&sum, histogram->weights[1][bin], histogram->weights[0][bin]);
     }
-    return negatives > 0 && positives > 0 ? pairs / (positives * negatives) : NAN;
+    return auc_sum_value(&sum);
 }

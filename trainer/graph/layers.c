@@ -49,8 +49,8 @@ static enum status find(struct choices choices, const char *name, size_t *index,
     if (choices.count == 0) {
         return FAIL(err, STATUS_INVALID, "reads '%.64s', but there is no %s", name, choices.what);
     }
-    return FAIL(err, STATUS_INVALID, "no %s is called '%.64s'; did you mean '%.64s'?", choices.what,
-                name, spelling_nearest(name, choices.names, choices.count));
+    return FAIL(err, STATUS_INVALID, "no %s is called '%.64s'; %s", choices.what, name,
+                spelling_advise(name, choices.names, choices.count).text);
 }
 
 /* Joins `part` to `*whole` as a layer of this type joins its inputs. */

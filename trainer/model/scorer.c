@@ -5,6 +5,7 @@
 #include "trainer/parallel/thread_group.h"
 #include "trainer/store/transfer.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -15,12 +16,14 @@ struct lane {
     struct batch *batch;
     struct transfer fetch;
     struct program_output output;
+    struct unseen unseen;
 };
 
 struct scoring {
     const struct scorer *scorer;
     score_sink sink;
     void *context;
+    struct skew skew;
     float *dense;
     struct lane *lanes;
     struct thread_group group;
@@ -38,6 +41,35 @@ static enum status deliver(void *context, struct error *err)
     return STATUS_OK;
 }
 
+/* Notes which rows of one table were fetched with the mark of an absent id, and makes them 0. */
+static void take_marks(const struct transfer *fetch, size_t table, uint8_t *states)
+{
+    const struct rows *rows = &fetch->rows[table];
+    size_t width = table_read_width(&fetch->parameters->schema.tables[table], READ_MARKED);
+    for (size_t i = 0; i < rows->count; i++) {
+        /* By a mask, since a branch here cannot be predicted. */
+        float *first = &rows->values[i * width];
+        bool is_absent = isnan(*first);
+        uint32_t bits;
+        memcpy(&bits, first, sizeof bits);
+        bits &= (uint32_t)is_absent - 1;
+        memcpy(first, &bits, sizeof bits);
+        states[i] = (uint8_t)(is_absent * ID_UNSEEN);
+    }
+}
+
+static enum status fetch_rows(struct lane *lane, struct error *err)
+{
+    TRY(transfer_fetch(&lane->fetch, lane->batch->tables, false, READ_MARKED, err));
+    TRY(transfer_wait(&lane->fetch, err));
+    TRY(unseen_start(&lane->unseen, lane->batch, err));
+    for (size_t table = 0; table < lane->unseen.features->table_count; table++) {
+        take_marks(&lane->fetch, table, unseen_states(&lane->unseen, table));
+    }
+    unseen_add(&lane->unseen, lane->batch);
+    return STATUS_OK;
+}
+
 static enum status work(void *context, size_t index, struct error *err)
 {
     struct scoring *scoring = context;
@@ -45,8 +77,7 @@ static enum status work(void *context, size_t index, struct error *err)
     enum status status;
     while ((status = feed_next(scoring->group.feed, index, lane->batch, err)) == STATUS_OK) {
         if (lane->batch->rows > 0) {
-            TRY(transfer_fetch(&lane->fetch, lane->batch->tables, false, READ_SERVING, err));
-            TRY(transfer_wait(&lane->fetch, err));
+            TRY(fetch_rows(lane, err));
             struct program_input input = {lane->batch, lane->fetch.values, scoring->dense};
             TRY(program_predict(scoring->scorer->program, index, &input, &lane->output, err));
         }
@@ -68,10 +99,12 @@ static enum status prepare(struct scoring *scoring, const struct dataset *datase
     }
     for (size_t i = 0; i < scorer->threads; i++) {
         TRY(transfer_init(&scoring->lanes[i].fetch, scorer->store, err));
+        TRY(unseen_init(&scoring->lanes[i].unseen, setup->features, err));
         if ((scoring->lanes[i].batch = batch_create(setup->features, batch_size)) == NULL) {
             return FAIL_NO_MEMORY(err);
         }
     }
+    TRY(skew_init(&scoring->skew, setup->job, setup->features, dataset, err));
     struct transfer *fetch = &scoring->lanes[0].fetch;
     TRY(transfer_fetch(fetch, NULL, true, READ_SERVING, err));
     TRY(transfer_wait(fetch, err));
@@ -96,8 +129,30 @@ static enum status run_group(struct scoring *scoring, struct error *err)
     return status;
 }
 
+static enum status look_up(const void *context, size_t field, const uint64_t *ids, size_t count,
+                           uint8_t *states, struct error *err)
+{
+    const struct scoring *scoring = context;
+    struct transfer *fetch = &scoring->lanes[0].fetch;
+    size_t table = scoring->scorer->setup->features->fields[field].table;
+    struct batch_table tables[TABLES_MAX] = {0};
+    tables[table] = (struct batch_table){ids, count};
+    TRY(transfer_fetch(fetch, tables, false, READ_MARKED, err));
+    TRY(transfer_wait(fetch, err));
+    take_marks(fetch, table, states);
+    return STATUS_OK;
+}
+
+static enum status explain(struct scoring *scoring, struct skew_report *report, struct error *err)
+{
+    for (size_t i = 0; i < scoring->scorer->threads; i++) {
+        unseen_merge(&scoring->skew.unseen, &scoring->lanes[i].unseen);
+    }
+    return skew_explain(&scoring->skew, look_up, scoring, report, err);
+}
+
 enum status scorer_run(const struct scorer *scorer, const struct dataset *dataset, score_sink sink,
-                       void *context, struct error *err)
+                       void *context, struct skew_report *skew, struct error *err)
 {
     struct scoring scoring = {.scorer = scorer, .sink = sink, .context = context};
     scoring.group = (struct thread_group){
@@ -107,10 +162,13 @@ enum status scorer_run(const struct scorer *scorer, const struct dataset *datase
         status = run_group(&scoring, err);
         feed_destroy(scoring.group.feed);
     }
+    status = status == STATUS_OK ? explain(&scoring, skew, err) : status;
     for (size_t i = 0; scoring.lanes != NULL && i < scorer->threads; i++) {
         transfer_fini(&scoring.lanes[i].fetch);
         batch_destroy(scoring.lanes[i].batch);
+        unseen_fini(&scoring.lanes[i].unseen);
     }
+    skew_fini(&scoring.skew);
     free(scoring.lanes);
     free(scoring.dense);
     return status;

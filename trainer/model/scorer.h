@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trainer/data/feed.h"
+#include "trainer/data/infer/skew.h"
 #include "trainer/graph/compiled_program.h"
 #include "trainer/model/setup.h"
 
@@ -17,5 +18,8 @@ struct scorer {
 typedef enum status (*score_sink)(void *context, const struct batch *batch,
                                   const struct program_output *output, struct error *err);
 
+/* Fills `skew`, which the caller releases whatever the result. An unseen value is one that has no
+ * row in the model. */
 MUST_USE enum status scorer_run(const struct scorer *scorer, const struct dataset *dataset,
-                                score_sink sink, void *context, struct error *err);
+                                score_sink sink, void *context, struct skew_report *skew,
+                                struct error *err);

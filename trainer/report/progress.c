@@ -182,7 +182,8 @@ void progress_add(struct progress *progress, const struct batch *batch,
         progress->weight += output->weight;
     }
     if (epoch == progress->epoch && progress->is_binary) {
-        auc_histogram_add(&progress->histogram, output->scores, batch->labels, batch->rows);
+        auc_histogram_add(&progress->histogram, output->scores, batch->labels, batch->weights,
+                          batch->rows);
     }
     progress->recent_loss_sum += output->loss_sum;
     progress->recent_weight += output->weight;

@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/client/session_save.h"
+#include "trainer/report/skew.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -25,20 +26,19 @@ static void finish_done_event(json_t *event, const struct summary *summary)
     json_put(&event, "table_rows", json_count(summary->table_rows));
     if (summary->evaluation.is_set) {
         json_put(&event, "eval", measures_of(&summary->evaluation));
+        json_put(&event, "unseen", report_unseen_json(&summary->evaluation.skew));
     }
     json_print(event);
 }
 
 static void describe(const struct evaluation *evaluation, struct buffer *text)
 {
-    static const char *const titles[MEASURE_COUNT] = {"AUC", "logloss", "RMSE", "calibration",
-                                                      "group AUC"};
     buffer_printf(text, "%" PRIu64 " rows", evaluation->rows);
     for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
         if (evaluation->has[measure] && isnan(evaluation->values[measure])) {
-            buffer_printf(text, ", %s undefined", titles[measure]);
+            buffer_printf(text, ", %s undefined", measure_title(measure));
         } else if (evaluation->has[measure]) {
-            buffer_printf(text, ", %s %.4f", titles[measure], evaluation->values[measure]);
+            buffer_printf(text, ", %s %.4f", measure_title(measure), evaluation->values[measure]);
         }
     }
 }
@@ -107,6 +107,7 @@ void report_evaluation_event(bool json, const struct evaluation *evaluation)
     if (json) {
         json_t *event = JSON_MEMBERS({"event", json_text("eval")});
         json_merge(&event, measures_of(evaluation));
+        json_put(&event, "unseen", report_unseen_json(&evaluation->skew));
         json_print(event);
     }
 }

@@ -10,7 +10,7 @@ struct summary {
     double seconds;
     double loss; /* NAN if nothing was trained. */
     uint64_t table_rows;
-    struct evaluation evaluation;
+    struct evaluation evaluation; /* For the owner to release. */
 };
 
 void report_training(bool json, const struct summary *summary);

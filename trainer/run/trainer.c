@@ -4,7 +4,6 @@
 #include "common/base/text.h"
 #include "common/client/session_save.h"
 #include "common/client/session_synchronize.h"
-#include "trainer/data/infer/preview.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/resume.h"
 #include "trainer/run/save.h"
@@ -29,10 +28,6 @@ static enum status initialize(struct trainer *trainer, struct error *err)
     TRY(setup_init(&trainer->setup, job, err));
     TRY(job->data.watch ? watcher_init(&trainer->rounds.watcher, job, err)
                         : dataset_open_train(job, &trainer->train, err));
-    if (trainer->options->rank == 0 && !job->data.watch) {
-        TRY(preview_warn_of_spellings(trainer->train, trainer->setup.features, PREVIEW_QUICK_ROWS,
-                                      err));
-    }
     return dataset_open_eval(job, &trainer->eval, err);
 }
 
@@ -265,6 +260,7 @@ static void finalize(struct trainer *trainer, enum status status, const struct e
     store_close(&trainer->store);
     program_destroy(trainer->program);
     program_destroy(trainer->eval_program);
+    evaluation_fini(&trainer->best);
     event_log_close(&trainer->log);
     dataset_close(trainer->eval);
     dataset_close(trainer->train);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/activity.h"
+#include "trainer/eval/peaks.h"
 #include "trainer/report/tensorboard.h"
 #include "trainer/run/rounds.h"
 #include "trainer/run/trainer.h"
@@ -35,6 +36,8 @@ struct trainer {
     uint64_t save_due_ms, log_due_ms;
     struct compiled_program *eval_program; /* NULL until it is needed. */
     struct evaluation best;
+    struct peaks peaks;
+    uint64_t shown_shares, shown_subjects; /* Hashes of the last skew report that was logged. */
     bool stops_early;
     bool has_parted;   /* Its last save has been tried. */
     bool is_parked;    /* The job is saved and held, for a server that is stopping. */

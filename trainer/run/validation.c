@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/client/session_save.h"
 #include "trainer/model/saved_model.h"
+#include "trainer/report/skew.h"
 #include "trainer/run/save.h"
 
 #include <math.h>
@@ -22,7 +23,22 @@ static double score_of(const struct job *job, const struct evaluation *evaluatio
 {
     enum measure measure = deciding_measure(job);
     double value = evaluation->values[measure];
-    return measure == MEASURE_LOGLOSS || measure == MEASURE_RMSE ? -value : value;
+    return measure_is_loss(measure) ? -value : value;
+}
+
+/* A job may evaluate for months, so it says nothing twice in a row. */
+static void show_new_skew(struct trainer *trainer)
+{
+    const struct skew_report *skew = &trainer->summary->evaluation.skew;
+    uint64_t shares = hash_bytes(skew->shares.data, skew->shares.size, 0);
+    if (shares != trainer->shown_shares) {
+        report_unseen(skew);
+    }
+    if (skew->subjects != trainer->shown_subjects) {
+        report_skew_warnings(skew);
+    }
+    trainer->shown_shares = shares;
+    trainer->shown_subjects = skew->subjects;
 }
 
 static enum status measure(struct trainer *trainer, uint64_t step, struct error *err)
@@ -40,7 +56,12 @@ static enum status measure(struct trainer *trainer, uint64_t step, struct error 
     struct evaluation *evaluation = &trainer->summary->evaluation;
     TRY(evaluation_run(&scorer, trainer->eval, evaluation, err));
     evaluation->step = step;
+    peaks_add(&trainer->peaks, evaluation);
     report_evaluation_event(trainer->options->json, evaluation);
+    /* Early in the first epoch, most values are unseen because they are still to come. */
+    if (job->train.eval_steps == 0 || job->data.watch) {
+        show_new_skew(trainer);
+    }
     for (enum measure each = 0; each < MEASURE_COUNT; each++) {
         char tag[32];
         snprintf(tag, sizeof tag, "eval/%s", measure_name(each));
@@ -63,7 +84,7 @@ static enum status keep_as_best(struct trainer *trainer, double score, struct er
         *validation = before;
         return status;
     }
-    trainer->best = trainer->summary->evaluation;
+    evaluation_copy(&trainer->best, &trainer->summary->evaluation);
     trainer->best.step = validation->best_step;
     return STATUS_OK;
 }
@@ -120,7 +141,7 @@ enum status validation_run(struct trainer *trainer, uint64_t step, struct error 
     return STATUS_OK;
 }
 
-enum status validation_run_saved(struct trainer *trainer, struct error *err)
+static enum status measure_saved(struct trainer *trainer, struct error *err)
 {
     struct saved_model model;
     struct evaluation *evaluation = &trainer->summary->evaluation;
@@ -135,7 +156,7 @@ enum status validation_run_saved(struct trainer *trainer, struct error *err)
     return status;
 }
 
-enum status validation_sum_up(struct trainer *trainer, struct error *err)
+static enum status measure_chosen(struct trainer *trainer, struct error *err)
 {
     const struct validation_state *validation = &trainer->store.session.validation;
     struct summary *summary = trainer->summary;
@@ -144,8 +165,32 @@ enum status validation_sum_up(struct trainer *trainer, struct error *err)
         return is_known ? STATUS_OK : measure(trainer, summary->steps, err);
     }
     if (trainer->best.is_set && trainer->best.step == validation->best_step) {
-        summary->evaluation = trainer->best;
+        evaluation_copy(&summary->evaluation, &trainer->best);
         return STATUS_OK;
     }
-    return validation_run_saved(trainer, err);
+    return measure_saved(trainer, err);
+}
+
+static void judge_chosen(struct trainer *trainer)
+{
+    const struct job *job = trainer->job;
+    show_new_skew(trainer);
+    evaluation_warn_if_constant_wins(&trainer->summary->evaluation, job);
+    if (job->train.epochs > 1 && job->train.early_stopping == 0) {
+        peaks_warn_of_decline(&trainer->peaks, &trainer->summary->evaluation);
+    }
+}
+
+enum status validation_sum_up(struct trainer *trainer, struct error *err)
+{
+    TRY(measure_chosen(trainer, err));
+    judge_chosen(trainer);
+    return STATUS_OK;
+}
+
+enum status validation_run_saved(struct trainer *trainer, struct error *err)
+{
+    TRY(measure_saved(trainer, err));
+    judge_chosen(trainer);
+    return STATUS_OK;
 }

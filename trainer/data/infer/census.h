@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trainer/data/dataset.h"
+#include "trainer/data/infer/unseen.h"
 
 /* Counts distinct ids in bounded memory: past a limit it keeps only those whose hash starts with
  * `level` zero bits, and scales up. */
@@ -9,6 +10,8 @@ struct census_field {
     uint64_t empty_rows;
     uint64_t *hashes; /* [places], open addressing; 0 is free. */
     size_t places, kept;
+    size_t next_in_space; /* The fields that share their ids form a ring. */
+    bool has_missing;
     bool has_zero; /* The one hash that cannot be stored. */
     int level;     /* 0 while the count is exact. */
 };
@@ -19,6 +22,7 @@ struct census_column {
 };
 
 struct census {
+    const struct features *features;
     uint64_t rows, skipped_rows;
     double label_sum;
     struct census_column *columns; /* [dense_count] */
@@ -26,11 +30,15 @@ struct census {
     size_t field_count;
 };
 
-/* Ends with STATUS_CANCELLED once `*stop` is set. Call census_fini whatever the result. */
+/* With `trained`, it also counts in `unseen` the values that that census lacks; else both are NULL.
+ * Ends with STATUS_CANCELLED once `*stop` is set. Call census_fini whatever the result. */
 MUST_USE enum status census_take(struct census *census, const struct dataset *dataset,
-                                 const struct features *features, const _Atomic bool *stop,
+                                 const struct features *features, const struct census *trained,
+                                 struct unseen *unseen, const _Atomic bool *stop,
                                  struct error *err);
 void census_fini(struct census *census);
 
 /* Less the empty value. */
 uint64_t census_distinct(const struct census_field *field);
+/* Whether any field of the same space has had the id. */
+enum id_state census_find(const struct census *census, size_t field, uint64_t id);

@@ -14,16 +14,17 @@ struct preview {
     struct probe probe;
     struct builder builder;
     struct batch *batch;
-    struct buffer values, dense_cells;
+    struct buffer values;
     struct arena texts;
 };
 
 static void watch(void *context, size_t field, struct bytes text, float value)
 {
     struct preview *preview = context;
+    /* The id is made next. Until the row is read, `id` is its place among the field's. */
     struct preview_value seen = {
         field, arena_printf(&preview->texts, "%.*s", (int)text.size, (const char *)text.data),
-        value};
+        value, preview->builder.entries.lists[field].ids.size / sizeof(uint64_t)};
     buffer_append(&preview->values, &seen, sizeof seen);
     preview->values.failed |= seen.text == NULL;
 }
@@ -37,11 +38,11 @@ static enum status read_row(struct preview *preview, const struct data_file *fil
     builder_start(&preview->builder, preview->batch);
     TRY(builder_add(&preview->builder, file->layout, buffer_bytes(&preview->probe.row), err));
     const struct batch_storage *storage = preview->builder.storage;
-    buffer_clear(&preview->dense_cells);
-    for (size_t i = 0; file->layout->delimiter != 0 && i < preview->recipe.features.dense_count;
-         i++) {
-        struct bytes cell = cells_at(&preview->builder.cells, file->layout->inputs[i]);
-        buffer_append(&preview->dense_cells, &cell, sizeof cell);
+    struct preview_value *values = (void *)preview->values.data;
+    size_t value_count = preview->values.size / sizeof *values;
+    for (size_t i = 0; i < value_count; i++) {
+        const struct buffer *ids = &preview->builder.entries.lists[values[i].field].ids;
+        values[i].id = ((const uint64_t *)(const void *)ids->data)[values[i].id];
     }
     bool is_class = !value_labels_are_real(preview->recipe.job);
     *row =
@@ -50,14 +51,14 @@ static enum status read_row(struct preview *preview, const struct data_file *fil
                              .label = is_class ? MAX_OF(storage->labels[0], 0) : storage->labels[0],
                              .weight = storage->weights[0],
                              .dense = storage->dense,
-                             .dense_cells = (const void *)preview->dense_cells.data,
-                             .values = (const void *)preview->values.data,
-                             .value_count = preview->values.size / sizeof(struct preview_value)};
-    return preview->values.failed || preview->dense_cells.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+                             .values = values,
+                             .value_count = value_count};
+    return preview->values.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 struct preview_request {
     const struct data_file *file;
+    bool with_labels;
     const struct features *features;
     size_t rows_max;
     preview_visitor visit;
@@ -70,7 +71,8 @@ static enum status visit_rows(struct preview *preview, const struct preview_requ
     const struct data_file *file = wanted->file;
     const struct job *job = preview->recipe.job;
     struct probe *probe = &preview->probe;
-    struct layout_request request = {job, &preview->recipe.features, true, NULL, false};
+    struct layout_request request = {job, &preview->recipe.features, wanted->with_labels, NULL,
+                                     false};
     TRY(builder_init(&preview->builder, &request, 1, err));
     preview->builder.entries.watch = watch;
     preview->builder.entries.watch_context = preview;
@@ -84,7 +86,7 @@ static enum status visit_rows(struct preview *preview, const struct preview_requ
         bytes += probe->row.size;
         struct record record = {(const char *)probe->row.data, probe->row.size, probe->line};
         struct preview_row row;
-        enum status status = probe_is_filler(job, file->layout, true, &record)
+        enum status status = probe_is_filler(job, file->layout, wanted->with_labels, &record)
                                  ? STATUS_INVALID
                                  : read_row(preview, file, &row, err);
         if (status != STATUS_INVALID) {
@@ -108,7 +110,6 @@ static enum status visit_file(void *context, struct error *err)
     builder_fini(&preview.builder);
     batch_destroy(preview.batch);
     buffer_fini(&preview.values);
-    buffer_fini(&preview.dense_cells);
     arena_fini(&preview.texts);
     return status == STATUS_END ? STATUS_OK : status;
 }
@@ -116,6 +117,7 @@ static enum status visit_file(void *context, struct error *err)
 enum status preview_visit(const struct dataset *dataset, const struct features *features,
                           size_t rows_max, preview_visitor visit, void *context, struct error *err)
 {
-    struct preview_request wanted = {dataset->files, features, rows_max, visit, context};
+    struct preview_request wanted = {
+        dataset->files, dataset->with_labels, features, rows_max, visit, context};
     return dataset->file_count == 0 ? STATUS_OK : stall_run(visit_file, &wanted, err);
 }

@@ -96,8 +96,8 @@ static enum status read_option(struct recipe *recipe, const struct conf_option *
         kind++;
     }
     if (kind == OPTION_COUNT) {
-        return FAIL(err, STATUS_INVALID, "unknown option; did you mean '%s'?",
-                    spelling_nearest(option->name, option_names, OPTION_COUNT));
+        return FAIL(err, STATUS_INVALID, "unknown option; %s",
+                    spelling_advise(option->name, option_names, OPTION_COUNT).text);
     }
     if ((rule->options_given >> kind & 1) != 0) {
         return FAIL(err, STATUS_INVALID, "given twice");

@@ -41,8 +41,8 @@ static enum status read_option(struct pretrained *pretrained, const struct recip
         return STATUS_OK;
     }
     if (strcmp(option->name, "frozen") != 0) {
-        return FAIL(err, STATUS_INVALID, "unknown option; did you mean '%s'?",
-                    spelling_nearest(option->name, names, COUNT_OF(names)));
+        return FAIL(err, STATUS_INVALID, "unknown option; %s",
+                    spelling_advise(option->name, names, COUNT_OF(names)).text);
     }
     field->is_frozen = strcasecmp(text, "true") == 0;
     if (!field->is_frozen && strcasecmp(text, "false") != 0) {

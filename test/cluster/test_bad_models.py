@@ -1,0 +1,39 @@
+"""An evaluation says so when the model is not one to ship."""
+
+import pytest
+from harness import clicks
+
+CONSTANT_WINS = "a constant score does better"
+
+
+@pytest.mark.parametrize("task, title", [("binary", "logloss"), ("regression", "RMSE")])
+def test_a_constant_that_wins_is_pointed_out(cluster, task, title):
+    job = cluster.job({"model.task": task})
+    run = job.run("train")
+    assert f"a constant's {title} 0." in run.stdout and CONSTANT_WINS not in run.stderr
+
+    flipped = [f"{1 - int(line[0])}{line[1:]}" for line in clicks.lines(300, seed=2)]
+    (cluster.dir / "eval.csv").write_text("\n".join([clicks.HEADER, *flipped]))
+    assert CONSTANT_WINS in job.run("eval").stderr
+    assert job.run("train", "--fresh").stderr.count(CONSTANT_WINS) == 1
+
+    ones = [line for line in flipped if line[0] == "1"]
+    (cluster.dir / "eval.csv").write_text("\n".join([clicks.HEADER, *ones]))
+    assert CONSTANT_WINS not in job.run("eval").stderr
+
+
+def test_later_epochs_that_do_harm_are_pointed_out(cluster):
+    worse = "later epochs made the model worse"
+    settings = {"data.sparse": ["user", "item", "tag", "row"], "train.mode": "sync"}
+    settings |= {"train.epochs": 12, "train.eval_every": "epoch", "train.sparse_optimizer.lr": 0.1}
+    job = cluster.job(settings | {"checkpoint.dir": None})
+    rank = job.train()[0]
+    peak = max(rank.events("eval"), key=lambda event: event["auc"])
+    assert f"{worse}: its AUC was {peak['auc']:.4f} at step {peak['step']}," in rank.stderr
+    assert worse not in job.but({"train.early_stopping": 20}).train()[0].stderr
+
+    learning = {"train.epochs": 2, "train.eval_every": "epoch", "model.type": "lr"}
+    assert (
+        worse
+        not in cluster.job(learning | {"model.dim": None, "model.hidden": None}).train()[0].stderr
+    )
