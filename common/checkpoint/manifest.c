@@ -2,6 +2,7 @@
 
 #include "common/base/record.h"
 #include "common/base/text.h"
+#include "common/checkpoint/migration.h"
 
 #include <string.h>
 
@@ -107,9 +108,11 @@ enum status manifest_decode(struct bytes input, struct manifest *manifest, struc
     if (envelope->checksum != checksum_of(&manifest->encoded)) {
         return FAIL(err, STATUS_CORRUPT, "its checksum is wrong: it is damaged or cut short");
     }
-    if (envelope->version != CHECKPOINT_VERSION) {
+    manifest->version = envelope->version;
+    if (manifest->version < 1 || manifest->version > CHECKPOINT_VERSION) {
         return FAIL(err, STATUS_INVALID,
-                    "it has format version %" PRIu64 ", and this build reads %d; upgrade sherd",
+                    "it has format version %" PRIu64
+                    ", and this build reads up to %d; upgrade sherd",
                     envelope->version, CHECKPOINT_VERSION);
     }
     struct bytes record = {envelope + 1, input.size - sizeof *envelope};
@@ -120,13 +123,18 @@ enum status manifest_decode(struct bytes input, struct manifest *manifest, struc
     if (record.size != 0 || !sizes_agree(manifest) || !bases_are_in_order(manifest)) {
         return FAIL(err, STATUS_CORRUPT, "its sizes do not agree");
     }
-    return STATUS_OK;
+    if (manifest->version == 1) {
+        migrate_settings(manifest->settings, &manifest->migrated);
+        manifest->settings = buffer_bytes(&manifest->migrated);
+    }
+    return manifest->migrated.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 void manifest_fini(struct manifest *manifest)
 {
     schema_fini(&manifest->schema);
     buffer_fini(&manifest->encoded);
+    buffer_fini(&manifest->migrated);
     *manifest = (struct manifest){0};
 }
 

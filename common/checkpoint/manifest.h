@@ -5,7 +5,7 @@
 #include "common/table/schema.h"
 
 enum {
-    CHECKPOINT_VERSION = 1,
+    CHECKPOINT_VERSION = 2,
     MANIFEST_BYTES_MAX = 1 << 30,
     CHAIN_LENGTH_MAX = 1000
 };
@@ -68,9 +68,11 @@ struct manifest {
     struct bytes round,
         taken; /* Under data.watch: the files that `marks` are in, and all so far. */
 
-    /* Set by manifest_decode. The fields above point into `encoded`. */
+    /* Set by manifest_decode. The fields above point into `encoded`, but the settings of an older
+     * version into `migrated`. */
+    uint64_t version;
     struct schema schema;
-    struct buffer encoded;
+    struct buffer encoded, migrated;
 };
 
 void manifest_encode(const struct manifest *manifest, struct buffer *out);

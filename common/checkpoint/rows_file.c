@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 enum {
+    ROWS_FILE_VERSION = 1, /* An increment may build on the files of an older checkpoint. */
     BLOCK_BYTES_MAX = 1 << 20,
     FLUSH_BYTES = 32 << 20,
     THRESHOLDS_BYTES = PARTITION_COUNT * sizeof(struct deletion_threshold)
@@ -36,7 +37,7 @@ static struct file_header begin(struct rows_file *file, const struct table_spec 
                                .fd = -1,
                                .row_bytes = table_row_bytes(spec),
                                .is_increment = is_increment};
-    struct file_header header = {"", CHECKPOINT_VERSION, save_id, shard, file->row_bytes};
+    struct file_header header = {"", ROWS_FILE_VERSION, save_id, shard, file->row_bytes};
     memcpy(header.magic, is_increment ? "SHERDINC" : "SHERDROW", sizeof header.magic);
     file->so_far.bytes = sizeof header;
     file->so_far.checksum = hash_bytes(&header, sizeof header, 0);

@@ -82,10 +82,10 @@ def test_a_later_format_is_refused_and_not_taken_for_damage(cluster):
     job.train()
     path = job.checkpoints / "step-63/manifest"
     manifest = bytearray(path.read_bytes())
-    manifest[16] = 2
+    manifest[16] = 3
     path.write_bytes(seal(manifest))
     log = job.train(status=2)[0].stderr
-    assert "format version 2" in log and "upgrade sherd" in log and "falling back" not in log
+    assert "format version 3" in log and "upgrade sherd" in log and "falling back" not in log
 
 
 def test_a_row_that_is_not_finite_is_refused_though_its_checksums_hold(cluster):

@@ -90,7 +90,9 @@ class Checkpoint:
         self.step = steps(directory)[-1] if step is None else step
         self.folder = directory / f"step-{self.step}"
         data = (self.folder / "manifest").read_bytes()
-        assert struct.unpack_from("<8sQQ", data) == (b"SHERDCKP", xxh3(data[16:]), 1)
+        assert struct.unpack_from("<8sQQ", data) in [
+            (b"SHERDCKP", xxh3(data[16:]), v) for v in (1, 2)
+        ]
         self.manifest = msgpack.unpackb(data[24:])
         assert self.manifest.get("step", 0) == self.step
         self.marks = numpy.frombuffer(self.manifest["marks"], "<u8").tolist()

@@ -26,7 +26,7 @@ json_t *facts_json(const struct manifest *manifest)
                                {"bytes", json_count(total.bytes)}));
     }
     return JSON_MEMBERS(
-        {"version", json_count(CHECKPOINT_VERSION)},
+        {"version", json_count(manifest->version)},
         {"saved_at", json_text(facts_time(manifest).text)},
         {"finished", json_boolean(manifest->finished != 0)},
         {"incremental", json_boolean(manifest_base_count(manifest) > 0)},

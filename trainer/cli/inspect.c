@@ -25,8 +25,8 @@ static void setting_text(const struct setting *setting, char *text, size_t size)
 
 static void print_manifest(const struct manifest *manifest, bool with_settings)
 {
-    printf("  saved %s by %" PRIu64 " trainers on %" PRIu64 " shards, format %d, %s\n",
-           facts_time(manifest).text, manifest->trainers, manifest->shards, CHECKPOINT_VERSION,
+    printf("  saved %s by %" PRIu64 " trainers on %" PRIu64 " shards, format %" PRIu64 ", %s\n",
+           facts_time(manifest).text, manifest->trainers, manifest->shards, manifest->version,
            manifest->finished ? "finished" : "not finished");
     if (manifest_base_count(manifest) > 0) {
         printf("  incremental: it wrote %s, and builds on step-%" PRIu64 "\n",

@@ -5,8 +5,8 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/systemd.h"
-#include "common/client/session_catalog.h"
 #include "trainer/cli/subcommands.h"
+#include "trainer/data/infer/defaults.h"
 #include "trainer/data/watch/watcher.h"
 #include "trainer/job/stored.h"
 #include "trainer/model/stored_settings.h"
@@ -22,7 +22,18 @@ struct restoring {
     bool is_source; /* The checkpoint is that of init_from. */
     bool takes_roles;
     bool checks_fit; /* Training checks that for itself. */
+    bool decides;    /* A command that only reads a model has no use for new defaults. */
 };
+
+/* Fills in what no checkpoint has given. */
+static enum status complete(const struct restoring *restoring, bool has_roles, struct error *err)
+{
+    struct job *job = &restoring->invocation->job;
+    if (!has_roles) {
+        TRY(roles_infer(job, err));
+    }
+    return restoring->decides ? defaults_decide(job, err) : STATUS_OK;
+}
 
 static enum status restore(void *context, const struct manifest *manifest, struct error *err)
 {
@@ -41,6 +52,7 @@ static enum status restore(void *context, const struct manifest *manifest, struc
     if (restoring->takes_roles) {
         TRY(roles_restore(job, manifest->settings, err));
     }
+    TRY(stored_settings_restore(manifest, restoring->is_source, job, err));
     if (job->checkpoint.init_from.local == NULL) {
         return STATUS_OK;
     }
@@ -48,9 +60,7 @@ static enum status restore(void *context, const struct manifest *manifest, struc
     if (!restoring->checks_fit) {
         return STATUS_OK;
     }
-    if (!restoring->takes_roles) {
-        TRY(roles_infer(job, err));
-    }
+    TRY(complete(restoring, restoring->takes_roles, err));
     return warm_start_check(job, manifest, err);
 }
 
@@ -108,29 +118,29 @@ enum status resolve_roles(struct invocation *invocation,
     struct restoring restoring = {.invocation = invocation,
                                   .takes_roles =
                                       roles_are_open(job) ||
-                                      ((only_scores || job->data.watch) && roles_need_data(job))};
-    if (restoring.takes_roles || job->checkpoint.init_from.local != NULL) {
-        struct job place = *job;
-        place.cluster.pservers.count = is_launch ? 0 : job->cluster.pservers.count;
-        /* A watched folder's first file changes, so --fresh could not infer its own run's roles. */
-        bool may_watch_on =
-            job->data.watch && roles_are_open(job) && job->checkpoint.init_from.local == NULL;
-        if (!invocation->fresh || may_watch_on) {
-            status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
-        }
-        if (status == STATUS_CORRUPT && invocation->fresh) {
-            status = STATUS_END;
-        }
-        if (status == STATUS_END) {
-            restoring.is_source = true;
-            restoring.checks_fit = command == command_check;
-            status = restore_from(&restoring, &place, &job->checkpoint.init_from, err);
-        }
+                                      ((only_scores || job->data.watch) && roles_need_data(job)),
+                                  .decides = invocation->trains || command == command_check};
+    struct job place = *job;
+    place.cluster.pservers.count = is_launch ? 0 : job->cluster.pservers.count;
+    /* A watched folder's first file changes, so --fresh could not infer its own run's roles. */
+    bool may_watch_on =
+        job->data.watch && roles_are_open(job) && job->checkpoint.init_from.local == NULL;
+    if (!invocation->fresh || may_watch_on) {
+        status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
+    }
+    if (status == STATUS_CORRUPT && invocation->fresh) {
+        status = STATUS_END;
+    }
+    if (status == STATUS_END) {
+        restoring.is_source = true;
+        restoring.checks_fit = command == command_check;
+        status = restore_from(&restoring, &place, &job->checkpoint.init_from, err);
     }
     if (status == STATUS_END && job->data.watch && roles_need_data(job) && invocation->trains) {
         TRY(await_first_file(invocation, err));
     }
-    bool is_decided = restoring.takes_roles || restoring.checks_fit;
-    return status == STATUS_END || (status == STATUS_OK && !is_decided) ? roles_infer(job, err)
-                                                                        : status;
+    if (status == STATUS_END || (status == STATUS_OK && !restoring.checks_fit)) {
+        return complete(&restoring, status == STATUS_OK && restoring.takes_roles, err);
+    }
+    return status;
 }

@@ -7,10 +7,17 @@
 #include "common/conf/format.h"
 #include "trainer/job/job_keys.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define ORIGIN "the checkpoint"
-#define TRANSFORM_KEY "data.dense_transform"
+
+static struct bytes bytes_of(const char *text)
+{
+    return (struct bytes){text, strlen(text)};
+}
 
 /* The format decides whether ids are read or hashed. */
 static bool shapes_model(const struct conf_key *key)
@@ -35,20 +42,62 @@ enum status job_from_settings(struct job *job, struct bytes settings, struct err
     return STATUS_OK;
 }
 
-bool job_has_stored_model(const struct job *job, struct bytes settings)
+bool job_has_stored_value(const struct job *job, struct bytes settings, const char *key)
 {
     struct buffer own = {0};
-    bool is_same = true;
-    for (const struct conf_key *key = job_keys; is_same && key < job_keys + job_key_count; key++) {
-        struct bytes stored;
-        if (shapes_model(key) && settings_find(settings, key->path, &stored)) {
-            buffer_clear(&own);
-            conf_format_value(key, job, &own);
-            is_same = !own.failed && bytes_equal(buffer_bytes(&own), stored);
-        }
-    }
+    struct bytes stored;
+    conf_format_value(conf_find_key(job_keys, job_key_count, key), job, &own);
+    bool is_same = !own.failed && settings_find(settings, key, &stored) &&
+                   bytes_equal(buffer_bytes(&own), stored);
     buffer_fini(&own);
     return is_same;
+}
+
+bool job_has_stored_model(const struct job *job, struct bytes settings)
+{
+    for (const struct conf_key *key = job_keys; key < job_keys + job_key_count; key++) {
+        if (shapes_model(key) && settings_find(settings, key->path, &(struct bytes){0}) &&
+            !job_has_stored_value(job, settings, key->path)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool job_leaves_unset(const struct job *job, const char *key)
+{
+    return conf_origin(job->conf, key) == NULL;
+}
+
+enum status job_restore(struct job *job, struct bytes settings, const char *key, struct error *err)
+{
+    struct bytes value;
+    if (!job_leaves_unset(job, key) || !settings_find(settings, key, &value)) {
+        return STATUS_OK;
+    }
+    if (!job_has_stored_value(job, settings, key)) {
+        log_info("%s, from the checkpoint: %.*s", key, (int)value.size, (const char *)value.data);
+    }
+    return conf_set_stored(job->conf, key, value, ORIGIN, err);
+}
+
+enum status job_decide(struct job *job, const char *key, struct error *err, const char *format, ...)
+{
+    if (!job_leaves_unset(job, key)) {
+        return STATUS_OK;
+    }
+    char *value;
+    va_list arguments;
+    va_start(arguments, format);
+    int size = vasprintf(&value, format, arguments);
+    va_end(arguments);
+    if (size < 0) {
+        return FAIL_NO_MEMORY(err);
+    }
+    log_info("decided %s: %s", key, value);
+    enum status status = conf_set_stored(job->conf, key, bytes_of(value), job->path, err);
+    free(value);
+    return status;
 }
 
 struct inheritance {
@@ -60,11 +109,6 @@ struct inheritance {
     struct arena scratch;
     struct buffer taken; /* Of struct conf_option. */
 };
-
-static struct bytes bytes_of(const char *text)
-{
-    return (struct bytes){text, strlen(text)};
-}
 
 static bool has(const struct name_index *index, const char *name)
 {
@@ -159,16 +203,7 @@ static enum status take_options(struct inheritance *heir, struct error *err)
 
 static enum status inherit(struct inheritance *heir, struct bytes settings, struct error *err)
 {
-    struct job *job = heir->job;
     TRY(job_from_settings(&heir->source, settings, err));
-    struct bytes value;
-    if (conf_origin(job->conf, TRANSFORM_KEY) == NULL &&
-        job->data.dense_transform != heir->source.data.dense_transform &&
-        settings_find(settings, TRANSFORM_KEY, &value)) {
-        log_info(TRANSFORM_KEY ", from the checkpoint: %.*s", (int)value.size,
-                 (const char *)value.data);
-        TRY(conf_set_stored(job->conf, TRANSFORM_KEY, value, ORIGIN, err));
-    }
     if (heir->source.data.fields.count == 0) {
         return STATUS_OK;
     }

@@ -10,7 +10,19 @@ MUST_USE enum status job_from_settings(struct job *job, struct bytes settings, s
 /* Whether the job has the stored features and model, spelled the same way. */
 bool job_has_stored_model(const struct job *job, struct bytes settings);
 
-/* Gives the job what it leaves unset of the stored data.fields and data.dense_transform, and logs
+/* Gives the job what it leaves unset of the stored data.fields, and logs
  * that. A field that only data.fields declares comes along, unless the job sets it to null or
  * lacks a field that it crosses. The job's roles must not be open. */
 MUST_USE enum status job_inherit(struct job *job, struct bytes settings, struct error *err);
+
+/* Whether neither the user, a checkpoint nor job_decide has given `key` a value. */
+bool job_leaves_unset(const struct job *job, const char *key);
+/* Whether `settings` have the job's value for `key`. */
+bool job_has_stored_value(const struct job *job, struct bytes settings, const char *key);
+
+/* These two do nothing unless the job leaves `key` unset. The first gives it the stored value, if
+ * there is one; the second gives it the YAML that `format` makes, and logs that. */
+MUST_USE enum status job_restore(struct job *job, struct bytes settings, const char *key,
+                                 struct error *err);
+MUST_USE enum status job_decide(struct job *job, const char *key, struct error *err,
+                                const char *format, ...) __attribute__((format(printf, 4, 5)));

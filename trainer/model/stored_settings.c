@@ -4,7 +4,33 @@
 #include "common/base/text.h"
 #include "common/wire/message.h"
 #include "trainer/job/batch.h"
+#include "trainer/job/stored.h"
 #include "trainer/model/setup.h"
+
+/* The keys whose defaults follow from the data, or have changed since version 1. A new one also
+ * needs a line in common/checkpoint/migration.c, and one in defaults.c unless its default is fixed.
+ */
+static const struct {
+    const char *key;
+    const char *follows; /* If the job has changed this key, the stored value does not apply. */
+} decided_keys[] = {
+    {"data.dense_transform", NULL},
+    {"train.batch_size", NULL},
+};
+
+enum status stored_settings_restore(const struct manifest *manifest, bool is_source,
+                                    struct job *job, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(decided_keys); i++) {
+        const char *key = decided_keys[i].key;
+        const char *follows = decided_keys[i].follows;
+        if ((!is_source || job_key_effect(key) == EFFECT_MODEL) &&
+            (follows == NULL || job_has_stored_value(job, manifest->settings, follows))) {
+            TRY(job_restore(job, manifest->settings, key, err));
+        }
+    }
+    return STATUS_OK;
+}
 
 uint64_t stored_settings_integer(const struct manifest *manifest, const char *key)
 {

@@ -1,0 +1,19 @@
+#include "common/checkpoint/migration.h"
+
+#include "common/base/text.h"
+
+/* One "key=value\n" for each job key that version 1 lacks, spelled as job_describe spells it. */
+static const char *const version_1_settings[] = {
+    NULL,
+};
+
+void migrate_settings(struct bytes settings, struct buffer *out)
+{
+    buffer_append(out, settings.data, settings.size);
+    if (!settings_find(settings, "data.sparse", &(struct bytes){0})) {
+        return;
+    }
+    for (const char *const *line = version_1_settings; *line != NULL; line++) {
+        buffer_printf(out, "%s", *line);
+    }
+}

@@ -1,0 +1,9 @@
+/* defaults.h: decides what a job leaves unset, from the job and its data and never from the
+ * machine. stored_settings.c lists the keys that later runs then read from the checkpoint. */
+#pragma once
+
+#include "trainer/job/job.h"
+
+/* Call it once the roles are known, and the checkpoints have given what they have. It sets each
+ * key that is still unset and has no fixed default, and logs it. */
+MUST_USE enum status defaults_decide(struct job *job, struct error *err);
