@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/systemd.h"
+#include "common/client/session_catalog.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/data/infer/defaults.h"
 #include "trainer/data/watch/watcher.h"
