@@ -41,7 +41,7 @@ struct batch_table {
 struct batch {
     uint64_t position;
     size_t rows;                      /* May be 0. */
-    const float *labels;              /* [rows], 0 or 1; NULL if labels were not asked for. */
+    const float *labels;              /* [rows], 0 to 1; NULL if labels were not asked for. */
     const float *weights;             /* [rows]; NULL if all are 1. */
     const float *dense;               /* [rows][features.dense_count], transformed. */
     const struct batch_field *fields; /* [features.field_count] */

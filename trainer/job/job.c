@@ -7,7 +7,10 @@
 #include "common/conf/scalar.h"
 #include "trainer/job/job_keys.h"
 
+#include <iconv.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *job_origin(const struct job *job, const char *key)
@@ -125,6 +128,59 @@ static enum status check_data(const struct job *job, struct error *err)
     }
     TRY(check_inputs(job, "data.dense", &data->dense, err));
     return check_inputs(job, "data.sparse", &data->sparse, err);
+}
+
+static enum status resolve_delimiter(struct job *job, struct error *err)
+{
+    /* What single quotes in YAML or in a shell leave of an escape. */
+    static const char *const spellings[][2] = {
+        {"\\t", "\t"}, {"\\001", "\001"}, {"\\x01", "\001"}, {"\\u0001", "\001"}};
+    const char *given = job->data.delimiter;
+    if (given != NULL && strpbrk(given, "\"\r\n") != NULL) {
+        return FAIL_KEY(job, "data.delimiter", err, "cannot hold a quote or a line break");
+    }
+    for (size_t i = 0; given != NULL && i < COUNT_OF(spellings); i++) {
+        if (strcmp(given, spellings[i][0]) == 0) {
+            job->data.delimiter = spellings[i][1];
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status check_encoding(const struct job *job, struct error *err)
+{
+    if (job->data.encoding == NULL) {
+        return STATUS_OK;
+    }
+    iconv_t converter = iconv_open("UTF-8", job->data.encoding);
+    if ((intptr_t)converter == -1) {
+        return FAIL_KEY(job, "data.encoding", err,
+                        "'%.64s' is not among those that `iconv -l` lists, such as windows-1252, "
+                        "latin1 and UTF-16LE",
+                        job->data.encoding);
+    }
+    iconv_close(converter);
+    return STATUS_OK;
+}
+
+static enum status check_classes(const struct job *job, struct error *err)
+{
+    const struct job_data *data = &job->data;
+    if (data->negative.count > 0 && data->positive.count == 0) {
+        return FAIL_KEY(job, "data.negative", err, "needs data.positive");
+    }
+    const char *lowest = data->positive_from;
+    if (lowest == NULL) {
+        return STATUS_OK;
+    }
+    if (data->positive.count > 0) {
+        return FAIL_KEY(job, "data.positive_from", err, "cannot go with data.positive; remove one");
+    }
+    char *end;
+    if (!isfinite(strtof(lowest, &end)) || *end != '\0' || strpbrk(lowest, "xX ") != NULL) {
+        return FAIL_KEY(job, "data.positive_from", err, "'%.64s' is not a number", lowest);
+    }
+    return STATUS_OK;
 }
 
 static bool decays_to_nothing(const struct optimizer *optimizer)
@@ -287,6 +343,9 @@ enum status job_load(struct job *job, const char *path, const char *const *overr
     TRY(resolve_optimizer(job, "train.sparse_optimizer", &job->train.sparse_optimizer, err));
     TRY(resolve_name(job, err));
     TRY(check_data(job, err));
+    TRY(resolve_delimiter(job, err));
+    TRY(check_encoding(job, err));
+    TRY(check_classes(job, err));
     TRY(check_watch(job, err));
     TRY(check_model(job, err));
     TRY(resolve_devices(job, err));

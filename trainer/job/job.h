@@ -35,6 +35,17 @@ enum data_format {
     FORMAT_SLOT_REVERSED,
     FORMAT_VW
 };
+enum data_escape {
+    ESCAPE_QUOTE, /* RFC 4180 doubles it. */
+    ESCAPE_BACKSLASH
+};
+
+/* The rules from text to ids. */
+enum data_ids {
+    IDS_LITERAL, /* Those of version 1 checkpoints. */
+    IDS_CANONICAL
+};
+
 enum dense_transform {
     TRANSFORM_NONE,
     TRANSFORM_LOG1P
@@ -115,12 +126,19 @@ struct job_data {
     struct conf_strings eval;
     double eval_fraction;
     const char *pipe_command;    /* NULL if not given, as is `weight`. */
+    const char *delimiter;       /* NULL if it is to be found. */
+    uint64_t escape;             /* A data_escape. */
+    const char *encoding;        /* NULL if not given. */
     struct conf_strings columns; /* Empty if the files have a header. Ranges are expanded. */
     const char *label;
-    struct conf_strings positive;
+    struct conf_strings positive, negative;
+    const char *positive_from; /* NULL, or a number that is to be read as labels are. */
     const char *weight;
     struct conf_strings dense;
     struct conf_strings sparse;
+    struct conf_strings exclude;
+    struct conf_strings lists;
+    uint64_t ids; /* A data_ids. */
     struct conf_options fields;
     uint64_t dense_transform; /* A dense_transform. */
     bool shuffle;

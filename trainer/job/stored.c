@@ -69,6 +69,11 @@ bool job_leaves_unset(const struct job *job, const char *key)
     return conf_origin(job->conf, key) == NULL;
 }
 
+bool job_has_restored(const struct job *job, const char *key)
+{
+    return strcmp(job_origin(job, key), ORIGIN) == 0;
+}
+
 enum status job_restore(struct job *job, struct bytes settings, const char *key, struct error *err)
 {
     struct bytes value;

@@ -17,6 +17,8 @@ MUST_USE enum status job_inherit(struct job *job, struct bytes settings, struct 
 
 /* Whether neither the user, a checkpoint nor job_decide has given `key` a value. */
 bool job_leaves_unset(const struct job *job, const char *key);
+/* Whether a checkpoint gave `key` its value. */
+bool job_has_restored(const struct job *job, const char *key);
 /* Whether `settings` have the job's value for `key`. */
 bool job_has_stored_value(const struct job *job, struct bytes settings, const char *key);
 
