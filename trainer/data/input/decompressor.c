@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 enum {
     PACKED_BYTES = 64 << 10
@@ -42,30 +43,65 @@ static bool starts_with(const struct input *input, const char *magic)
     return input->end >= strlen(magic) && memcmp(input->packed, magic, strlen(magic)) == 0;
 }
 
-static enum status detect_packing(struct input *input, struct error *err)
+/* What the bytes are, if that is something that cannot be read here; else NULL. */
+static const char *name_foreign_format(const struct input *input)
 {
-    static const char *const foreign[][2] = {
+    static const char *const magics[][2] = {
         {"\xfd\x37\x7a\x58\x5a", "xz"},
-        {"BZh91AY", "bzip2"},
+        {"\x04\x22\x4d\x18", "lz4"},
+        {"\x02\x21\x4c\x18", "lz4"},
+        {"\x82SNAPPY", "snappy"},
         {"PK\x03\x04", "a zip archive or a spreadsheet"},
         {"PAR1\x15", "Parquet"},
+        {"Obj\x01\x04", "Avro"},
     };
-    for (size_t i = 0; i < COUNT_OF(foreign); i++) {
-        if (starts_with(input, foreign[i][0])) {
-            return FAIL(err, STATUS_INVALID,
-                        "%s is %s; convert it to text, or set data.pipe_command to a command that "
-                        "does",
-                        input->source.name.path, foreign[i][1]);
+    for (size_t i = 0; i < COUNT_OF(magics); i++) {
+        if (starts_with(input, magics[i][0])) {
+            return magics[i][1];
         }
     }
+    const uint8_t *start = input->packed;
+    if (input->end >= 10 && starts_with(input, "BZh") && memcmp(start + 4, "1AY&SY", 6) == 0) {
+        return "bzip2";
+    }
+    if (input->end >= 10 && memcmp(start + 4, "sNaPpY", 6) == 0) {
+        return "snappy";
+    }
+    /* Hadoop's framing and bare snappy have no magic bytes, so only the name tells. */
+    const char *ending = strrchr(input->source.name.path, '.');
+    bool is_named = input->source.is_file && ending != NULL &&
+                    (strcmp(ending, ".snappy") == 0 || strcmp(ending, ".lz4") == 0);
+    return is_named ? ending + 1 : NULL;
+}
+
+/* Frames that are to be skipped may come first, with any of sixteen magic numbers. */
+static bool is_zstd(const struct input *input)
+{
+    const uint8_t *start = input->packed;
+    return starts_with(input, "\x28\xb5\x2f\xfd") ||
+           (input->end >= 4 && start[0] >> 4 == 5 && memcmp(start + 1, "\x2a\x4d\x18", 3) == 0);
+}
+
+static enum status detect_packing(struct input *input, struct error *err)
+{
     if (starts_with(input, "\x1f\x8b")) {
         input->packing = PACKING_GZIP;
+        return STATUS_OK;
     }
-    /* pzstd starts with a skippable frame. */
-    if (starts_with(input, "\x28\xb5\x2f\xfd") || starts_with(input, "\x50\x2a\x4d\x18")) {
+    if (is_zstd(input)) {
         input->packing = PACKING_ZSTD;
-        input->zstd = ZSTD_createDStream();
-        return input->zstd == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+        if ((input->zstd = ZSTD_createDStream()) == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+        ZSTD_DCtx_setParameter(input->zstd, ZSTD_d_windowLogMax,
+                               ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+        return STATUS_OK;
+    }
+    const char *foreign = name_foreign_format(input);
+    if (foreign != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s is %s; convert it to text, or set data.pipe_command to a command that does",
+                    input->source.name.path, foreign);
     }
     return STATUS_OK;
 }
@@ -159,6 +195,11 @@ static enum status unpack_zstd(struct input *input, ZSTD_outBuffer *out, struct 
     size_t result = ZSTD_decompressStream(input->zstd, out, &in);
     input->next = in.pos;
     input->in_member = result != 0;
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation) {
+        return FAIL(err, STATUS_NO_MEMORY,
+                    "%s: no memory for its zstd window; pack it with a smaller --long",
+                    input->source.name.path);
+    }
     return ZSTD_isError(result) ? fail_packing(input, "damaged", ZSTD_getErrorName(result), err)
                                 : STATUS_OK;
 }

@@ -1,16 +1,26 @@
-/* encoding.h: an input as UTF-8 with LF or CRLF line ends. Converts UTF-16 and lines that end with
- * CR alone, and drops a byte order mark. One thread at a time. */
+/* encoding.h: an input as UTF-8 with LF or CRLF line ends. A byte order mark names its encoding, or
+ * else data.encoding does; with neither, the bytes pass as they are. Lines that end with CR alone
+ * are converted, and the first mark is dropped. One thread at a time. */
 #pragma once
 
 #include "trainer/data/input/decompressor.h"
 
-/* Starts as {0}, and keeps its buffer from one file to the next. */
+#include <iconv.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* Starts as {0}, and keeps its buffers from one file to the next. */
 struct encoding {
     struct input *input; /* NULL while no file is open. */
     const char *path;
-    bool is_utf16, is_big_endian, has_lone_returns, input_ended;
-    uint32_t high_surrogate; /* The first half of a pair, or 0. */
-    struct buffer ready;     /* Converted; given out up to `given`. */
+    /* NULL if nothing is converted. After a mark it has the byte order, so that the converter can
+     * start at any character. */
+    const char *name;
+    iconv_t converter;
+    uint64_t lines_converted;
+    bool has_lone_returns, input_ended;
+    struct buffer raw;   /* Read, and not yet converted. */
+    struct buffer ready; /* Converted; given out up to `given`. */
     size_t given;
 };
 

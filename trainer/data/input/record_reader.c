@@ -8,7 +8,8 @@
 
 enum {
     /* Small enough to stay in the core's own cache between the read and the copy out. */
-    BUFFER_FIRST_BYTES = 128 << 10
+    BUFFER_FIRST_BYTES = 128 << 10,
+    ANY_DELIMITER = '\n'
 };
 
 /* Moves the unfinished record to the front, and fills the rest of the buffer. */
@@ -95,20 +96,34 @@ static const char *find_or_end(const char *text, const char *end, char byte)
 /* A quote counts only at the start of a cell, so that 5" in the middle of one is plain text. */
 static bool opens_cell(const char *record, const char *quote, char delimiter)
 {
-    while (quote > record && quote[-1] == ' ') {
+    while (delimiter != ' ' && quote > record && quote[-1] == ' ') {
         quote--;
     }
-    return quote == record || quote[-1] == delimiter;
+    return quote == record || quote[-1] == delimiter ||
+           (delimiter == ANY_DELIMITER && strchr(",;|", quote[-1]) != NULL);
 }
 
-static struct extent measure_csv(const char *text, const char *end, char delimiter)
+static bool follows_backslash(const char *start, const char *quote)
+{
+    const char *at = quote;
+    while (at > start && at[-1] == '\\') {
+        at--;
+    }
+    return (quote - at) % 2 == 1;
+}
+
+static struct extent measure_csv(const struct job *job, const char *text, const char *end,
+                                 char delimiter)
 {
     struct extent extent = {find_or_end(text, end, '\n'), 1, false};
     const char *just_closed = NULL;
     for (const char *at = text;;) {
         const char *quote = find_or_end(at, extent.stop, '"');
         if (quote < extent.stop) {
-            if (extent.in_quotes) {
+            if (extent.in_quotes && job->data.escape == ESCAPE_BACKSLASH &&
+                follows_backslash(at, quote)) {
+                just_closed = NULL;
+            } else if (extent.in_quotes) {
                 extent.in_quotes = false;
                 just_closed = quote + 1;
             } else {
@@ -139,7 +154,7 @@ static enum status fail_unending(const struct records *records, struct extent ex
 {
     if (extent.in_quotes || extent.lines > 1) {
         error_set(err, "a quoted cell is never closed; end it with \", and write a quote inside "
-                       "it as \"\"");
+                       "it as \"\", or set data.escape to backslash if the file writes \\\"");
     } else {
         error_set(err, "the line is longer than the limit of %d bytes", RECORD_BYTES_MAX);
     }
@@ -152,9 +167,16 @@ enum status records_next(struct records *records, struct record *out, struct err
     while (records->start < records->end || !records->at_end) {
         const char *text = records->data + records->start;
         const char *end = records->data + records->end;
-        struct extent extent = records->csv_delimiter != 0
-                                   ? measure_csv(text, end, records->csv_delimiter)
-                                   : (struct extent){find_or_end(text, end, '\n'), 1, false};
+        /* Where files were joined, a mark may start any line. */
+        if (end - text >= 3 && *text == BYTE_ORDER_MARK[0] &&
+            memcmp(text, BYTE_ORDER_MARK, 3) == 0) {
+            records->start += 3;
+            continue;
+        }
+        struct extent extent =
+            records->csv_delimiter != 0
+                ? measure_csv(records->name.job, text, end, records->csv_delimiter)
+                : (struct extent){find_or_end(text, end, '\n'), 1, false};
         size_t size = (size_t)(extent.stop - text);
         /* CR CR LF is what a CRLF writer leaves in a file opened as text on Windows. */
         for (int i = 0; i < 2 && size > 0 && text[size - 1] == '\r'; i++) {
@@ -175,6 +197,21 @@ enum status records_next(struct records *records, struct record *out, struct err
         }
     }
     return STATUS_END;
+}
+
+struct record records_join_quoted(const struct records *records, struct record line)
+{
+    const char *delimiter = records->name.job->data.delimiter;
+    const char *end = records->data + records->end;
+    struct extent extent = measure_csv(records->name.job, line.text, end,
+                                       (char)(delimiter == NULL ? ANY_DELIMITER : *delimiter));
+    if (extent.lines > 1 && !extent.in_quotes && (extent.stop < end || records->at_end)) {
+        line.size = (size_t)(extent.stop - line.text);
+        while (line.text[line.size - 1] == '\r') {
+            line.size--;
+        }
+    }
+    return line;
 }
 
 double records_position(const struct records *records)

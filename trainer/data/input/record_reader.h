@@ -1,5 +1,5 @@
 /* record_reader.h: cuts a file into records: lines, or in CSV several lines if a quoted cell spans
- * them. Drops line ends and blank lines. One thread at a time. */
+ * them. Drops line ends, blank lines and byte order marks. One thread at a time. */
 #pragma once
 
 #include "trainer/data/input/encoding.h"
@@ -38,6 +38,10 @@ void records_fini(struct records *records);
 
 /* STATUS_END after the last record. STATUS_INVALID for one that is too long or never ends. */
 MUST_USE enum status records_next(struct records *records, struct record *out, struct error *err);
+
+/* While the delimiter is unknown and quotes are plain text: the `line` just given out, with the
+ * lines that a quoted cell would join to it. Those are still given out in their turn. */
+struct record records_join_quoted(const struct records *records, struct record line);
 
 /* About how many of the file's own bytes lie behind the records given out. */
 double records_position(const struct records *records);

@@ -45,7 +45,7 @@ static int is_final_name(const struct dirent *entry)
 {
     static const char *const endings[] = {".tmp",      ".temp",       ".part",       ".partial",
                                           ".filepart", ".crdownload", ".inprogress", "._COPYING_",
-                                          ".swp",      "~",           "lost+found"};
+                                          ".swp",      ".gstmp",      "~",           "lost+found"};
     size_t size = strlen(entry->d_name);
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         size_t ending = strlen(endings[i]);
