@@ -1,6 +1,8 @@
 #include "trainer/data/parse/cell_value.h"
 
 #include "common/base/hash.h"
+#include "common/base/text.h"
+#include "trainer/data/parse/list_text.h"
 #include "trainer/data/parse/number.h"
 
 #include <math.h>
@@ -69,7 +71,9 @@ enum status value_number(struct bytes text, enum decimal_mark mark, float *out, 
     }
     const char *advice = "write plain digits with no unit, leave a missing value empty, or move "
                          "the column to data.sparse";
-    if (mark == DECIMAL_COMMA && (text_has(text, '.') || text_has(text, ','))) {
+    if (text_has(text, '[')) {
+        advice = "name a list of N numbers in data.dense as NAME.1..NAME.N";
+    } else if (mark == DECIMAL_COMMA && (text_has(text, '.') || text_has(text, ','))) {
         advice = "the file has decimal commas, so write numbers with no point and no thousands "
                  "separator";
     } else if (text_has(text, ',')) {
@@ -85,6 +89,59 @@ enum status value_weight(struct bytes text, enum decimal_mark mark, float *out, 
         return FAIL(err, STATUS_INVALID,
                     "the weight is '%.*s', not a number of 0 or more that fits a float",
                     QUOTED(text));
+    }
+    return STATUS_OK;
+}
+
+enum status value_vector(struct bytes text, size_t count, float *out, struct error *err)
+{
+    memset(out, 0, count * sizeof *out);
+    if (value_is_missing(text)) {
+        return STATUS_OK;
+    }
+    struct list_reader list;
+    list_open_numbers(&list, text);
+    enum status status = STATUS_OK;
+    size_t found = 0;
+    for (struct bytes item; status == STATUS_OK && list_next(&list, &item); found++) {
+        float number = 0;
+        status = value_number(item, DECIMAL_POINT, &number, err);
+        if (found < count && !isnan(number)) {
+            out[found] = number;
+        }
+    }
+    TRY(list_close(&list, status, err));
+    if (found != count && found != 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "the cell has %zu number%s, but data.dense has room for %zu; give every row "
+                    "that many, or leave the cell empty",
+                    found, found == 1 ? "" : "s", count);
+    }
+    return STATUS_OK;
+}
+
+enum status value_check_encoding(const struct job_data *data, struct bytes text, struct error *err)
+{
+    const uint8_t *bytes = text.data;
+    for (size_t at = 0; data->ids == IDS_CANONICAL && at < text.size; at++) {
+        uint64_t eight;
+        while (at + sizeof eight < text.size &&
+               (memcpy(&eight, bytes + at, sizeof eight), (eight & 0x8080808080808080) == 0)) {
+            at += sizeof eight;
+        }
+        if (bytes[at] < 0x80) {
+            continue;
+        }
+        char character[5] = "";
+        memcpy(character, bytes + at, MIN_OF(text.size - at, 4));
+        int length = text_utf8_length(character);
+        if (length == 0) {
+            return FAIL(err, STATUS_INVALID,
+                        "'%.*s' is not UTF-8, at the byte 0x%02x; name the file's encoding in "
+                        "data.encoding, such as windows-1252",
+                        QUOTED(text), bytes[at]);
+        }
+        at += (size_t)length - 1;
     }
     return STATUS_OK;
 }
@@ -110,7 +167,7 @@ enum status value_id(struct bytes text, uint64_t *out, struct error *err)
 
 bool value_labels_are_real(const struct job *job)
 {
-    return job->model.task == TASK_REGRESSION && job->data.positive.count == 0;
+    return job->model.task == TASK_REGRESSION && !value_labels_are_mapped(job);
 }
 
 static struct bytes without_full_stop(struct bytes text)
@@ -120,8 +177,8 @@ static struct bytes without_full_stop(struct bytes text)
 }
 
 /* A near miss must not turn into a negative, so "Yes." is "yes", and 4.0 is 4. */
-static bool is_positive(const struct conf_strings *positives, struct bytes text,
-                        enum decimal_mark mark)
+static bool is_listed(const struct conf_strings *positives, struct bytes text,
+                      enum decimal_mark mark)
 {
     float number;
     bool is_number = parse_marked(text, mark, &number);
@@ -137,16 +194,45 @@ static bool is_positive(const struct conf_strings *positives, struct bytes text,
     return false;
 }
 
+/* Under `positive: [4, 5]`, nobody means 4.5 to be negative. */
+static bool is_overlooked(const struct job_data *data, struct bytes text, enum decimal_mark mark)
+{
+    float number;
+    if (data->positive.count < 2 || data->ids == IDS_LITERAL ||
+        !parse_marked(text, mark, &number)) {
+        return false;
+    }
+    bool has_lower = false;
+    bool has_higher = false;
+    for (size_t i = 0; i < data->positive.count; i++) {
+        float listed;
+        if (parse_marked(text_bytes(data->positive.items[i]), DECIMAL_POINT, &listed)) {
+            has_lower |= listed < number;
+            has_higher |= listed > number;
+        }
+    }
+    return has_lower && has_higher && !is_listed(&data->negative, text, mark);
+}
+
 static bool parse_class(const struct job_data *data, struct bytes text, enum decimal_mark mark,
                         float *out)
 {
+    if (data->positive_from != NULL) {
+        float lowest;
+        if (!parse_marked(text, mark, out) ||
+            !parse_marked(text_bytes(data->positive_from), DECIMAL_POINT, &lowest)) {
+            return false;
+        }
+        *out = *out >= lowest ? 1 : 0;
+        return true;
+    }
     if (data->positive.count > 0) {
-        *out = is_positive(&data->positive, text, mark) ? 1 : 0;
+        *out = is_listed(&data->positive, text, mark) ? 1 : 0;
         bool is_name = is_word(text, data->label) && !parse_marked(text, mark, &(float){0});
-        return *out == 1 || !(value_is_missing(text) || is_name);
+        return *out == 1 || !(value_is_missing(text) || is_name || is_overlooked(data, text, mark));
     }
     if (parse_marked(text, mark, out)) {
-        return *out == 0 || fabsf(*out) == 1;
+        return (*out >= 0 && *out <= 1) || *out == -1;
     }
     *out = is_word(text, "true") ? 1 : 0;
     return *out == 1 || is_word(text, "false");
@@ -159,7 +245,15 @@ enum status value_label(const struct job *job, struct bytes text, enum decimal_m
     if (is_real ? parse_marked(text, mark, out) : parse_class(&job->data, text, mark, out)) {
         return STATUS_OK;
     }
-    const char *advice = is_real
+    if (is_overlooked(&job->data, text, mark)) {
+        return FAIL(err, STATUS_INVALID,
+                    "the label is '%.*s', which lies between those in data.positive; give the "
+                    "lowest positive label as data.positive_from in place of that list, or list "
+                    "this one in data.positive or data.negative",
+                    QUOTED(text));
+    }
+    bool is_number = is_real || job->data.positive_from != NULL;
+    const char *advice = is_number
                              ? "check data.label"
                              : "list the positive labels in data.positive, or name another "
                                "column in data.label; if the row is a title or units, remove it";
@@ -168,12 +262,14 @@ enum status value_label(const struct job *job, struct bytes text, enum decimal_m
     } else if (is_word(text, job->data.label)) {
         advice = "the line repeats the header, so remove it";
     } else if (parse_marked(text, mark, out)) {
-        advice = "list the positive labels in data.positive, set model.task to regression, or "
-                 "name another column in data.label";
+        advice = "list the positive labels in data.positive, set data.positive_from, set "
+                 "model.task to regression, or "
+                 "name another column in data.label; for counts, give a rate from 0 to 1 as the "
+                 "label, and the impressions as data.weight";
     }
     const char *wanted = job->data.positive.count > 0 ? "a class" : "0 or 1";
     return FAIL(err, STATUS_INVALID, "the label is '%.*s', not %s; %s", QUOTED(text),
-                is_real ? "a number" : wanted, advice);
+                is_number ? "a number" : wanted, advice);
 }
 
 /* The next byte of a name that counts, in lower case; -1 at the end. */
@@ -181,7 +277,11 @@ static int next_letter(struct bytes name, size_t *at)
 {
     while (*at < name.size) {
         int byte = ((const uint8_t *)name.data)[(*at)++];
-        if (byte != ' ' && byte != '_' && byte != '-') {
+        bool is_no_break_space =
+            byte == 0xc2 && *at < name.size && ((const uint8_t *)name.data)[*at] == 0xa0;
+        if (is_no_break_space) {
+            ++*at;
+        } else if (byte != ' ' && byte != '_' && byte != '-' && byte != '\n' && byte != '\r') {
             return byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
         }
     }

@@ -47,16 +47,27 @@ MUST_USE enum status value_number(struct bytes text, enum decimal_mark mark, flo
                                   struct error *err);
 MUST_USE enum status value_weight(struct bytes text, enum decimal_mark mark, float *out,
                                   struct error *err);
+/* A cell with `count` numbers, as list_text.h reads them. Those that are missing are 0. */
+MUST_USE enum status value_vector(struct bytes text, size_t count, float *out, struct error *err);
+/* Fails, naming data.encoding, unless `text` is UTF-8 or the job takes any bytes as they are. */
+MUST_USE enum status value_check_encoding(const struct job_data *data, struct bytes text,
+                                          struct error *err);
 /* Decimal digits that fit 64 bits. A negative id stands for the same bits as in an int64_t. */
 MUST_USE enum status value_id(struct bytes text, uint64_t *out, struct error *err);
 
 /* Whether labels are any real number, and not classes. */
 bool value_labels_are_real(const struct job *job);
-/* A class is 1, 0 or -1, as the file has it. */
+/* Whether the job says which labels count as 1. */
+static inline bool value_labels_are_mapped(const struct job *job)
+{
+    return job->data.positive.count > 0 || job->data.positive_from != NULL;
+}
+
+/* A class is -1, or a rate from 0 to 1, as the file has it. */
 MUST_USE enum status value_label(const struct job *job, struct bytes text, enum decimal_mark mark,
                                  float *out, struct error *err);
 
-/* Equal but for letter case, spaces, '_' and '-'. */
+/* Equal but for letter case, white space, '_' and '-'. */
 bool value_names_match(struct bytes a, struct bytes b);
 /* The same, for an index. */
 extern const struct name_rule value_loose_names;

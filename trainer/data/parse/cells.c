@@ -28,15 +28,24 @@ static const char *skip_spaces(const char *at, const char *end)
     return at;
 }
 
+bool dialect_quotes_delimiters(const struct dialect *dialect)
+{
+    char first = *(const char *)dialect->delimiter.data;
+    return dialect->delimiter.size == 1 && first != '\t' && first != '\001';
+}
+
 /* Copies the quoted text that opens at `at`, and moves `*out` on. Returns what follows the closing
- * quote and any spaces, or NULL if there is no closing quote. */
-static const char *copy_quoted(const char *at, const char *end, char **out)
+ * quote, or NULL if there is none. */
+static inline const char *copy_quoted(const char *at, const char *end, bool has_backslashes,
+                                      char **out)
 {
     char *target = *out;
     for (at++; at < end; at++) {
-        if (*at == '"' && (++at == end || *at != '"')) {
+        if (has_backslashes && *at == '\\' && at + 1 < end && (at[1] == '"' || at[1] == '\\')) {
+            at++;
+        } else if (*at == '"' && (++at == end || *at != '"')) {
             *out = target;
-            return skip_spaces(at, end);
+            return at;
         }
         *target++ = *at;
     }
@@ -44,56 +53,96 @@ static const char *copy_quoted(const char *at, const char *end, char **out)
 }
 
 /* Copies the cell at `at`, and moves `*out` on. Returns its delimiter or `end`; NULL if wrong. */
-static const char *copy_cell(const char *at, const char *end, char delimiter, char **out)
+static inline const char *copy_cell(const char *at, const char *end, const struct dialect *dialect,
+                                    char **out)
 {
-    at = skip_spaces(at, end);
+    struct bytes delimiter = dialect->delimiter;
+    char first = *(const char *)delimiter.data;
+    at = first == ' ' && !dialect->joins_spaces ? at : skip_spaces(at, end);
     bool quoted = at < end && *at == '"';
-    if (quoted && delimiter != '\t') {
-        const char *after = copy_quoted(at, end, out);
-        return after == NULL || (after < end && *after != delimiter) ? NULL : after;
+    if (quoted && dialect_quotes_delimiters(dialect)) {
+        const char *after = copy_quoted(at, end, dialect->has_backslashes, out);
+        after = after == NULL || first == ' ' ? after : skip_spaces(after, end);
+        return after == NULL || (after < end && *after != first) ? NULL : after;
     }
-    const char *stop = memchr(at, delimiter, (size_t)(end - at));
+    const char *stop = delimiter.size == 1
+                           ? memchr(at, first, (size_t)(end - at))
+                           : memmem(at, (size_t)(end - at), delimiter.data, delimiter.size);
     stop = stop == NULL ? end : stop;
-    char *start = *out;
-    if (quoted && copy_quoted(at, stop, out) == stop) {
-        return stop;
-    }
     size_t size = (size_t)(stop - at);
     while (size > 0 && at[size - 1] == ' ') {
         size--;
     }
-    memcpy(start, at, size);
-    *out = start + size;
+    char *start = *out;
+    if (!quoted || copy_quoted(at, at + size, dialect->has_backslashes, out) != at + size) {
+        memcpy(start, at, size);
+        *out = start + size;
+    }
     return stop;
 }
 
-enum status cells_split_portable(struct cells *cells, const char *text, size_t size, char delimiter,
-                                 struct error *err)
+static bool is_ascii(const char *text, size_t size)
+{
+    uint64_t seen = 0;
+    for (size_t i = 0; i < size; i += sizeof seen) {
+        uint64_t bytes;
+        memcpy(&bytes, text + i, sizeof bytes);
+        seen |= bytes;
+    }
+    return (seen & UINT64_C(0x8080808080808080)) == 0;
+}
+
+/* Inlined, so that the usual dialect is not slowed by the others. */
+__attribute__((always_inline)) static inline enum status split_each(struct cells *cells,
+                                                                    const char *text, size_t size,
+                                                                    const struct dialect *dialect,
+                                                                    struct error *err)
 {
     uint32_t *starts = reserve_starts(cells, size);
     if (starts == NULL || !buffer_reserve(&cells->cleaned, size + 1 + CELLS_PADDING_BYTES)) {
         return FAIL_NO_MEMORY(err);
+    }
+    while (dialect->joins_spaces && size > 0 && text[size - 1] == ' ') {
+        size--;
     }
     char *cleaned = (char *)cells->cleaned.data;
     char *out = cleaned;
     cells->text = cleaned;
     cells->starts = starts;
     cells->count = 0;
+    cells->is_ascii = is_ascii(text, size);
     starts[0] = 0;
-    for (const char *at = text;; at++) {
-        at = copy_cell(at, text + size, delimiter, &out);
+    for (const char *at = text;; at += dialect->delimiter.size) {
+        at = copy_cell(at, text + size, dialect, &out);
         if (at == NULL) {
             return FAIL(err, STATUS_INVALID,
                         "column %zu: a quoted cell does not end at its closing quote; write a "
                         "quote inside it as \"\"",
                         cells->count + 1);
         }
-        *out++ = delimiter;
+        *out++ = ',';
         starts[++cells->count] = (uint32_t)(out - cleaned);
         if (at == text + size) {
             return STATUS_OK;
         }
     }
+}
+
+enum status cells_split_portable(struct cells *cells, const char *text, size_t size, char delimiter,
+                                 struct error *err)
+{
+    return split_each(cells, text, size, &(struct dialect){.delimiter = {&delimiter, 1}}, err);
+}
+
+enum status cells_split_dialect(struct cells *cells, struct bytes text,
+                                const struct dialect *dialect, struct error *err)
+{
+    char first = *(const char *)dialect->delimiter.data;
+    if (dialect->delimiter.size == 1 && first != ' ' &&
+        !(dialect->has_backslashes && memchr(text.data, '\\', text.size) != NULL)) {
+        return cells_split(cells, text.data, text.size, first, err);
+    }
+    return split_each(cells, text.data, text.size, dialect, err);
 }
 
 #ifdef __SSE2__
@@ -104,11 +153,12 @@ struct block_marks {
     uint64_t unclean; /* Spaces and quotes. */
 };
 
-static inline struct block_marks mark_block(const char *block, __m128i delimiter)
+static inline struct block_marks mark_block(const char *block, __m128i delimiter, __m128i *seen)
 {
     struct block_marks marks = {0, 0};
     for (int i = 0; i < BLOCK_BYTES; i += 16) {
         __m128i bytes = _mm_loadu_si128((const void *)(block + i));
+        *seen = _mm_or_si128(*seen, bytes);
         /* A space and a quote differ in one bit. */
         __m128i unclean =
             _mm_cmpeq_epi8(_mm_or_si128(bytes, _mm_set1_epi8(' ' ^ '"')), _mm_set1_epi8('"'));
@@ -150,8 +200,9 @@ enum status cells_split(struct cells *cells, const char *text, size_t size, char
     }
     uint32_t *out = starts;
     *out++ = 0;
+    __m128i seen = _mm_setzero_si128();
     for (size_t base = 0; base < size; base += BLOCK_BYTES) {
-        struct block_marks marks = mark_block(text + base, _mm_set1_epi8(delimiter));
+        struct block_marks marks = mark_block(text + base, _mm_set1_epi8(delimiter), &seen);
         uint64_t inside = UINT64_MAX >> (BLOCK_BYTES - MIN_OF(size - base, BLOCK_BYTES));
         /* Only the first and last byte of a cell can call for cleaning. A block's own ends count
          * as such, so that blocks need not look at each other. */
@@ -163,6 +214,7 @@ enum status cells_split(struct cells *cells, const char *text, size_t size, char
     }
     *out = (uint32_t)size + 1;
     cells->count = (size_t)(out - starts);
+    cells->is_ascii = _mm_movemask_epi8(seen) == 0;
     cells->text = text;
     cells->starts = starts;
     return STATUS_OK;

@@ -1,7 +1,8 @@
 /* cells.h: splits one record into cells. One thread at a time.
  *
- * Spaces around a cell are dropped. In CSV a quoted cell follows RFC 4180. In TSV a tab always
- * ends a cell, and quotes are plain text unless they wrap a whole cell in the RFC's way. */
+ * Spaces around a cell are dropped. In CSV a quoted cell follows RFC 4180. A tab, Hive's \001
+ * and a delimiter of several bytes always end a cell, and then quotes are plain text unless they
+ * wrap a whole cell in the RFC's way. */
 #pragma once
 
 #include "common/base/memory.h"
@@ -16,16 +17,29 @@ struct cells {
     size_t count;
     const char *text;       /* The record itself, or `cleaned`. */
     const uint32_t *starts; /* [count + 1]; one byte lies between a cell and the next. */
+    bool is_ascii;          /* If false, it may still be. */
     struct buffer start_storage, cleaned;
 };
 
-/* Any `delimiter` but a tab means CSV. The cells are valid while `text` is, until the next call.
+struct dialect {
+    struct bytes delimiter;
+    bool has_backslashes; /* In quotes, \" is a quote and \\ a backslash. */
+    bool joins_spaces;    /* With a space as the delimiter: a run of them is one. */
+};
+
+/* Whether a quoted cell may hold the delimiter, and line breaks. */
+bool dialect_quotes_delimiters(const struct dialect *dialect);
+
+/* `delimiter` is not a space. The cells are valid while `text` is, until the next call.
  * Text after a closing quote is STATUS_INVALID; the message does not say which file or line. */
 MUST_USE enum status cells_split(struct cells *cells, const char *text, size_t size, char delimiter,
                                  struct error *err);
 /* The same result, one cell at a time. cells_split uses it where there is something to clean. */
 MUST_USE enum status cells_split_portable(struct cells *cells, const char *text, size_t size,
                                           char delimiter, struct error *err);
+/* The same for any dialect. */
+MUST_USE enum status cells_split_dialect(struct cells *cells, struct bytes text,
+                                         const struct dialect *dialect, struct error *err);
 void cells_fini(struct cells *cells);
 
 static inline struct bytes cells_at(const struct cells *cells, size_t index)

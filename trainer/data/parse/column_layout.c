@@ -2,15 +2,14 @@
 
 #include "common/conf/spelling.h"
 #include "trainer/data/parse/line.h"
-#include "trainer/data/parse/recipe.h"
+#include "trainer/data/parse/slot_routes.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum {
-    COLUMNS_MAX = 65536,
-    NAMES_COMPARED_MAX = 64 /* Enough to tell a header from a title. */
+    COLUMNS_MAX = 65536
 };
 
 /* The work of layout_place. */
@@ -18,10 +17,17 @@ struct placing {
     const struct layout_request *request;
     struct layout *layout;
     struct bytes row;
-    const struct cells *cells;      /* Of `row`. */
-    struct buffer names;            /* Of struct bytes: the file's columns. */
-    struct name_index exact, loose; /* Of `names`. */
+    const struct cells *cells;            /* Of `row`. */
+    struct buffer names;                  /* Of struct bytes: the file's columns. */
+    struct name_index exact, loose, bare; /* Of `names`. */
 };
+
+/* With no delimiter, unless the job names one. */
+static struct dialect dialect_of(const struct job_data *data)
+{
+    return (struct dialect){.delimiter = text_bytes(data->delimiter == NULL ? "" : data->delimiter),
+                            .has_backslashes = data->escape == ESCAPE_BACKSLASH};
+}
 
 struct layout *layout_create(const struct layout_request *request)
 {
@@ -31,57 +37,121 @@ struct layout *layout_create(const struct layout_request *request)
         const struct job_data *data = &request->job->data;
         layout->has_header = data->columns.count == 0 && line_format_of(data->format) == NULL;
         layout->needs_weights = request->needs_weights;
+        layout->dialect = dialect_of(data);
         layout->first_line = 1;
         layout->label = layout->weight = layout->kept = LAYOUT_ABSENT;
     }
     return layout;
 }
 
-static bool has_cell(const struct cells *cells, const char *name)
+/* A `column_count` of 0 means that it is not yet known. */
+static enum status split(struct dialect dialect, char delimiter, size_t column_count,
+                         struct bytes row, struct cells *cells, struct error *err)
 {
-    for (size_t i = 0; i < MIN_OF(cells->count, COLUMNS_MAX); i++) {
-        if (value_names_match(cells_at(cells, i), text_bytes(name))) {
-            return true;
-        }
+    if (dialect.delimiter.size == 0) {
+        dialect.delimiter = (struct bytes){&delimiter, 1};
     }
-    return false;
+    TRY(cells_split_dialect(cells, row, &dialect, err));
+    /* Two spaces may enclose an empty cell, or line the columns up. */
+    if (delimiter == ' ' && dialect.delimiter.size == 1 && cells->count != column_count) {
+        dialect.joins_spaces = true;
+        return cells_split_dialect(cells, row, &dialect, err);
+    }
+    return STATUS_OK;
 }
 
-static size_t count_job_names(const struct layout_request *request, const struct cells *cells)
+enum status layout_split(const struct layout *layout, struct bytes row, struct cells *cells,
+                         struct error *err)
 {
-    const struct features *features = request->features;
-    size_t count = has_cell(cells, request->job->data.label);
-    for (size_t i = 0; i < MIN_OF(features->dense_count, NAMES_COMPARED_MAX); i++) {
-        count += has_cell(cells, features->dense_names[i]);
+    if (layout->dialect.delimiter.size == 0 && !layout->dialect.has_backslashes) {
+        return cells_split(cells, row.data, row.size, layout->delimiter, err);
     }
-    for (size_t i = 0; i < MIN_OF(features->field_count, NAMES_COMPARED_MAX); i++) {
-        count += has_cell(cells, features->fields[i].name);
+    return split(layout->dialect, layout->delimiter, layout->column_count, row, cells, err);
+}
+
+char layout_quoted_delimiter(const struct layout *layout)
+{
+    struct dialect dialect = {.delimiter = {&layout->delimiter, 1}};
+    bool is_quoted = layout->dialect.delimiter.size <= 1 && dialect_quotes_delimiters(&dialect);
+    return (char)(is_quoted ? layout->delimiter : 0);
+}
+
+size_t layout_vector_size(const struct layout *layout, size_t first, size_t count)
+{
+    size_t end = first + 1;
+    while (layout->has_vectors && end < count && layout->inputs[end] == layout->inputs[first]) {
+        end++;
+    }
+    return end - first;
+}
+
+/* How many of data.columns the cells name, if they can be names at all. */
+static size_t count_listed_names(const struct layout_request *request, const struct cells *cells)
+{
+    const struct conf_strings *columns = &request->job->data.columns;
+    size_t count = 0;
+    if (header_is_plausible(request->features, cells)) {
+        for (size_t i = 0; i < MIN_OF(columns->count, HEADER_NAMES_COMPARED_MAX); i++) {
+            count += header_has(cells, columns->items[i]);
+        }
     }
     return count;
+}
+
+/* Whether the first row of a file under data.columns is a header that has all that the job needs.
+ */
+static bool is_usable_header(const struct layout_request *request, const struct cells *cells)
+{
+    const struct features *features = request->features;
+    if (features->dense_count + features->field_count == 0) {
+        return count_listed_names(request, cells) ==
+               MIN_OF(request->job->data.columns.count, HEADER_NAMES_COMPARED_MAX);
+    }
+    if (!header_is_plausible(features, cells)) {
+        return false;
+    }
+    struct header_fit fit = header_fit(request->job, features, cells);
+    return fit.has_inputs && (fit.has_label || !request->with_labels);
 }
 
 static size_t measure_fit(const struct layout_request *request, const struct cells *cells)
 {
     size_t columns = request->job->data.columns.count;
     if (columns == 0) {
-        return count_job_names(request, cells);
+        return header_fit(request->job, request->features, cells).named;
+    }
+    if (is_usable_header(request, cells)) {
+        return 3;
     }
     /* Rows to predict may lack the label, and some writers end each row with a delimiter. */
     bool is_near = cells->count > 1 && cells->count + 1 >= columns && cells->count <= columns + 1;
     return cells->count == columns ? 2 : is_near;
 }
 
+/* In the order of preference. */
+static const char *list_delimiters(const struct job_data *data, struct bytes row)
+{
+    if (data->format == FORMAT_TSV) {
+        return "\t";
+    }
+    if (text_has(row, '\001')) {
+        return "\001\t,;|";
+    }
+    return data->format == FORMAT_AUTO && text_has(row, '\t') ? "\t,;|" : ",;\t|";
+}
+
 size_t layout_guess_delimiter(const struct layout_request *request, struct bytes row,
                               struct cells *cells, char *delimiter)
 {
-    uint64_t format = request->job->data.format;
-    bool prefers_tabs = format == FORMAT_AUTO && text_has(row, '\t');
-    const char *choices = format == FORMAT_TSV ? "\t" : prefers_tabs ? "\t,;|" : ",;\t|";
+    const struct job_data *data = &request->job->data;
+    char given[2] = {(char)(data->delimiter == NULL ? 0 : *data->delimiter)};
+    const char *choices = data->delimiter == NULL ? list_delimiters(data, row) : given;
     *delimiter = choices[0];
     size_t best = 0;
     for (; *choices != '\0'; choices++) {
         struct error ignored;
-        if (cells_split(cells, row.data, row.size, *choices, &ignored) == STATUS_OK) {
+        if (split(dialect_of(data), *choices, data->columns.count, row, cells, &ignored) ==
+            STATUS_OK) {
             size_t fit = measure_fit(request, cells);
             if (fit > best) {
                 best = fit;
@@ -114,7 +184,10 @@ void layout_explain_count(const struct layout *layout, size_t cell_count, struct
                           struct error *err)
 {
     const char *advice = delimiter_advice(row, layout->delimiter);
-    if (advice == NULL && cell_count < layout->column_count) {
+    if (advice == NULL && cell_count == 1) {
+        advice = "give every row all its cells, and remove titles, notes and code fences; if "
+                 "something else separates the cells, name it in data.delimiter";
+    } else if (advice == NULL && cell_count < layout->column_count) {
         advice = "give every row all its cells, even empty ones, and remove titles, notes and code "
                  "fences";
     } else if (advice == NULL) {
@@ -137,6 +210,7 @@ static enum status names_from_header(struct placing *placing, struct error *err)
         buffer_append(&placing->names, &name, sizeof name);
     }
     placing->layout->column_count = (uint32_t)placing->cells->count;
+    header_note_line(&placing->layout->header, placing->row, placing->cells->count);
     return placing->names.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
@@ -173,30 +247,59 @@ static enum status names_from_job(struct placing *placing, struct error *err)
     if (placing->names.failed) {
         return FAIL_NO_MEMORY(err);
     }
-    if (repeats_names(placing)) {
+    if (repeats_names(placing) || count_listed_names(placing->request, placing->cells) > 1) {
         return FAIL(err, STATUS_INVALID,
-                    "this line is a header, but data.columns is for files without one; remove "
+                    "this line is a header, but not with the names in data.columns; remove the "
+                    "line, or remove "
                     "data.columns from the job");
     }
     return STATUS_OK;
+}
+
+/* As `label` is in `logs.label`, `label:float` and `Label (0/1)`. */
+static bool holds_as_word(struct bytes text, const char *word)
+{
+    const uint8_t *start = text.data;
+    size_t size = strlen(word);
+    for (size_t at = 0; at + size <= text.size; at++) {
+        if ((at == 0 || !isalnum(start[at - 1])) &&
+            (at + size == text.size || !isalnum(start[at + size])) &&
+            value_names_match((struct bytes){start + at, size}, text_bytes(word))) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static enum status fail_missing(const struct placing *placing, const char *name, const char *role,
                                 struct error *err)
 {
     const struct layout *layout = placing->layout;
-    const char *advice = delimiter_advice(placing->row, layout->delimiter);
+    const struct layout_request *request = placing->request;
     const struct bytes *names = (const void *)placing->names.data;
     struct bytes nearest = {"", 0};
     size_t best = SIZE_MAX;
     for (size_t i = 0; i < layout->column_count; i++) {
-        size_t distance = spelling_distance(name, strlen(name), names[i].data, names[i].size);
+        size_t distance = holds_as_word(names[i], name)
+                              ? 1
+                              : spelling_distance(name, strlen(name), names[i].data, names[i].size);
         if (distance < best) {
             best = distance;
             nearest = names[i];
         }
     }
-    if (layout->has_header && count_job_names(placing->request, placing->cells) == 0) {
+    if (layout->has_header &&
+        value_check_encoding(&request->job->data, nearest, err) != STATUS_OK) {
+        return FAIL_WRAP(err, STATUS_INVALID, "the header has no column '%.200s' (%s)", name, role);
+    }
+    bool is_near = best <= strlen(name) / 3 || holds_as_word(nearest, name);
+    if (layout->has_header && !(is_near && layout->column_count > 1) &&
+        header_fit(request->job, request->features, placing->cells).named == 0) {
+        const char *advice = delimiter_advice(placing->row, layout->delimiter);
+        if (advice == NULL && layout->column_count == 1) {
+            advice = "if something else separates the cells, name it in data.delimiter; if the "
+                     "file has no header, name its columns in data.columns";
+        }
         return FAIL(err, STATUS_INVALID,
                     "the header, '%.*s', has no column '%.200s' (%s), nor any other of the job's; "
                     "%s",
@@ -214,21 +317,29 @@ static enum status index_names(struct placing *placing, struct error *err)
     size_t count = placing->layout->column_count;
     TRY(name_index_init(&placing->exact, &exact_names, count, err));
     TRY(name_index_init(&placing->loose, &value_loose_names, count, err));
+    TRY(name_index_init(&placing->bare, &value_loose_names, count, err));
     for (size_t i = 0; i < count; i++) {
         name_index_add(&placing->exact, names[i], i);
         name_index_add(&placing->loose, names[i], i);
+        name_index_add(&placing->bare, header_bare_name(names[i]), i);
+        header_note_name(&placing->layout->header, names[i]);
+        header_note_name(&placing->layout->header, header_bare_name(names[i]));
     }
     return STATUS_OK;
 }
 
 /* The exact spelling wins, so that a file may have both `id` and `ID`. */
+static struct name_entry find(const struct placing *placing, struct bytes name)
+{
+    struct name_entry found = name_index_find(&placing->exact, name);
+    found = found.count > 0 ? found : name_index_find(&placing->loose, name);
+    return found.count > 0 ? found : name_index_find(&placing->bare, name);
+}
+
 static enum status place(const struct placing *placing, const char *name, const char *role,
                          uint32_t *out, struct error *err)
 {
-    struct name_entry found = name_index_find(&placing->exact, text_bytes(name));
-    if (found.count == 0) {
-        found = name_index_find(&placing->loose, text_bytes(name));
-    }
+    struct name_entry found = find(placing, text_bytes(name));
     if (found.count == 0) {
         return fail_missing(placing, name, role, err);
     }
@@ -237,6 +348,26 @@ static enum status place(const struct placing *placing, const char *name, const 
                     found.first + 1, found.second + 1, name);
     }
     *out = (uint32_t)found.first;
+    return STATUS_OK;
+}
+
+/* Places the dense input `first`, or all of the vector that it starts, and sets their count. */
+static enum status place_dense(const struct placing *placing, size_t first, size_t *size,
+                               struct error *err)
+{
+    const struct features *features = placing->request->features;
+    const char *name = features->dense_names[first];
+    uint32_t *inputs = placing->layout->inputs + first;
+    struct name_entry vector = find(placing, routes_slot_of(name));
+    *size = routes_count_parts(features->dense_names + first, features->dense_count - first);
+    if (*size < 2 || vector.count != 1 || find(placing, text_bytes(name)).count > 0) {
+        *size = 1;
+        return place(placing, name, "data.dense", inputs, err);
+    }
+    placing->layout->has_vectors = true;
+    for (size_t i = 0; i < *size; i++) {
+        inputs[i] = (uint32_t)vector.first;
+    }
     return STATUS_OK;
 }
 
@@ -252,12 +383,13 @@ static enum status place_columns(struct placing *placing, struct error *err)
         TRY(place(placing, data->label, "data.label", &layout->label, err));
     }
     if (request->with_labels && data->weight != NULL &&
-        (request->needs_weights || !layout->has_header || has_cell(placing->cells, data->weight))) {
+        (request->needs_weights || !layout->has_header ||
+         header_has(placing->cells, data->weight))) {
         TRY(place(placing, data->weight, "data.weight", &layout->weight, err));
     }
     uint32_t *input = layout->inputs;
-    for (size_t i = 0; i < features->dense_count; i++) {
-        TRY(place(placing, features->dense_names[i], "data.dense", input++, err));
+    for (size_t i = 0, size; i < features->dense_count; i += size, input += size) {
+        TRY(place_dense(placing, i, &size, err));
     }
     for (size_t i = 0; i < features->field_count; i++, input++) {
         *input = LAYOUT_ABSENT;
@@ -280,13 +412,16 @@ static enum status place_columns(struct placing *placing, struct error *err)
 enum status layout_place(const struct layout_request *request, struct bytes row,
                          struct cells *cells, struct layout *layout, struct error *err)
 {
-    TRY(cells_split(cells, row.data, row.size, layout->delimiter, err));
+    TRY(split(layout->dialect, layout->delimiter, request->job->data.columns.count, row, cells,
+              err));
+    layout->has_header |= request->job->data.columns.count > 0 && is_usable_header(request, cells);
     layout->decimal_mark = layout->delimiter == ';' ? DECIMAL_EITHER : DECIMAL_POINT;
     struct placing placing = {.request = request, .layout = layout, .row = row, .cells = cells};
     enum status status = place_columns(&placing, err);
     buffer_fini(&placing.names);
     name_index_fini(&placing.exact);
     name_index_fini(&placing.loose);
+    name_index_fini(&placing.bare);
     return status;
 }
 

@@ -4,6 +4,7 @@
 
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/cells.h"
+#include "trainer/data/parse/header.h"
 #include "trainer/job/features.h"
 
 #define LAYOUT_ABSENT UINT32_MAX
@@ -11,7 +12,13 @@
 /* Read-only once made; any thread. The places count columns from 0. */
 struct layout {
     char delimiter; /* 0 for a line format, whose rows say where everything is. */
+    /* From the job. Its delimiter is empty unless the job names one, which starts with the above.
+     */
+    struct dialect dialect;
+    struct header_summary header;
     enum decimal_mark decimal_mark;
+    bool has_vectors;       /* Some dense inputs in a run share one column. */
+    bool has_label_weights; /* libsvm rows may start with `label:weight`. */
     bool has_header;
     bool needs_weights;
     bool lacks_label_slot; /* MultiSlot rows to predict may. */
@@ -38,7 +45,8 @@ struct layout *layout_create(const struct layout_request *request);
  * fits: for a header, the count of the job's columns that it names. */
 size_t layout_guess_delimiter(const struct layout_request *request, struct bytes row,
                               struct cells *cells, char *delimiter);
-/* Places the columns, given the header or else the first row. A row that does not fit the job is
+/* Places the columns, given the header or else the first row. Under data.columns a first row
+ * that names the job's columns is a header too. A row that does not fit the job is
  * STATUS_INVALID, with the likely reason. */
 MUST_USE enum status layout_place(const struct layout_request *request, struct bytes row,
                                   struct cells *cells, struct layout *layout, struct error *err);
@@ -46,6 +54,15 @@ MUST_USE enum status layout_place(const struct layout_request *request, struct b
 /* The same for a line format, given its first row. */
 void layout_place_slots(const struct layout_request *request, struct bytes row,
                         struct layout *layout);
+
+/* Splits a line of the file, which is padded as cells need. */
+MUST_USE enum status layout_split(const struct layout *layout, struct bytes row,
+                                  struct cells *cells, struct error *err);
+/* For `records.csv_delimiter`. */
+char layout_quoted_delimiter(const struct layout *layout);
+
+/* How many of the `count` dense inputs, from `first` on, are the parts of one cell. */
+size_t layout_vector_size(const struct layout *layout, size_t first, size_t count);
 
 /* Sets the message for a row with `cell_count` cells, which is not the layout's count. */
 void layout_explain_count(const struct layout *layout, size_t cell_count, struct bytes row,

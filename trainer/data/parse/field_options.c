@@ -1,8 +1,8 @@
-/* Reads data.fields into the fields' rules. Declared in recipe.h. */
+#include "trainer/data/parse/field_options.h"
+
 #include "common/conf/scalar.h"
 #include "common/conf/spelling.h"
 #include "trainer/data/parse/number.h"
-#include "trainer/data/parse/recipe.h"
 
 enum option {
     OPTION_SPLIT,
@@ -131,7 +131,24 @@ static const char *find_conflict(const struct recipe *recipe, const struct field
     return NULL;
 }
 
-enum status recipe_read_options(struct recipe *recipe, struct error *err)
+/* A name that is no field may be one that the job had before a warm start. */
+static void read_lists(struct recipe *recipe)
+{
+    const struct job_data *data = &recipe->job->data;
+    for (size_t i = 0; i < recipe->features.field_count; i++) {
+        recipe->rules[i].has_brackets = recipe->rules[i].split != 0 && data->ids == IDS_CANONICAL;
+    }
+    for (size_t i = 0; i < data->lists.count; i++) {
+        size_t field = recipe_find_field(recipe, data->lists.items[i]);
+        if (field < recipe->features.field_count && recipe->rules[field].crossed_count == 0) {
+            struct field_rule *rule = &recipe->rules[field];
+            rule->split = (char)(rule->split == 0 ? ',' : rule->split);
+            rule->has_brackets = true;
+        }
+    }
+}
+
+enum status field_options_read(struct recipe *recipe, struct error *err)
 {
     const struct conf_options *options = &recipe->job->data.fields;
     for (size_t i = 0; i < options->count; i++) {
@@ -141,6 +158,7 @@ enum status recipe_read_options(struct recipe *recipe, struct error *err)
             return FAIL_WRAP(err, status, "%.200s.%.64s", option->owner, option->name);
         }
     }
+    read_lists(recipe);
     for (size_t i = 0; i < recipe->features.field_count; i++) {
         const char *conflict = find_conflict(recipe, &recipe->rules[i]);
         if (conflict != NULL) {

@@ -7,7 +7,7 @@ static enum status split(const struct job_data *data, struct bytes text, struct 
     (void)data;
     struct bytes rest = line_take_label(line, text);
     for (struct bytes token; line_next_token(&rest, &token);) {
-        struct line_item item;
+        struct line_item item = {0};
         struct bytes value;
         if (!line_cut(token, ':', &item.slot, &value) || item.slot.size == 0 ||
             !line_cut(value, ':', &item.text, &value)) {
@@ -23,5 +23,6 @@ static enum status split(const struct job_data *data, struct bytes text, struct 
 const struct line_format libffm_format = {.extensions = {".libffm", ".ffm"},
                                           .split = split,
                                           .has_numeric_ids = true,
+                                          .has_label_weights = true,
                                           .has_comments = true,
                                           .has_values = true};

@@ -73,6 +73,7 @@ struct bytes line_find(const struct line *line, const char *name)
 void line_fini(struct line *line)
 {
     buffer_fini(&line->storage);
+    buffer_fini(&line->places);
 }
 
 bool line_next_token(struct bytes *rest, struct bytes *token)
@@ -115,10 +116,10 @@ struct bytes line_take_label(struct line *line, struct bytes text)
     line_cut(text, '#', &text, &comment);
     struct bytes rest = text;
     struct bytes first;
-    if (!line_next_token(&rest, &first) || text_has(first, ':')) {
+    if (!line_next_token(&rest, &first) || (text_has(first, ':') && !line->has_label_weight)) {
         return text;
     }
-    line->label = first;
+    line_cut(first, ':', &line->label, &line->weight);
     return rest;
 }
 

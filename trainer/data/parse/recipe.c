@@ -1,10 +1,11 @@
 /* The features of a job: its fields, their id spaces, and the tables that hold their rows. Hashed
  * spaces of one dim share a table. Numeric ids use all 64 bits, so each of their spaces needs a
- * table of its own. */
+ * table of its own; where there are too many for that, they are hashed too. */
 #include "trainer/data/parse/recipe.h"
 
 #include "common/base/hash.h"
 #include "common/table/schema.h"
+#include "trainer/data/parse/field_options.h"
 #include "trainer/data/parse/slot_routes.h"
 
 #include <ctype.h>
@@ -15,12 +16,6 @@ enum {
     SPACE_NAME_BYTES_MAX = 36,
     SPARSE_TABLES_MAX = TABLES_MAX - 6 /* The rest are left for dense variables. */
 };
-
-size_t recipe_find_field(const struct recipe *recipe, const char *name)
-{
-    struct name_entry found = name_index_find(&recipe->names, text_bytes(name));
-    return found.count > 0 ? found.first : recipe->features.field_count;
-}
 
 /* Those of data.sparse, and then any others that data.fields names. */
 static enum status list_fields(struct recipe *recipe, struct feature_field *fields,
@@ -102,12 +97,22 @@ static enum status choose_table(struct recipe *recipe, size_t field, struct feat
         }
     }
     if (*count == SPARSE_TABLES_MAX) {
-        return FAIL(err, STATUS_INVALID,
-                    "the fields need more than %d tables; let those whose ids are distinct share "
-                    "one, as in `1..300: {space: all}`",
-                    SPARSE_TABLES_MAX);
+        return FAIL(
+            err, STATUS_INVALID,
+            "the fields need more than %d tables, one for each dim; give more of them the same",
+            SPARSE_TABLES_MAX);
     }
     tables[(*count)++] = (struct feature_table){name, dim};
+    return STATUS_OK;
+}
+
+static enum status choose_tables(struct recipe *recipe, struct feature_field *fields,
+                                 struct feature_table *tables, struct error *err)
+{
+    recipe->features.table_count = 0;
+    for (size_t field = 0; field < recipe->features.field_count; field++) {
+        TRY(choose_table(recipe, field, tables, &fields[field].table, err));
+    }
     return STATUS_OK;
 }
 
@@ -147,17 +152,22 @@ static enum status build(struct recipe *recipe, struct error *err)
     TRY(name_index_init(&recipe->names, &exact_names, most, err));
     TRY(name_index_init(&recipe->spaces, &exact_names, most, err));
     TRY(list_fields(recipe, fields, err));
-    TRY(recipe_read_options(recipe, err));
+    TRY(field_options_read(recipe, err));
     size_t count = recipe->features.field_count;
     for (size_t field = 0; field < count; field++) {
         TRY(join_space(recipe, field, err));
     }
+    if (choose_tables(recipe, fields, tables, err) != STATUS_OK) {
+        for (size_t field = 0; field < count; field++) {
+            recipe->rules[field].is_numeric = false;
+        }
+        TRY(choose_tables(recipe, fields, tables, err));
+    }
     for (size_t field = 0; field < count; field++) {
-        TRY(choose_table(recipe, field, tables, &fields[field].table, err));
         recipe->order[field] = field;
     }
     qsort_r(recipe->order, count, sizeof(size_t), compare_fields, recipe);
-    recipe->is_plain = recipe->format == NULL && data->fields.count == 0;
+    recipe->is_plain = recipe->format == NULL && data->fields.count == 0 && data->lists.count == 0;
     return STATUS_OK;
 }
 

@@ -12,6 +12,7 @@ struct field_rule {
     size_t leader;     /* The first field of that space. */
     size_t dim;        /* 0 if the job gives none. */
     char split;        /* Between the values in a cell; 0 if a cell is one value. */
+    bool has_brackets; /* A cell may be a list as list_text.h has them. */
     bool is_valued, is_mean;
     bool is_numeric; /* Its ids are read, not hashed. */
     bool has_buckets;
@@ -47,6 +48,8 @@ static inline const struct recipe *recipe_of(const struct features *features)
 }
 
 /* `field_count` if there is none of that name. */
-size_t recipe_find_field(const struct recipe *recipe, const char *name);
-/* Fills the rules from data.fields. */
-MUST_USE enum status recipe_read_options(struct recipe *recipe, struct error *err);
+static inline size_t recipe_find_field(const struct recipe *recipe, const char *name)
+{
+    struct name_entry found = name_index_find(&recipe->names, text_bytes(name));
+    return found.count > 0 ? found.first : recipe->features.field_count;
+}

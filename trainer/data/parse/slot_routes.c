@@ -4,12 +4,28 @@
 
 #include <stdlib.h>
 
+enum {
+    QUALIFIED_BYTES_MAX = 512
+};
+
 struct bytes routes_slot_of(const char *input)
 {
     const char *dot = strrchr(input, '.');
     bool is_placed = dot != NULL && dot > input && dot[1] >= '1' && dot[1] <= '9' &&
                      dot[1 + strspn(dot + 1, "0123456789")] == '\0';
     return (struct bytes){input, is_placed ? (size_t)(dot - input) : strlen(input)};
+}
+
+size_t routes_count_parts(const char *const *inputs, size_t count)
+{
+    struct bytes slot = routes_slot_of(inputs[0]);
+    size_t parts = 0;
+    while (parts < count && bytes_equal(routes_slot_of(inputs[parts]), slot) &&
+           inputs[parts][slot.size] == '.' &&
+           strtoull(inputs[parts] + slot.size + 1, NULL, 10) == parts + 1) {
+        parts++;
+    }
+    return parts;
 }
 
 /* The place in the index that has the name, or would. */
@@ -29,10 +45,36 @@ const struct route *routes_find(const struct routes *routes, struct bytes name)
     return number == 0 ? NULL : &routes->items[number - 1];
 }
 
+static const struct route *find_number(const struct routes *routes, struct bytes slot,
+                                       struct bytes name)
+{
+    const struct route *route = NULL;
+    char qualified[QUALIFIED_BYTES_MAX];
+    if (routes->has_qualified_names && slot.size + 1 + name.size <= sizeof qualified) {
+        memcpy(qualified, slot.data, slot.size);
+        qualified[slot.size] = '^';
+        memcpy(qualified + slot.size + 1, name.data, name.size);
+        route = routes_find(routes, (struct bytes){qualified, slot.size + 1 + name.size});
+    }
+    route = route != NULL ? route : routes_find(routes, name);
+    return route != NULL && route->is_number ? route : NULL;
+}
+
+const struct route *routes_find_item(const struct recipe *recipe, const struct line_item *item)
+{
+    const struct route *route = NULL;
+    if (recipe->format->names_numbers_by_text && recipe->routes->has_numbers) {
+        struct bytes name = {item->text.data, item->text.size - item->word_bytes};
+        route = find_number(recipe->routes, item->slot, name);
+    }
+    return route != NULL ? route : routes_find(recipe->routes, item->slot);
+}
+
 static struct route *find_or_add(struct routes *routes, struct bytes name)
 {
     uint32_t *place = find_place(routes, name);
     if (*place == 0) {
+        routes->has_qualified_names |= text_has(name, '^');
         routes->items[routes->count].name = name;
         *place = (uint32_t)++routes->count;
     }

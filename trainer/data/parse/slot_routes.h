@@ -21,7 +21,8 @@ struct routes {
     struct route *items;
     size_t count;
     bool has_numbers;
-    uint32_t *index; /* [mask + 1], open addressing: an item's number, plus 1. */
+    bool has_qualified_names; /* Such as user^age, for a feature of one namespace. */
+    uint32_t *index;          /* [mask + 1], open addressing: an item's number, plus 1. */
     size_t mask;
 };
 
@@ -32,3 +33,8 @@ const struct route *routes_find(const struct routes *routes, struct bytes name);
 
 /* An input's name, less any ".N". */
 struct bytes routes_slot_of(const char *input);
+/* How many of the `count` inputs, from the first on, are s.1, s.2, ... */
+size_t routes_count_parts(const char *const *inputs, size_t count);
+
+/* The route of a number that is named for itself, or else that of the item's slot. */
+const struct route *routes_find_item(const struct recipe *recipe, const struct line_item *item);
