@@ -3,9 +3,12 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/conf/format.h"
+#include "common/conf/spelling.h"
 #include "trainer/data/infer/survey.h"
 #include "trainer/data/input/paths.h"
-#include "trainer/data/parse/line.h"
+#include "trainer/data/parse/header.h"
+#include "trainer/data/parse/slot_routes.h"
+#include "trainer/job/stored.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -13,15 +16,25 @@
 
 enum {
     /* A lone slot is spread over at most so many fields. */
-    SPREAD_FIELDS_MAX = 32
+    SPREAD_FIELDS_MAX = 32,
+    ROLES_ROWS = 10000,
+    LISTS_ROWS = 500 /* So few that a job which lists its columns is not held up. */
+};
+
+/* Where a list of names came from, for the log. */
+enum list_origin {
+    FROM_JOB,
+    FROM_DATA,
+    FROM_CHECKPOINT
 };
 
 /* The lists being made. Their names lie in the survey's arena, or in the job. */
 struct roles {
     struct job *job;
     struct survey survey;
-    struct name_index listed;
-    struct buffer dense, sparse; /* Of const char *. */
+    struct name_index listed, excluded;
+    struct name_index exact_columns, loose_columns; /* Of the survey. */
+    struct buffer dense, sparse, lists;             /* Of const char *. */
 };
 
 bool roles_are_open(const struct job *job)
@@ -70,20 +83,63 @@ static const char *plain_name(struct survey *survey, const struct survey_column 
     if (column->has_namesake) {
         return column->name;
     }
-    char *name = arena_printf(&survey->arena, "%s", column->name);
-    for (char *at = name; at != NULL && *at != '\0'; at++) {
-        *at = (char)(*at == ' ' ? '_' : tolower((unsigned char)*at));
+    struct bytes bare = header_bare_name(text_bytes(column->name));
+    char *name = arena_printf(&survey->arena, "%.*s", (int)bare.size, (const char *)bare.data);
+    if (name == NULL) {
+        return NULL;
     }
+    char *out = name;
+    for (const char *at = name; *at != '\0'; at++) {
+        if (*at != '\r') {
+            *out++ = (char)(*at == ' ' || *at == '\n' ? '_' : tolower((unsigned char)*at));
+        }
+    }
+    *out = '\0';
     return name;
+}
+
+/* As in id, user_id, userId and ID2, and not in bid or PAID. */
+static bool has_id_as_word(const char *name)
+{
+    for (const char *at = name; (at = strcasestr(at, "id")) != NULL; at++) {
+        unsigned char before = at == name ? ' ' : (unsigned char)at[-1];
+        unsigned char after = (unsigned char)at[2];
+        bool starts_word = !isalpha(before) || (islower(before) && at[0] == 'I');
+        if (starts_word && (!isalpha(after) || (at[1] == 'd' && isupper(after)))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A few cells that are cut or otherwise wrong do not make a column something else. */
+static bool is_most(size_t cells, const struct survey_column *column)
+{
+    return cells > 0 && cells >= column->values - column->values / 10;
+}
+
+static bool is_list(const struct job *job, const struct survey_column *column)
+{
+    return job->data.ids == IDS_CANONICAL && is_most(column->lists, column);
+}
+
+static bool is_vector(const struct survey_column *column)
+{
+    return column->vectors > 0 && is_most(column->vectors + column->empty_lists, column);
 }
 
 /* Whole numbers may be counts or categories, and the wrong guess is costly, so they are both. */
 static void choose_for_column(struct roles *roles, const struct survey_column *column)
 {
     const char *name = plain_name(&roles->survey, column);
-    size_t size = strlen(column->name);
-    bool is_id = size >= 2 && strcasecmp(column->name + size - 2, "id") == 0;
-    if (column->first_text != NULL && column->fraction_likes > roles->survey.rows / 2) {
+    if (name != NULL && is_vector(column) && column->has_vector_fractions) {
+        add_parts(roles, &roles->dense, name, column->vector_size);
+        return;
+    }
+    /* Anything may yet come in an empty column, and only a category can be anything. */
+    bool is_id = has_id_as_word(column->name) || column->values == 0;
+    if (column->first_text != NULL && column->lists == 0 &&
+        column->fraction_likes > roles->survey.rows / 2) {
         log_warning("column '%s' is read as categories, since '%s' is not a plain number; if it "
                     "holds numbers, write them with a decimal point and no unit or separator",
                     column->name, column->first_text);
@@ -120,12 +176,19 @@ static struct conf_strings strings_of(const struct buffer *list)
     return (struct conf_strings){(const char **)(void *)list->data, list->size / sizeof(char *)};
 }
 
+static bool is_excluded(const struct roles *roles, const char *name)
+{
+    const struct name_index *excluded = &roles->excluded;
+    return name_index_find(excluded, text_bytes(name)).count > 0 ||
+           name_index_find(excluded, header_bare_name(text_bytes(name))).count > 0;
+}
+
 /* Sorted, so that the order of the columns does not change the model. */
 static void infer(struct roles *roles)
 {
     for (size_t i = 0; i < roles->survey.count; i++) {
         const struct survey_column *column = &roles->survey.columns[i];
-        if (column->is_target || column->name[0] == '\0') {
+        if (column->is_target || column->name[0] == '\0' || is_excluded(roles, column->name)) {
             continue;
         }
         const char *listed = name_index_find(&roles->listed, text_bytes(column->name)).name.data;
@@ -145,23 +208,81 @@ static void infer(struct roles *roles)
     }
 }
 
-/* A dense slot of several values becomes as many columns. */
+/* NULL if the survey has none of that name. */
+static const struct survey_column *find_column(const struct roles *roles, const char *name)
+{
+    struct name_entry found = name_index_find(&roles->exact_columns, text_bytes(name));
+    if (found.count == 0 && line_format_of(roles->job->data.format) == NULL) {
+        found = name_index_find(&roles->loose_columns, text_bytes(name));
+    }
+    return found.count == 0 ? NULL : &roles->survey.columns[found.first];
+}
+
+static enum status survey(struct roles *roles, size_t rows_max, struct error *err)
+{
+    TRY(survey_read(&roles->survey, roles->job, rows_max, err));
+    TRY(name_index_init(&roles->exact_columns, &exact_names, roles->survey.count, err));
+    TRY(name_index_init(&roles->loose_columns, &value_loose_names, 2 * roles->survey.count, err));
+    for (size_t i = 0; i < roles->survey.count; i++) {
+        struct bytes name = text_bytes(roles->survey.columns[i].name);
+        name_index_add(&roles->exact_columns, name, i);
+        name_index_add(&roles->loose_columns, name, i);
+        name_index_add(&roles->loose_columns, header_bare_name(name), i);
+    }
+    return STATUS_OK;
+}
+
+/* Whether `input` is name.N or NAMESPACE^name. */
+static bool is_part_of(const char *input, const char *name)
+{
+    const char *caret = strchr(input, '^');
+    struct bytes whole = routes_slot_of(input);
+    return (caret != NULL && strcmp(caret + 1, name) == 0) ||
+           (input[whole.size] != '\0' && bytes_equal(whole, text_bytes(name)));
+}
+
+/* Adds those of `inputs` that are parts of `name`, if there are several. */
+static bool add_found_parts(struct roles *roles, const char *name, struct conf_strings inputs)
+{
+    size_t before = roles->dense.size;
+    for (size_t i = 0; i < inputs.count; i++) {
+        if (is_part_of(inputs.items[i], name)) {
+            add_name(&roles->dense, inputs.items[i]);
+        }
+    }
+    bool has_several = roles->dense.size > before + sizeof name;
+    roles->dense.size = has_several ? roles->dense.size : before;
+    return has_several;
+}
+
+/* A dense slot or list of several values becomes as many inputs, and so does a feature that several
+ * namespaces have. */
 static void widen_dense(struct roles *roles)
 {
-    const struct conf_strings *names = &roles->job->data.dense;
-    for (size_t i = 0; i < names->count; i++) {
-        size_t width = 1;
-        for (size_t j = 0; j < roles->survey.count; j++) {
-            const struct survey_column *slot = &roles->survey.columns[j];
-            width = strcmp(slot->name, names->items[i]) == 0 ? slot->values_max : width;
+    const struct job_data *data = &roles->job->data;
+    struct conf_strings qualified = strings_of(&roles->survey.qualified);
+    if (qualified.count > 0) {
+        qsort((void *)qualified.items, qualified.count, sizeof(char *), compare_names);
+    }
+    for (size_t i = 0; i < data->dense.count; i++) {
+        const char *name = data->dense.items[i];
+        const struct survey_column *column =
+            data->format == FORMAT_VW ? NULL : find_column(roles, name);
+        size_t width = column == NULL ? 1 : column->values_max;
+        /* Whole numbers with no brackets may be one number with a thousands separator. */
+        if (column != NULL && is_vector(column) &&
+            (column->lists > 0 || column->has_vector_fractions || column->vector_size > 3)) {
+            width = column->vector_size;
         }
-        add_parts(roles, &roles->dense, names->items[i], width);
+        if (!add_found_parts(roles, name, qualified)) {
+            add_parts(roles, &roles->dense, name, width);
+        }
     }
 }
 
 /* Goes through the job's own reader, which then owns the names and holds them to its limits. */
 static enum status set_list(struct job *job, const char *key, const struct buffer *list,
-                            bool is_logged, struct error *err)
+                            enum list_origin source, struct error *err)
 {
     static const struct conf_key list_key = {.type = CONF_STRINGS};
     struct conf_strings names = strings_of(list);
@@ -170,25 +291,152 @@ static enum status set_list(struct job *job, const char *key, const struct buffe
     conf_format_value(&list_key, &names, &text);
     enum status status = text.failed || list->failed ? FAIL_NO_MEMORY(err)
                                                      : conf_set(job->conf, buffer_text(&text), err);
-    if (status == STATUS_OK && is_logged) {
-        log_info("inferred %s: %s", key, buffer_text(&text) + strlen(key) + 1);
+    if (status == STATUS_OK && source != FROM_JOB) {
+        log_info(source == FROM_DATA ? "inferred %s: %s" : "%s, from the checkpoint: %s", key,
+                 buffer_text(&text) + strlen(key) + 1);
     }
     buffer_fini(&text);
     return status == STATUS_OK ? status
                                : FAIL_WRAP(err, status, "cannot infer %s from the data", key);
 }
 
-static enum status resolve_lists(struct roles *roles, bool is_open, struct error *err)
+static void roles_fini(struct roles *roles)
 {
-    TRY(survey_read(&roles->survey, roles->job, err));
-    if (is_open) {
-        TRY(index_fields(&roles->job->data.fields, &roles->listed, err));
-        infer(roles);
-    } else {
-        widen_dense(roles);
+    survey_fini(&roles->survey);
+    name_index_fini(&roles->listed);
+    name_index_fini(&roles->excluded);
+    name_index_fini(&roles->exact_columns);
+    name_index_fini(&roles->loose_columns);
+    buffer_fini(&roles->dense);
+    buffer_fini(&roles->sparse);
+    buffer_fini(&roles->lists);
+}
+
+static enum status index_excluded(struct roles *roles, struct error *err)
+{
+    const struct conf_strings *names = &roles->job->data.exclude;
+    TRY(name_index_init(&roles->excluded, &value_loose_names, names->count, err));
+    for (size_t i = 0; i < names->count; i++) {
+        name_index_add(&roles->excluded, text_bytes(names->items[i]), i);
     }
-    TRY(set_list(roles->job, "data.dense", &roles->dense, is_open, err));
-    return is_open ? set_list(roles->job, "data.sparse", &roles->sparse, true, err) : STATUS_OK;
+    return STATUS_OK;
+}
+
+/* A misspelled name would let in the very column that leaks the label. A slot that the first rows
+ * lack is left out anyway. */
+static enum status check_excluded_exist(const struct roles *roles, struct error *err)
+{
+    const struct job *job = roles->job;
+    for (size_t i = 0; i < job->data.exclude.count; i++) {
+        const char *name = job->data.exclude.items[i];
+        if (find_column(roles, name) != NULL) {
+            continue;
+        }
+        const char *nearest = "";
+        for (size_t j = 0, best = SIZE_MAX; j < roles->survey.count; j++) {
+            const char *other = roles->survey.columns[j].name;
+            size_t distance = spelling_distance(name, strlen(name), other, strlen(other));
+            nearest = distance < best ? other : nearest;
+            best = MIN_OF(best, distance);
+        }
+        error_set(err, "%s: data.exclude: the data has no '%.200s'; the nearest is '%.200s'",
+                  job_origin(job, "data.exclude"), name, nearest);
+        if (line_format_of(job->data.format) == NULL) {
+            return STATUS_INVALID;
+        }
+        log_warning("%s", err->message);
+    }
+    return STATUS_OK;
+}
+
+static enum status check_not_excluded(const struct roles *roles, const char *name, const char *key,
+                                      struct error *err)
+{
+    if (is_excluded(roles, name)) {
+        return FAIL(err, STATUS_INVALID, "%s: data.exclude: '%.200s' is in %s too; remove one",
+                    job_origin(roles->job, "data.exclude"), name, key);
+    }
+    return STATUS_OK;
+}
+
+static enum status check_inputs_not_excluded(const struct roles *roles, struct error *err)
+{
+    const struct job_data *data = &roles->job->data;
+    for (size_t i = 0; i < data->dense.count; i++) {
+        TRY(check_not_excluded(roles, data->dense.items[i], "data.dense", err));
+    }
+    for (size_t i = 0; i < data->sparse.count; i++) {
+        TRY(check_not_excluded(roles, data->sparse.items[i], "data.sparse", err));
+    }
+    for (size_t i = 0; i < data->fields.count; i++) {
+        TRY(check_not_excluded(roles, data->fields.items[i].owner, "data.fields", err));
+    }
+    return STATUS_OK;
+}
+
+static void note_if_list(struct roles *roles, const char *field)
+{
+    const struct survey_column *column = find_column(roles, field);
+    if (column != NULL && is_list(roles->job, column) &&
+        name_index_add(&roles->listed, text_bytes(field), roles->lists.size) == roles->lists.size) {
+        add_name(&roles->lists, field);
+    }
+}
+
+/* To those that the job has from the model that it starts from, unless it names its own. */
+static enum status add_lists(struct roles *roles, struct error *err)
+{
+    struct job *job = roles->job;
+    const struct job_data *data = &job->data;
+    if (!job_leaves_unset(job, "data.lists") && !job_has_restored(job, "data.lists")) {
+        return STATUS_OK;
+    }
+    name_index_fini(&roles->listed);
+    TRY(name_index_init(&roles->listed, &exact_names,
+                        data->lists.count + data->sparse.count + data->fields.count, err));
+    for (size_t i = 0; i < data->lists.count; i++) {
+        name_index_add(&roles->listed, text_bytes(data->lists.items[i]), roles->lists.size);
+        add_name(&roles->lists, data->lists.items[i]);
+    }
+    for (size_t i = 0; i < data->sparse.count; i++) {
+        note_if_list(roles, data->sparse.items[i]);
+    }
+    for (size_t i = 0; i < data->fields.count; i++) {
+        note_if_list(roles, data->fields.items[i].owner);
+    }
+    if (strings_of(&roles->lists).count == data->lists.count && !roles->lists.failed) {
+        return STATUS_OK;
+    }
+    return set_list(job, "data.lists", &roles->lists, FROM_DATA, err);
+}
+
+static enum status set_widened(struct roles *roles, enum list_origin source, struct error *err)
+{
+    if (strings_of(&roles->dense).count == roles->job->data.dense.count && !roles->dense.failed) {
+        return STATUS_OK;
+    }
+    return set_list(roles->job, "data.dense", &roles->dense, source, err);
+}
+
+static enum status infer_from_data(struct roles *roles, struct error *err)
+{
+    struct job *job = roles->job;
+    TRY(index_excluded(roles, err));
+    TRY(check_inputs_not_excluded(roles, err));
+    if (!roles_need_data(job)) {
+        return STATUS_OK;
+    }
+    TRY(survey(roles, ROLES_ROWS, err));
+    if (!roles_are_open(job)) {
+        widen_dense(roles);
+        return set_widened(roles, FROM_JOB, err);
+    }
+    TRY(check_excluded_exist(roles, err));
+    TRY(index_fields(&job->data.fields, &roles->listed, err));
+    infer(roles);
+    TRY(set_list(job, "data.dense", &roles->dense, FROM_DATA, err));
+    TRY(set_list(job, "data.sparse", &roles->sparse, FROM_DATA, err));
+    return add_lists(roles, err);
 }
 
 static enum status note_format(void *context, const char *path, struct error *err)
@@ -226,38 +474,99 @@ bool roles_need_data(const struct job *job)
 enum status roles_infer(struct job *job, struct error *err)
 {
     job->data.format = find_format(job);
-    if (!roles_need_data(job)) {
+    struct roles roles = {.job = job};
+    enum status status = infer_from_data(&roles, err);
+    roles_fini(&roles);
+    return status;
+}
+
+static enum status find_lists(struct roles *roles, struct error *err)
+{
+    enum status status = survey(roles, LISTS_ROWS, err);
+    if (status != STATUS_OK) {
+        /* Opening the data reports that better, and a watched folder may be empty. */
+        return status == STATUS_INVALID ? STATUS_OK : status;
+    }
+    widen_dense(roles);
+    TRY(set_widened(roles, FROM_DATA, err));
+    return add_lists(roles, err);
+}
+
+enum status roles_find_lists(struct job *job, struct error *err)
+{
+    bool has_namespaces = job->data.format == FORMAT_VW && job->data.dense.count > 0 &&
+                          job->data.ids == IDS_CANONICAL;
+    if (line_format_of(job->data.format) != NULL && !has_namespaces) {
         return STATUS_OK;
     }
     struct roles roles = {.job = job};
-    enum status status = resolve_lists(&roles, roles_are_open(job), err);
-    survey_fini(&roles.survey);
-    name_index_fini(&roles.listed);
-    buffer_fini(&roles.dense);
-    buffer_fini(&roles.sparse);
+    enum status status = find_lists(&roles, err);
+    roles_fini(&roles);
     return status;
 }
 
-static enum status restore_key(struct job *job, struct bytes settings, const char *key,
-                               struct error *err)
+/* The stored inputs, less those that the job now excludes. */
+static enum status restore_list(struct roles *roles, const char *key, struct conf_strings stored,
+                                struct buffer *list, struct error *err)
 {
-    struct bytes value;
-    if (!settings_find(settings, key, &value)) {
-        return FAIL(err, STATUS_INVALID, "the checkpoint's settings lack %s", key);
+    for (size_t i = 0; i < stored.count; i++) {
+        struct bytes whole = routes_slot_of(stored.items[i]);
+        if (!is_excluded(roles, stored.items[i]) &&
+            name_index_find(&roles->excluded, whole).count == 0) {
+            add_name(list, stored.items[i]);
+        }
     }
-    struct buffer text = {0};
-    buffer_printf(&text, "%s=%.*s", key, (int)value.size, (const char *)value.data);
-    enum status status =
-        text.failed ? FAIL_NO_MEMORY(err) : conf_set(job->conf, buffer_text(&text), err);
-    log_info("%s, from the checkpoint: %.*s", key, (int)value.size, (const char *)value.data);
-    buffer_fini(&text);
-    return status;
+    return set_list(roles->job, key, list, FROM_CHECKPOINT, err);
 }
 
-enum status roles_restore(struct job *job, struct bytes settings, struct error *err)
+static bool has_name(struct conf_strings names, const char *name, size_t likely)
 {
-    bool is_open = roles_are_open(job);
-    job->data.format = find_format(job);
-    TRY(restore_key(job, settings, "data.dense", err));
-    return is_open ? restore_key(job, settings, "data.sparse", err) : STATUS_OK;
+    for (size_t i = 0; i < names.count; i++) {
+        if (strcmp(names.items[(likely + i) % names.count], name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum status restore(struct roles *roles, const struct job_data *stored, bool takes_roles,
+                           struct error *err)
+{
+    struct job *job = roles->job;
+    if (takes_roles) {
+        bool is_open = roles_are_open(job);
+        job->data.format = find_format(job);
+        TRY(index_excluded(roles, err));
+        TRY(check_inputs_not_excluded(roles, err));
+        TRY(restore_list(roles, "data.dense", stored->dense, &roles->dense, err));
+        if (is_open) {
+            TRY(restore_list(roles, "data.sparse", stored->sparse, &roles->sparse, err));
+        }
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < job->data.dense.count; i++) {
+        const char *name = job->data.dense.items[i];
+        if (has_name(stored->dense, name, i) || !add_found_parts(roles, name, stored->dense)) {
+            add_name(&roles->dense, name);
+        }
+    }
+    return set_widened(roles, FROM_JOB, err);
+}
+
+enum status roles_restore(struct job *job, struct bytes settings, bool takes_roles,
+                          struct error *err)
+{
+    struct job stored;
+    struct roles roles = {.job = job};
+    enum status status = job_from_settings(&stored, settings, err);
+    if (status == STATUS_OK) {
+        status = restore(&roles, &stored.data, takes_roles, err);
+    } else if (status == STATUS_END) {
+        status = takes_roles
+                     ? FAIL(err, STATUS_INVALID, "the checkpoint's settings lack data.dense")
+                     : STATUS_OK;
+    }
+    roles_fini(&roles);
+    job_fini(&stored);
+    return status;
 }

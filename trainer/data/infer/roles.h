@@ -14,5 +14,11 @@ bool roles_need_data(const struct job *job);
  * job_describe has them too. */
 MUST_USE enum status roles_infer(struct job *job, struct error *err);
 
-/* Takes the roles from `settings`, as job_describe wrote them, in place of inferring them. */
-MUST_USE enum status roles_restore(struct job *job, struct bytes settings, struct error *err);
+/* At the first start of a job that lists its inputs: finds which of them hold lists. It sets
+ * data.lists, and puts the parts of a dense list in its place in data.dense. */
+MUST_USE enum status roles_find_lists(struct job *job, struct error *err);
+
+/* With `takes_roles`, takes the roles from `settings`, as job_describe wrote them, in place of
+ * inferring them. Without, takes only the parts of the dense lists that the job names. */
+MUST_USE enum status roles_restore(struct job *job, struct bytes settings, bool takes_roles,
+                                   struct error *err);

@@ -2,7 +2,10 @@
 
 #include "trainer/data/input/stall.h"
 #include "trainer/data/input/watched_files.h"
+#include "trainer/data/parse/delimited_row.h"
 #include "trainer/data/parse/line.h"
+#include "trainer/data/parse/list_text.h"
+#include "trainer/data/parse/number.h"
 #include "trainer/data/probe.h"
 
 #include <ctype.h>
@@ -11,7 +14,6 @@
 #include <unistd.h>
 
 enum {
-    SURVEY_ROWS_MAX = 10000,
     SURVEY_BYTES_MAX = 16 << 20,
     SURVEY_SLOTS_MAX = 1024,
     UNIT_BYTES_MAX = 6 /* Around and among a number's digits. */
@@ -20,9 +22,11 @@ enum {
 struct surveyor {
     struct survey *survey;
     const struct job *job;
+    size_t rows_max;
     struct probe probe;
     struct line line;
-    struct error first_error; /* Why the first wrong row was passed over. */
+    struct name_index dense, qualified; /* The names in data.dense, and those of the survey. */
+    struct error first_error;           /* Why the first wrong row was passed over. */
 };
 
 static enum status add_column(struct survey *survey, struct bytes name, struct error *err)
@@ -40,8 +44,7 @@ static enum status add_column(struct survey *survey, struct bytes name, struct e
 
 static enum status split_cells(struct probe *probe, struct error *err)
 {
-    return cells_split(&probe->cells, (const char *)probe->row.data, probe->row.size,
-                       probe->layout->delimiter, err);
+    return layout_split(probe->layout, buffer_bytes(&probe->row), &probe->cells, err);
 }
 
 static enum status name_columns(struct surveyor *surveyor, struct error *err)
@@ -52,6 +55,11 @@ static enum status name_columns(struct surveyor *surveyor, struct error *err)
     if (probe->layout->has_header) {
         TRY(probe_next(probe, err));
         TRY(split_cells(probe, err));
+        if (value_check_encoding(&surveyor->job->data, buffer_bytes(&probe->row), err) !=
+            STATUS_OK) {
+            return FAIL_WRAP(err, STATUS_INVALID, "%s:%" PRIu64, probe->records.name.path,
+                             probe->line);
+        }
     }
     size_t count = probe->layout->has_header ? probe->cells.count : names->count;
     if (count > CONF_LIST_ITEMS_MAX) {
@@ -86,14 +94,40 @@ static bool resembles_fraction(struct bytes cell)
     return MAX_OF(points, commas) == 1 && others <= UNIT_BYTES_MAX;
 }
 
+static enum status note_list(struct survey_column *column, struct bytes cell, struct error *err)
+{
+    struct list_reader list;
+    bool has_brackets = list_open(&list, cell, ',');
+    column->lists += has_brackets;
+    list_open_numbers(&list, cell);
+    size_t size = 0;
+    size_t points = 0;
+    bool has_numbers = true;
+    bool has_fraction = false;
+    for (struct bytes item; has_numbers && list_next(&list, &item); size++) {
+        float number = 0;
+        has_numbers = item.size == 0 || number_parse(item.data, item.size, &number);
+        has_fraction |= number != floorf(number);
+        points += text_has(item, '.');
+    }
+    if (has_numbers && size > 1 && column->vectors == 0) {
+        column->vector_size = size;
+    }
+    if (has_numbers && column->vector_size > 0 && size == column->vector_size) {
+        column->vectors++;
+        /* 1,234.5 is one number. */
+        column->has_vector_fractions |= has_fraction && (has_brackets || points > 1);
+    }
+    column->empty_lists += has_brackets && size == 0;
+    return list_close(&list, STATUS_OK, err);
+}
+
 static enum status note_cells(struct surveyor *surveyor, struct error *err)
 {
     struct probe *probe = &surveyor->probe;
-    TRY(split_cells(probe, err));
-    if (probe->cells.count != probe->layout->column_count) {
-        layout_explain_count(probe->layout, probe->cells.count, buffer_bytes(&probe->row), err);
-        return STATUS_INVALID;
-    }
+    struct recipe no_inputs = {.job = surveyor->job};
+    TRY(delimited_row_split(&no_inputs, probe->layout, buffer_bytes(&probe->row), &probe->cells,
+                            err));
     float number;
     TRY(value_label(surveyor->job, cells_at(&probe->cells, probe->layout->label),
                     probe->layout->decimal_mark, &number, err));
@@ -104,6 +138,10 @@ static enum status note_cells(struct surveyor *surveyor, struct error *err)
             value_number(cell, probe->layout->decimal_mark, &number, err) != STATUS_OK) {
             column->has_text = true;
             column->first_text = arena_printf(&surveyor->survey->arena, "%.*s", QUOTED(cell));
+        }
+        if (!value_is_missing(cell)) {
+            column->values++;
+            TRY(note_list(column, cell, err));
         }
         column->fraction_likes += resembles_fraction(cell);
         column->has_fraction |= !column->has_text && !isnan(number) && number != floorf(number);
@@ -130,11 +168,33 @@ static enum status find_slot(struct survey *survey, struct bytes name, size_t *a
     return add_column(survey, name, err);
 }
 
+static enum status note_qualified(struct surveyor *surveyor, const struct line_item *item,
+                                  struct error *err)
+{
+    struct survey *survey = surveyor->survey;
+    if (name_index_find(&surveyor->dense, item->text).count == 0) {
+        return STATUS_OK;
+    }
+    const char *name = arena_printf(&survey->arena, "%.*s^%.*s", (int)item->slot.size,
+                                    (const char *)item->slot.data, (int)item->text.size,
+                                    (const char *)item->text.data);
+    if (name == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    size_t count = survey->qualified.size / sizeof name;
+    if (count < CONF_LIST_ITEMS_MAX &&
+        name_index_add(&surveyor->qualified, text_bytes(name), count) == count) {
+        buffer_append(&survey->qualified, &name, sizeof name);
+    }
+    return survey->qualified.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 static enum status note_line(struct surveyor *surveyor, struct error *err)
 {
     struct survey *survey = surveyor->survey;
     const struct job_data *data = &surveyor->job->data;
     bool has_values = line_format_of(data->format)->has_values;
+    surveyor->line.has_label_weight = surveyor->probe.layout->has_label_weights;
     TRY(line_split(&surveyor->line, data, buffer_bytes(&surveyor->probe.row), err));
     for (size_t i = 0; i < survey->count; i++) {
         survey->columns[i].values_in_row = 0;
@@ -145,6 +205,9 @@ static enum status note_line(struct surveyor *surveyor, struct error *err)
         struct survey_column *column = &survey->columns[at];
         column->values_in_row++;
         column->values_max = MAX_OF(column->values_max, column->values_in_row);
+        if (data->format == FORMAT_VW) {
+            TRY(note_qualified(surveyor, item, err));
+        }
         if (has_values) {
             continue;
         }
@@ -169,7 +232,8 @@ static enum status note_rows(struct surveyor *surveyor, const char *path, struct
     if (has_cells) {
         TRY(name_columns(surveyor, err));
     }
-    for (size_t rows = 0, bytes = 0; rows < SURVEY_ROWS_MAX && bytes < SURVEY_BYTES_MAX; rows++) {
+    for (size_t rows = 0, bytes = 0; rows < surveyor->rows_max && bytes < SURVEY_BYTES_MAX;
+         rows++) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;
         struct record record = {(const char *)probe->row.data, probe->row.size, probe->line};
@@ -223,18 +287,33 @@ static enum status find_namesakes(struct survey *survey, struct error *err)
     return STATUS_OK;
 }
 
+static enum status index_dense(struct surveyor *surveyor, struct error *err)
+{
+    const struct job_data *data = &surveyor->job->data;
+    if (data->format != FORMAT_VW) {
+        return STATUS_OK;
+    }
+    TRY(name_index_init(&surveyor->dense, &exact_names, data->dense.count, err));
+    for (size_t i = 0; i < data->dense.count; i++) {
+        name_index_add(&surveyor->dense, text_bytes(data->dense.items[i]), i);
+    }
+    return name_index_init(&surveyor->qualified, &exact_names, CONF_LIST_ITEMS_MAX, err);
+}
+
 static enum status read_files(void *context, struct error *err)
 {
     struct surveyor surveyor = *(const struct surveyor *)context;
     struct survey *survey = surveyor.survey;
     const struct job *job = surveyor.job;
-    enum status status = STATUS_OK;
+    enum status status = index_dense(&surveyor, err);
     for (size_t i = 0; i < job->data.train.count && status == STATUS_OK; i++) {
         status = (job->data.watch ? watched_files_visit : paths_visit)(job->data.train.items[i],
                                                                        survey_file, &surveyor, err);
     }
     probe_fini(&surveyor.probe);
     line_fini(&surveyor.line);
+    name_index_fini(&surveyor.dense);
+    name_index_fini(&surveyor.qualified);
     status = status == STATUS_END ? STATUS_OK : status;
     if (status == STATUS_OK && survey->rows == 0) {
         const char *cause = surveyor.first_error.message;
@@ -245,13 +324,16 @@ static enum status read_files(void *context, struct error *err)
     return status == STATUS_OK ? find_namesakes(survey, err) : FAIL_WRAP(err, status, "data.train");
 }
 
-enum status survey_read(struct survey *survey, const struct job *job, struct error *err)
+enum status survey_read(struct survey *survey, const struct job *job, size_t rows_max,
+                        struct error *err)
 {
-    return stall_run(read_files, &(struct surveyor){.survey = survey, .job = job}, err);
+    return stall_run(read_files,
+                     &(struct surveyor){.survey = survey, .job = job, .rows_max = rows_max}, err);
 }
 
 void survey_fini(struct survey *survey)
 {
     buffer_fini(&survey->storage);
+    buffer_fini(&survey->qualified);
     arena_fini(&survey->arena);
 }

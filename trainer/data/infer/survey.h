@@ -13,6 +13,11 @@ struct survey_column {
     /* Of a column: its first text, and its cells that are or resemble a decimal fraction. */
     const char *first_text;
     size_t fraction_likes;
+    /* Of a column: its cells that are not missing, and those of them that are lists in brackets. */
+    size_t values, lists, empty_lists;
+    /* Its cells that are lists of numbers and have `vector_size` of them, as the first had. */
+    size_t vectors, vector_size;
+    bool has_vector_fractions;
     size_t values_max; /* In one row. */
     size_t values_in_row;
 };
@@ -22,10 +27,12 @@ struct survey {
     struct survey_column *columns; /* In order of first appearance. */
     size_t count;
     size_t rows;
+    struct buffer qualified; /* Of const char *: each namespace^name whose name data.dense has. */
     struct buffer storage;
     struct arena arena;
 };
 
-/* Reads up to 10,000 rows of the first training file that has any. */
-MUST_USE enum status survey_read(struct survey *survey, const struct job *job, struct error *err);
+/* Reads up to `rows_max` rows of the first training file that has any. */
+MUST_USE enum status survey_read(struct survey *survey, const struct job *job, size_t rows_max,
+                                 struct error *err);
 void survey_fini(struct survey *survey);
