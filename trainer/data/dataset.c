@@ -58,7 +58,7 @@ static enum status digest_file(const char *path, struct data_file *file, struct 
 static void warn_if_nothing_is_kept(const struct layout_request *request, const struct probe *probe,
                                     const char *path)
 {
-    struct line line = {0};
+    struct line line = {.has_label_weight = probe->layout->has_label_weights};
     struct error ignored;
     struct record first = {(const char *)probe->row.data, probe->row.size, probe->line};
     if (request->keep_column != NULL && probe->layout->has_rows && probe->layout->delimiter == 0 &&
@@ -129,6 +129,9 @@ static enum status list_files(void *context, struct error *err)
         return FAIL(err, STATUS_INVALID, "there are no rows in %s%s",
                     paths->count == 0 ? "an empty list of files" : paths->items[0],
                     paths->count > 1 ? " or the other files" : "");
+    }
+    if (listing->files.size == 0 && paths->count > 0) {
+        log_warning("there are no rows in %s", paths->items[0]);
     }
     return STATUS_OK;
 }

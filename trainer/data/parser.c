@@ -1,6 +1,7 @@
 #include "trainer/data/parser.h"
 
 #include "common/base/log.h"
+#include "trainer/data/parse/delimited_row.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -60,13 +61,11 @@ void parser_fini(struct parser *parser)
 static enum status resolve_label(struct parser_shared *shared, uint32_t file, float *label,
                                  struct error *err)
 {
-    static const uint8_t sightings[] = {SAW_MINUS_ONE, SAW_ZERO, 0};
-    static const float classes[] = {0, 0, 1};
-    int index = (int)*label + 1;
-    *label = classes[index];
+    uint8_t sighting = (uint8_t)((*label == 0) * SAW_ZERO | (*label < 0) * SAW_MINUS_ONE);
+    *label += (float)(*label < 0);
     _Atomic(uint8_t) *seen = &shared->negative_labels[file];
-    if ((sightings[index] & ~atomic_load_explicit(seen, memory_order_relaxed)) != 0 &&
-        (atomic_fetch_or(seen, sightings[index]) & ~sightings[index]) != 0) {
+    if ((sighting & ~atomic_load_explicit(seen, memory_order_relaxed)) != 0 &&
+        (atomic_fetch_or(seen, sighting) & ~sighting) != 0) {
         return FAIL(err, STATUS_INVALID,
                     "the file has both 0 and -1 as labels; use 0 and 1, or -1 and +1, or list the "
                     "positive labels in data.positive");
@@ -74,13 +73,13 @@ static enum status resolve_label(struct parser_shared *shared, uint32_t file, fl
     return STATUS_OK;
 }
 
-static void count_skip(struct parser *parser, const struct error *reason)
+static void count_skip(struct parser *parser, size_t lines, const struct error *reason)
 {
     parser->last_skipped = *reason;
-    uint64_t count = atomic_fetch_add(&parser->shared->skipped_rows, 1) + 1;
+    uint64_t count = atomic_fetch_add(&parser->shared->skipped_rows, lines) + 1;
     if (count <= SKIPS_LOGGED) {
         log_warning("skipped %s%s", reason->message,
-                    count == SKIPS_LOGGED ? " (further skipped rows are only counted)" : "");
+                    count + lines > SKIPS_LOGGED ? " (further skipped rows are only counted)" : "");
     }
 }
 
@@ -97,14 +96,25 @@ static enum status add_row(struct parser *parser, const struct window *window,
         status = resolve_label(parser->shared, row->file, &storage->labels[storage->batch.rows - 1],
                                err);
     }
+    bool has_cells = parser->builder.recipe->format == NULL;
     if (status == STATUS_OK) {
+        if (!dataset->with_labels && has_cells && delimited_row_is_empty(file->layout, text) &&
+            !atomic_exchange(&parser->shared->empty_row_warned, true)) {
+            log_warning("%s:%" PRIu64 ": the row has nothing but delimiters; training ignores such "
+                        "rows, but each gets a score here, so that scores stay in line with rows",
+                        file->path, row->line);
+        }
         return STATUS_OK;
     }
+    size_t lines = skip && has_cells
+                       ? delimited_row_lines_to_skip(parser->builder.recipe, file->layout, text,
+                                                     &parser->builder.cells)
+                       : 1;
     error_prefix(err, "%s:%" PRIu64, file->path, row->line);
-    if (!skip) {
+    if (!skip || lines == 0) {
         return status;
     }
-    count_skip(parser, err);
+    count_skip(parser, lines, err);
     return dataset->with_labels ? STATUS_OK : builder_add_skipped(&parser->builder, err);
 }
 

@@ -9,6 +9,7 @@ struct parser_shared {
     const struct dataset *dataset;
     const struct features *features;
     bool training, has_classes;
+    atomic_bool empty_row_warned;
     atomic_bool *scale_warned;         /* [dense_count] */
     _Atomic(uint8_t) *negative_labels; /* [file_count]: which of 0 and -1 each file has used. */
     _Atomic(uint64_t) skipped_rows;

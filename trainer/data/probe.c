@@ -1,5 +1,7 @@
 #include "trainer/data/probe.h"
 
+#include "trainer/data/parse/delimited_row.h"
+#include "trainer/data/parse/label_weights.h"
 #include "trainer/data/parse/recipe.h"
 
 #include <inttypes.h>
@@ -16,17 +18,16 @@ bool probe_is_filler(const struct job *job, const struct layout *layout, bool wi
     if (layout->delimiter == 0) {
         return record->text[0] == '#' && line_format_of(job->data.format)->has_comments;
     }
-    size_t size = 0;
-    while (size < record->size && record->text[size] == layout->delimiter) {
-        size++;
-    }
-    return size == record->size && with_labels;
+    struct bytes text = {record->text, record->size};
+    return header_is_repeated(&layout->header, text) ||
+           (with_labels && record->text[0] == layout->delimiter &&
+            delimited_row_is_empty(layout, text));
 }
 
 enum status probe_seek(struct records *records, const struct layout *layout, struct error *err)
 {
     TRY(records_seek(records, layout->first_line, err));
-    records->csv_delimiter = (char)(layout->delimiter == '\t' ? 0 : layout->delimiter);
+    records->csv_delimiter = layout_quoted_delimiter(layout);
     return STATUS_OK;
 }
 
@@ -35,10 +36,8 @@ enum status probe_rewind(struct probe *probe, struct error *err)
     return probe_seek(&probe->records, probe->layout, err);
 }
 
-enum status probe_next(struct probe *probe, struct error *err)
+static enum status copy_row(struct probe *probe, struct record record, struct error *err)
 {
-    struct record record;
-    TRY(records_next(&probe->records, &record, err));
     buffer_clear(&probe->row);
     if (!buffer_reserve(&probe->row, record.size + CELLS_PADDING_BYTES)) {
         return FAIL_NO_MEMORY(err);
@@ -48,34 +47,56 @@ enum status probe_next(struct probe *probe, struct error *err)
     return STATUS_OK;
 }
 
+enum status probe_next(struct probe *probe, struct error *err)
+{
+    struct record record;
+    TRY(records_next(&probe->records, &record, err));
+    return copy_row(probe, record, err);
+}
+
 static bool split_row(struct probe *probe)
 {
     struct error ignored;
-    return cells_split(&probe->cells, (const char *)probe->row.data, probe->row.size,
-                       probe->layout->delimiter, &ignored) == STATUS_OK;
+    return layout_split(probe->layout, buffer_bytes(&probe->row), &probe->cells, &ignored) ==
+           STATUS_OK;
 }
 
-/* The header is the first line that names the most of the job's columns. */
+/* Takes the record as the start of the file, if it fits the job better than any before it. */
+static enum status try_start(struct probe *probe, const struct layout_request *request,
+                             struct record record, size_t *best, struct error *err)
+{
+    TRY(copy_row(probe, record, err));
+    char delimiter;
+    size_t fit =
+        layout_guess_delimiter(request, buffer_bytes(&probe->row), &probe->cells, &delimiter);
+    if (probe->layout->delimiter == 0) {
+        probe->layout->delimiter = delimiter;
+        *best = fit;
+    } else if (fit > *best) {
+        probe->layout->delimiter = delimiter;
+        probe->layout->first_line = record.line;
+        *best = fit;
+    }
+    return STATUS_OK;
+}
+
+/* The header is the first line that names the most of the job's columns. A quote in a line may
+ * open a cell that goes on below, or be a part of a title. */
 static enum status find_start(struct probe *probe, const struct layout_request *request,
                               struct error *err)
 {
-    struct layout *layout = probe->layout;
-    TRY(probe_next(probe, err));
-    size_t best = layout_guess_delimiter(request, buffer_bytes(&probe->row), &probe->cells,
-                                         &layout->delimiter);
-    for (int i = 0; layout->has_header && i < TITLE_LINES_MAX; i++) {
-        enum status status = probe_next(probe, err);
-        if (status == STATUS_END) {
+    size_t best = 0;
+    for (int i = 0; i <= (probe->layout->has_header ? TITLE_LINES_MAX : 0); i++) {
+        struct record line;
+        enum status status = records_next(&probe->records, &line, err);
+        if (status == STATUS_END && i > 0) {
             break;
         }
         TRY(status);
-        char delimiter;
-        size_t fit =
-            layout_guess_delimiter(request, buffer_bytes(&probe->row), &probe->cells, &delimiter);
-        if (fit > best) {
-            best = fit;
-            layout->delimiter = delimiter;
-            layout->first_line = probe->line;
+        TRY(try_start(probe, request, line, &best, err));
+        struct record joined = records_join_quoted(&probe->records, line);
+        if (joined.size > line.size) {
+            TRY(try_start(probe, request, joined, &best, err));
         }
     }
     return STATUS_OK;
@@ -127,7 +148,9 @@ static enum status resolve_decimal_mark(struct probe *probe, const struct layout
             const struct field_rule *rule =
                 i < features->dense_count ? NULL
                                           : &recipe_of(features)->rules[i - features->dense_count];
-            if (rule == NULL || (rule->has_buckets && rule->split == 0)) {
+            size_t size = rule == NULL ? layout_vector_size(layout, i, features->dense_count) : 1;
+            i += size - 1;
+            if (rule == NULL ? size == 1 : rule->has_buckets && rule->split == 0) {
                 note_decimal_mark(layout, &probe->cells, layout->inputs[i]);
             }
         }
@@ -144,7 +167,8 @@ static enum status examine(struct probe *probe, const struct layout_request *req
     if (line_format_of(request->job->data.format) != NULL) {
         TRY(probe_next(probe, err));
         layout_place_slots(request, buffer_bytes(&probe->row), layout);
-        return STATUS_OK;
+        struct record first = {(const char *)probe->row.data, probe->row.size, probe->line};
+        return label_weights_find(request, first, &probe->records, layout, err);
     }
     TRY(find_start(probe, request, err));
     TRY(probe_rewind(probe, err));

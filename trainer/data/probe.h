@@ -26,7 +26,7 @@ MUST_USE enum status probe_next(struct probe *probe, struct error *err);
 /* Positions newly opened records as probe_rewind does. */
 MUST_USE enum status probe_seek(struct records *records, const struct layout *layout,
                                 struct error *err);
-/* Whether the record is a comment, or the bare delimiters that a spreadsheet saves an empty row as.
- * Where no label is needed, those are a real row. */
+/* Whether the record is a comment, the header once more, or the bare delimiters that a spreadsheet
+ * saves an empty row as. Where no label is needed, those are a real row. */
 bool probe_is_filler(const struct job *job, const struct layout *layout, bool with_labels,
                      const struct record *record);

@@ -1,6 +1,7 @@
 /* A row of TSV or CSV. Declared in builder.h. */
-#include "common/base/hash.h"
 #include "trainer/data/parse/builder.h"
+#include "trainer/data/parse/delimited_row.h"
+#include "trainer/data/parse/id_text.h"
 #include "trainer/data/parse/number.h"
 
 #include <inttypes.h>
@@ -24,7 +25,7 @@ static enum status read_label(const struct builder *builder, const struct layout
     size_t row = storage->batch.rows;
     struct bytes cell = cells_at(&builder->cells, layout->label);
     unsigned digit = *(const uint8_t *)cell.data - (unsigned)'0';
-    if (cell.size == 1 && digit <= 1 && job->data.positive.count == 0) {
+    if (cell.size == 1 && digit <= 1 && !value_labels_are_mapped(job)) {
         storage->labels[row] = (float)digit;
     } else {
         TRY(blame(value_label(job, cell, layout->decimal_mark, &storage->labels[row], err),
@@ -44,13 +45,16 @@ static enum status read_dense(const struct builder *builder, const struct layout
     const struct features *features = &builder->recipe->features;
     size_t count = features->dense_count;
     float *dense = builder->storage->dense + builder->storage->batch.rows * count;
-    size_t done = layout->decimal_mark == DECIMAL_COMMA
+    size_t done = layout->decimal_mark == DECIMAL_COMMA || layout->has_vectors
                       ? 0
                       : number_parse_cells(&builder->cells, layout->inputs, count, dense);
-    for (size_t i = done; i < count; i++) {
+    for (size_t i = done, size; i < count; i += size) {
         struct bytes cell = cells_at(&builder->cells, layout->inputs[i]);
-        TRY(blame(value_number(cell, layout->decimal_mark, &dense[i], err), layout->inputs[i],
-                  features->dense_names[i], err));
+        size = layout->has_vectors ? layout_vector_size(layout, i, count) : 1;
+        enum status status = size > 1 || (cell.size > 0 && *(const char *)cell.data == '[')
+                                 ? value_vector(cell, size, &dense[i], err)
+                                 : value_number(cell, layout->decimal_mark, &dense[i], err);
+        TRY(blame(status, layout->inputs[i], features->dense_names[i], err));
         dense[i] = isnan(dense[i]) ? 0 : dense[i];
     }
     return STATUS_OK;
@@ -68,13 +72,14 @@ __attribute__((flatten, noinline)) static void hash_plain(const struct builder *
     for (size_t i = 0, count = builder->recipe->features.field_count; i < count; i++) {
         struct bytes cell = cells_at(&cells, columns[i]);
         /* With the commonest length as a constant, most of the hash's setup folds away. */
-        if (__builtin_expect(cell.size == 8, 1)) {
+        if (__builtin_expect(cell.size == 8 && !id_text_has_punctuation(cell.data, 8), 1)) {
             id[i * stride] = XXH3_64bits_withSeed(cell.data, 8, seeds[i]);
-        } else if (cell.size <= 16) {
+        } else if (cell.size <= 16 && !id_text_may_differ(cell)) {
             size_t size = value_is_missing(cell) ? 0 : cell.size;
             id[i * stride] = XXH3_64bits_withSeed(cell.data, size, seeds[i]);
         } else {
-            id[i * stride] = hash_bytes(cell.data, cell.size, seeds[i]);
+            cell.size = value_is_missing(cell) ? 0 : cell.size;
+            id[i * stride] = id_of_text(builder->recipe->job, cell, seeds[i]);
         }
     }
 }
@@ -102,11 +107,7 @@ enum status builder_read_cells(struct builder *builder, const struct layout *lay
                                struct bytes text, struct bytes *kept, struct error *err)
 {
     struct cells *cells = &builder->cells;
-    TRY(cells_split(cells, text.data, text.size, layout->delimiter, err));
-    if (cells->count != layout->column_count) {
-        layout_explain_count(layout, cells->count, text, err);
-        return STATUS_INVALID;
-    }
+    TRY(delimited_row_split(builder->recipe, layout, text, cells, err));
     if (builder->with_labels) {
         TRY(read_label(builder, layout, err));
     }

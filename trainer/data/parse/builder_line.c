@@ -4,25 +4,13 @@
 
 #include <math.h>
 
-static const struct route *find_route(const struct recipe *recipe, const struct line_item *item)
-{
-    if (!recipe->format->names_numbers_by_text || !recipe->routes->has_numbers) {
-        return routes_find(recipe->routes, item->slot);
-    }
-    const struct route *route = routes_find(recipe->routes, item->text);
-    if (route != NULL && route->is_number) {
-        return route;
-    }
-    return routes_find(recipe->routes, item->slot);
-}
-
 /* `place` counts the values that the route has had before this one. */
 static enum status take_item(struct builder *builder, const struct route *route,
                              const struct line_item *item, size_t place, struct error *err)
 {
     const struct recipe *recipe = builder->recipe;
     float number = item->value;
-    if (route->is_number && !recipe->format->has_values) {
+    if (route->is_number && (!recipe->format->has_values || item->word_bytes > 0)) {
         TRY(value_number(item->text, DECIMAL_POINT, &number, err));
     }
     if (route->is_label || route->is_weight) {
@@ -87,7 +75,8 @@ static enum status check_unread_label(const struct builder *builder, struct erro
 {
     const struct line *line = &builder->line;
     float number;
-    if (line->count > 0 || value_number(line->label, DECIMAL_POINT, &number, err) == STATUS_OK ||
+    if (line->count > 0 || line->tag.size > 0 ||
+        value_number(line->label, DECIMAL_POINT, &number, err) == STATUS_OK ||
         (builder->recipe->job->data.positive.count > 0 && !text_has(line->label, ','))) {
         return STATUS_OK;
     }
@@ -103,12 +92,13 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
     const struct line *line = &builder->line;
     size_t dense_count = recipe->features.dense_count;
     builder->line.absent_slot = layout->lacks_label_slot ? recipe->job->data.label : NULL;
+    builder->line.has_label_weight = layout->has_label_weights;
     TRY(line_split(&builder->line, &recipe->job->data, text, err));
     memset(builder->storage->dense + builder->storage->batch.rows * dense_count, 0,
            dense_count * sizeof(float));
     memset(builder->route_counts, 0, recipe->routes->count * sizeof(uint32_t));
     for (size_t i = 0; i < line->count; i++) {
-        const struct route *route = find_route(recipe, &line->items[i]);
+        const struct route *route = routes_find_item(recipe, &line->items[i]);
         if (route == NULL) {
             continue;
         }

@@ -1,6 +1,8 @@
 #include "trainer/data/parse/entries.h"
 
 #include "common/base/hash.h"
+#include "trainer/data/parse/id_text.h"
+#include "trainer/data/parse/list_text.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -170,7 +172,7 @@ static enum status add_value(struct entries *entries, size_t field, struct bytes
     if (rule->is_numeric) {
         TRY(value_id(text, &id, err));
     } else {
-        id = hash_bytes(text.data, text.size, entries->recipe->seeds[field]);
+        id = id_of_text(entries->recipe->job, text, entries->recipe->seeds[field]);
     }
     return add(entries, field, id, scale, err);
 }
@@ -198,6 +200,16 @@ enum status entries_add_text(struct entries *entries, size_t field, struct bytes
     }
     if (split == 0) {
         return add_value(entries, field, text, scale, mark, err);
+    }
+    struct list_reader list;
+    if (entries->recipe->rules[field].has_brackets && list_open(&list, text, split)) {
+        enum status status = STATUS_OK;
+        for (struct bytes item; status == STATUS_OK && list_next(&list, &item);) {
+            if (item.size > 0) {
+                status = add_value(entries, field, item, scale, DECIMAL_POINT, err);
+            }
+        }
+        return list_close(&list, status, err);
     }
     while (text.size > 0) {
         struct bytes part;
