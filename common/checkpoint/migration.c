@@ -4,6 +4,8 @@
 
 /* One "key=value\n" for each job key that version 1 lacks, spelled as job_describe spells it. */
 static const char *const version_1_settings[] = {
+    "data.ids=literal\n",
+    "data.lists=[]\n",
     NULL,
 };
 

@@ -31,7 +31,11 @@ static enum status complete(const struct restoring *restoring, bool has_roles, s
 {
     struct job *job = &restoring->invocation->job;
     if (!has_roles) {
+        bool lists_inputs = !roles_are_open(job);
         TRY(roles_infer(job, err));
+        if (lists_inputs && restoring->decides && restoring->is_source) {
+            TRY(roles_find_lists(job, err));
+        }
     }
     return restoring->decides ? defaults_decide(job, err) : STATUS_OK;
 }
@@ -50,9 +54,7 @@ static enum status restore(void *context, const struct manifest *manifest, struc
         !stored_settings_is_own_watch(job, manifest)) {
         return STATUS_END;
     }
-    if (restoring->takes_roles) {
-        TRY(roles_restore(job, manifest->settings, err));
-    }
+    TRY(roles_restore(job, manifest->settings, restoring->takes_roles, err));
     TRY(stored_settings_restore(manifest, restoring->is_source, job, err));
     if (job->checkpoint.init_from.local == NULL) {
         return STATUS_OK;

@@ -1,7 +1,7 @@
 #include "trainer/exchange/vectors.h"
 
-#include "common/base/hash.h"
 #include "trainer/data/parse/cell_value.h"
+#include "trainer/data/parse/id_text.h"
 #include "trainer/data/parse/recipe.h"
 #include "trainer/exchange/export_format.h"
 
@@ -32,7 +32,7 @@ enum status vectors_id(const struct vectors *vectors, struct bytes value, uint64
     if (rule->is_numeric) {
         return value_id(value, id, err);
     }
-    *id = hash_bytes(value.data, value.size, recipe->seeds[vectors->field]);
+    *id = id_of_text(recipe->job, value, recipe->seeds[vectors->field]);
     return STATUS_OK;
 }
 

@@ -200,6 +200,9 @@ static enum status check_keys(const struct model_change *change, struct error *e
     if (job->model.task != change->old_job.model.task) {
         return fail_key(change, "model.task", err);
     }
+    if (job->data.ids != change->old_job.data.ids) {
+        return fail_key(change, "data.ids", err);
+    }
     const struct features *features = change->now.features;
     for (size_t i = 0; i < features->dense_count; i++) {
         if (change->now.inputs[features->field_count + i].state == INPUT_KEPT &&

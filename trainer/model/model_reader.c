@@ -183,7 +183,8 @@ static bool shapes_scores(const char *key)
     enum key_effect effect = job_key_effect(key);
     bool is_unknown = effect == EFFECT_LOCAL && strncmp(key, "model.", strlen("model.")) == 0;
     return is_unknown || effect == EFFECT_MODEL || strcmp(key, "data.format") == 0 ||
-           strcmp(key, "data.columns") == 0 || strcmp(key, "data.weight") == 0;
+           strcmp(key, "data.columns") == 0 || strcmp(key, "data.weight") == 0 ||
+           strcmp(key, "data.delimiter") == 0 || strcmp(key, "data.escape") == 0;
 }
 
 static enum status restore_job(struct job *job, struct bytes settings, struct error *err)

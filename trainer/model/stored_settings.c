@@ -14,6 +14,8 @@ static const struct {
     const char *key;
     const char *follows; /* If the job has changed this key, the stored value does not apply. */
 } decided_keys[] = {
+    {"data.ids", NULL},
+    {"data.lists", NULL},
     {"data.dense_transform", NULL},
     {"train.batch_size", NULL},
 };
