@@ -75,8 +75,7 @@ __attribute__((flatten, noinline)) static void hash_plain(const struct builder *
         if (__builtin_expect(cell.size == 8 && !id_text_has_punctuation(cell.data, 8), 1)) {
             id[i * stride] = XXH3_64bits_withSeed(cell.data, 8, seeds[i]);
         } else if (cell.size <= 16 && !id_text_may_differ(cell)) {
-            size_t size = value_is_missing(cell) ? 0 : cell.size;
-            id[i * stride] = XXH3_64bits_withSeed(cell.data, size, seeds[i]);
+            id[i * stride] = XXH3_64bits_withSeed(cell.data, cell.size, seeds[i]);
         } else {
             cell.size = value_is_missing(cell) ? 0 : cell.size;
             id[i * stride] = id_of_text(builder->recipe->job, cell, seeds[i]);

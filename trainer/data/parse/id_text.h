@@ -33,25 +33,34 @@ struct bytes id_text_canonical(struct bytes text, struct id_spelling *room);
 /* `seed` is the field's. */
 uint64_t id_of_text(const struct job *job, struct bytes text, uint64_t seed);
 
-/* Whether one of the first `size` bytes, from 1 to 8, may be punctuation. Eight must be readable.
- */
+/* Whether one of the first `size` bytes, up to 8, lies below '0', as + - . and / do. Eight must be
+ * readable. Either answer may come for text that is not ASCII. */
 static inline bool id_text_has_punctuation(const void *text, size_t size)
 {
+    static const uint64_t top_bits[] = {0,
+                                        0x80,
+                                        0x8080,
+                                        0x808080,
+                                        0x80808080,
+                                        0x8080808080,
+                                        0x808080808080,
+                                        0x80808080808080,
+                                        0x8080808080808080};
     uint64_t bytes;
     memcpy(&bytes, text, sizeof bytes);
-    /* Digits have bit 4 and letters bit 6; + - . and / have neither. */
-    return (~(bytes | bytes >> 2) & UINT64_C(0x1010101010101010)) << (64 - 8 * size) != 0;
+    return ((UINT64_C(0xafafafafafafafaf) - bytes) & top_bits[size]) != 0;
 }
 
-/* For hot loops: false only if the text, of up to 16 bytes and padded as a cell is, is canonical.
- */
+/* For hot loops: false only if the text, of up to 16 bytes and padded as a cell is, is its own
+ * spelling: it is canonical, and no word for a missing value. */
 static inline bool id_text_may_differ(struct bytes text)
 {
-    const char *start = text.data;
+    static const bool starts_word[256] = {
+        ['T'] = true, ['F'] = true, ['N'] = true, ['n'] = true, ['<'] = true, ['\\'] = true};
+    const uint8_t *start = text.data;
     if (text.size > 8) {
         return id_text_has_punctuation(start, 8) ||
                id_text_has_punctuation(start + text.size - 8, 8);
     }
-    return text.size > 0 &&
-           (id_text_has_punctuation(start, text.size) || *start == 'T' || *start == 'F');
+    return id_text_has_punctuation(start, text.size) || starts_word[*start];
 }
