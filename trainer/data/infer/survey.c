@@ -16,7 +16,8 @@
 enum {
     SURVEY_BYTES_MAX = 16 << 20,
     SURVEY_SLOTS_MAX = 1024,
-    UNIT_BYTES_MAX = 6 /* Around and among a number's digits. */
+    LIST_TRIALS_MAX = 50, /* A column that starts with so many other values holds no lists. */
+    UNIT_BYTES_MAX = 6    /* Around and among a number's digits. */
 };
 
 struct surveyor {
@@ -96,6 +97,9 @@ static bool resembles_fraction(struct bytes cell)
 
 static enum status note_list(struct survey_column *column, struct bytes cell, struct error *err)
 {
+    if (column->values > LIST_TRIALS_MAX && column->lists == 0 && column->vectors == 0) {
+        return STATUS_OK;
+    }
     struct list_reader list;
     bool has_brackets = list_open(&list, cell, ',');
     column->lists += has_brackets;

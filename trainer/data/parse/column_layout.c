@@ -60,12 +60,9 @@ static enum status split(struct dialect dialect, char delimiter, size_t column_c
     return STATUS_OK;
 }
 
-enum status layout_split(const struct layout *layout, struct bytes row, struct cells *cells,
-                         struct error *err)
+enum status layout_split_dialect(const struct layout *layout, struct bytes row, struct cells *cells,
+                                 struct error *err)
 {
-    if (layout->dialect.delimiter.size == 0 && !layout->dialect.has_backslashes) {
-        return cells_split(cells, row.data, row.size, layout->delimiter, err);
-    }
     return split(layout->dialect, layout->delimiter, layout->column_count, row, cells, err);
 }
 

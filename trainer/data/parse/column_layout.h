@@ -55,9 +55,19 @@ MUST_USE enum status layout_place(const struct layout_request *request, struct b
 void layout_place_slots(const struct layout_request *request, struct bytes row,
                         struct layout *layout);
 
-/* Splits a line of the file, which is padded as cells need. */
-MUST_USE enum status layout_split(const struct layout *layout, struct bytes row,
-                                  struct cells *cells, struct error *err);
+/* Both split a line of the file, which is padded as cells need; the second is sooner done. */
+MUST_USE enum status layout_split_dialect(const struct layout *layout, struct bytes row,
+                                          struct cells *cells, struct error *err);
+
+MUST_USE static inline enum status layout_split(const struct layout *layout, struct bytes row,
+                                                struct cells *cells, struct error *err)
+{
+    if (layout->dialect.delimiter.size == 0 && !layout->dialect.has_backslashes) {
+        return cells_split(cells, row.data, row.size, layout->delimiter, err);
+    }
+    return layout_split_dialect(layout, row, cells, err);
+}
+
 /* For `records.csv_delimiter`. */
 char layout_quoted_delimiter(const struct layout *layout);
 

@@ -37,7 +37,8 @@ static size_t count_lines(struct bytes text)
 }
 
 /* Says what quotes may have to do with a row that has the wrong shape. */
-static enum status blame_quotes(const struct layout *layout, struct bytes text, struct error *err)
+__attribute__((cold)) static enum status blame_quotes(const struct layout *layout,
+                                                      struct bytes text, struct error *err)
 {
     if (!layout->dialect.has_backslashes && memmem(text.data, text.size, "\\\"", 2) != NULL) {
         error_set(err, "the row has \\\" where a quote inside a cell should be \"\"; if Spark or "
@@ -50,8 +51,10 @@ static enum status blame_quotes(const struct layout *layout, struct bytes text, 
     return STATUS_INVALID;
 }
 
-static enum status check_encoding(const struct recipe *recipe, const struct layout *layout,
-                                  const struct cells *cells, struct error *err)
+__attribute__((noinline)) static enum status check_encoding(const struct recipe *recipe,
+                                                            const struct layout *layout,
+                                                            const struct cells *cells,
+                                                            struct error *err)
 {
     const struct features *features = &recipe->features;
     for (size_t i = 0; i <= features->field_count; i++) {
@@ -89,9 +92,7 @@ enum status delimited_row_split(const struct recipe *recipe, const struct layout
     if (status != STATUS_OK) {
         return status == STATUS_INVALID ? blame_quotes(layout, text, err) : status;
     }
-    if (cells->count != layout->column_count ||
-        header_may_have(&layout->header, cells_at(cells, 0)) ||
-        header_may_have(&layout->header, cells_at(cells, cells->count - 1))) {
+    if (cells->count != layout->column_count || header_may_be(&layout->header, cells)) {
         TRY(check_closely(recipe, layout, text, cells, err));
     }
     return cells->is_ascii ? STATUS_OK : check_encoding(recipe, layout, cells, err);

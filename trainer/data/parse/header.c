@@ -55,6 +55,7 @@ void header_note_name(struct header_summary *summary, struct bytes name)
     char padded[8] = {0};
     if (name.size > 0) {
         memcpy(padded, name.data, MIN_OF(name.size, sizeof padded));
+        summary->has_digit_first |= isdigit((unsigned char)padded[0]) != 0;
         size_t bit = header_sketch_bit((struct bytes){padded, name.size});
         summary->sketch[bit / 64] |= UINT64_C(1) << bit % 64;
     }

@@ -16,6 +16,7 @@ struct header_summary {
     /* Of the header's line, less quotes, spaces and letter case. `start` is "" if there is none. */
     char start[HEADER_START_BYTES];
     uint64_t hash;
+    bool has_digit_first;                     /* Some name starts with a digit. */
     bool is_exact;                            /* One name alone must be repeated byte for byte. */
     uint64_t sketch[HEADER_SKETCH_BITS / 64]; /* A bit for each name. */
 };
@@ -40,6 +41,16 @@ static inline bool header_may_have(const struct header_summary *summary, struct 
 {
     size_t bit = header_sketch_bit(cell);
     return (summary->sketch[bit / 64] >> bit % 64 & 1) != 0 && cell.size > 0;
+}
+
+/* False for nearly every row, and true for a header with one of the names at either end. */
+static inline bool header_may_be(const struct header_summary *summary, const struct cells *cells)
+{
+    if (cells->text[0] >= '0' && cells->text[0] <= '9' && !summary->has_digit_first) {
+        return false;
+    }
+    return header_may_have(summary, cells_at(cells, 0)) ||
+           header_may_have(summary, cells_at(cells, cells->count - 1));
 }
 
 /* A name less what writers put around it: NumPy's "# ", and single quotes or backticks. */
