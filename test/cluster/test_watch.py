@@ -52,7 +52,14 @@ def test_files_are_trained_once_across_runs(cluster, landing, mode, servers):
     landing.await_rest(ranks[0])
     landing.drop("m.csv")
     landing.await_rest(ranks[0])
-    for name in [".m.csv.x7Gq", "_SUCCESS", "n.csv.tmp", "_temporary/n.csv", "n.csv._COPYING_"]:
+    for name in [
+        ".m.csv.x7Gq",
+        "_SUCCESS",
+        "n.csv.tmp",
+        "_temporary/n.csv",
+        "n.csv._COPYING_",
+        "n.csv_.gstmp",
+    ]:
         landing.write(name, "not yet a file of rows")
     (landing.path / "empty.csv").touch()
     for name, rows in [("z.csv", 1), ("a.csv.gz", 100), ("day=2/a.csv", 16), ("header.csv", 0)]:

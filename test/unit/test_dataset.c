@@ -106,9 +106,9 @@ END_TEST
 /* The content of d.csv, the job, and the message. */
 static const char *const unreadable[][3] = {
     {"y,n,s\n1,1,\"a\nb\"\n2,1,a\n", JOB(""), "d.csv:4: column 1 (y): the label is '2'"},
-    {"y,n,s\n0.5,1,a\n", JOB(""), "the label is '0.5'"},
+    {"y,n,s\n1.5,1,a\n", JOB(""), "the label is '1.5'"},
     {"y,n,s\n,1,a\n", JOB(""), "the label is ''"},
-    {"y,n,s\n1,1,a\ny,n,s\n", JOB(""), "repeats the header"},
+    {"y,n,s\n1,1,a\ny,s,n\n", JOB(""), "d.csv:3: this line is a header"},
     {"y,n,s\n0,1,a\n-1,1,a\n", JOB(", on_error: skip"), "d.csv:3: the file has both"},
     {"y,n,s\n1,abc,a\n", JOB(""), "d.csv:2: column 2 (n): 'abc' is not a finite number"},
     {"y,n,s\n1,inf,a\n", JOB(""), "'inf' is not a finite number"},
@@ -121,7 +121,7 @@ static const char *const unreadable[][3] = {
     {"y,n,ss\n", JOB(""), "d.csv:1: the header has no column 's' (data.sparse); the nearest is"},
     {"y,n,s,n\n", JOB(""), "columns 2 and 4 are both named 'n'"},
     {"1,1,a\n", JOB(""), "name its columns in data.columns"},
-    {"y,n,s\n1,1,a\n", JOB(", columns: [y, n, s]"), "d.csv:1: this line is a header"},
+    {"y,m,t\n1,1,a\n", JOB(", columns: [y, n, s]"), "d.csv:1: this line is a header"},
     {"1,1\n", JOB(", columns: [y, n, s]"), "data.columns names 3 columns"},
     {"1,1\n", JOB(", columns: [y, n]"), "data.columns has no column 's'"},
     {"y;n;s\n1;1,5;a\n1;1.234;a\n", JOB(""), "d.csv:3: column 2 (n): '1.234' is not a finite"},

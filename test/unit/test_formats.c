@@ -184,7 +184,7 @@ static const char *const unreadable[][3] = {
     {"fields: {s: {dim: 2}, t: {dim: 3, space: s}}", "label,s,t\n1,a,b\n", "but not a dim"},
     {"fields: {label: {dim: 2}}", "label,s\n1,a\n", "'label' is the label"},
     {"fields: [s]", "", "needs pairs of 'name: {option: value}'"},
-    {"format: slot, sparse: 1..251", "label:1\n", "more than 250 tables"},
+    {"format: vw", "1 |s a:0,5\n", "the value '0,5' is not a finite number"},
     {"weight: w", "label,s\n1,a\n", "no column 'w' (data.weight)"},
     {"format: slot, weight: w", "label:1 1:5\n", "the weight is ''"},
     {"sparse: s", "label,s\n4.5,a\n", "set model.task to regression"},
@@ -223,10 +223,13 @@ START_TEST(utf16_is_read_in_both_byte_orders_with_or_without_a_mark)
         buffer_append(&text, &unit, sizeof unit);
     }
     rig_write(&rig, "d", buffer_bytes(&text));
-    ASSERT_OK(read_all("label: y"));
+    /* A mark wins over the key. */
+    const char *settings =
+        _i == 3 ? "label: y, encoding: UTF-16BE" : "label: y, encoding: UTF-16LE";
+    ASSERT_OK(read_all(settings));
     ck_assert_str_eq(buffer_text(&rows), "1 [s.\xc3\xa9\xf0\x9f\x98\x80]; ");
     rig_write(&rig, "d", (struct bytes){text.data, text.size - 2});
-    ck_assert_int_eq(read_all("label: y"), STATUS_INVALID);
+    ck_assert_int_eq(read_all(settings), STATUS_INVALID);
     buffer_fini(&text);
 }
 END_TEST
