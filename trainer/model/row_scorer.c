@@ -1,7 +1,6 @@
 #include "trainer/model/row_scorer.h"
 
 #include "trainer/data/input/record_reader.h"
-#include "trainer/data/parse/label_weights.h"
 
 #include <stdlib.h>
 
@@ -102,8 +101,7 @@ static enum status place_slots(struct row_scorer *scorer, const char *first_row,
         return FAIL_WRAP(err, status, "rows[0]");
     }
     layout_place_slots(&request, buffer_bytes(&scorer->text), scorer->layout);
-    struct record first = {(const char *)scorer->text.data, scorer->text.size, 1};
-    return label_weights_find(&request, first, NULL, scorer->layout, err);
+    return STATUS_OK;
 }
 
 static enum status resolve_layout(struct row_scorer *scorer, const char *header,

@@ -1,6 +1,7 @@
 #include "trainer/data/parse/column_layout.h"
 
 #include "common/conf/spelling.h"
+#include "trainer/data/parse/label_evidence.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/slot_routes.h"
 
@@ -427,6 +428,12 @@ void layout_place_slots(const struct layout_request *request, struct bytes row,
                         struct layout *layout)
 {
     const struct job_data *data = &request->job->data;
+    const struct line_format *format = line_format_of(data->format);
+    if (format != NULL && format->has_label_weights) {
+        struct label_evidence evidence = {0};
+        label_evidence_add(&evidence, request->job, row);
+        layout->has_label_weights = label_evidence_is_proof(&evidence);
+    }
     if (data->format == FORMAT_MULTISLOT && !request->with_labels) {
         struct line line = {.absent_slot = data->label};
         struct error ignored;

@@ -6,8 +6,7 @@
 #include "trainer/data/parse/column_layout.h"
 
 /* Sets `layout->has_label_weights` from the `first` record and those that follow it in `records`.
- * Rows to predict need no label: if they could be read either way, it is STATUS_INVALID. With no
- * `records`, a label is taken only where it cannot be a feature. */
+ * Rows to predict need no label: if they could be read either way, it is STATUS_INVALID. */
 MUST_USE enum status label_weights_find(const struct layout_request *request, struct record first,
                                         struct records *records, struct layout *layout,
                                         struct error *err);

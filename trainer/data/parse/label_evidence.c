@@ -1,0 +1,41 @@
+#include "trainer/data/parse/label_evidence.h"
+
+#include "trainer/data/parse/line.h"
+
+static bool has_index(struct bytes features, struct bytes index)
+{
+    for (struct bytes token, value; line_next_token(&features, &token);) {
+        if (line_cut(token, ':', &token, &value) && bytes_equal(token, index)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void label_evidence_add(struct label_evidence *evidence, const struct job *job, struct bytes row)
+{
+    struct bytes rest;
+    struct bytes token;
+    struct bytes name;
+    struct bytes value;
+    line_cut(row, '#', &rest, &value);
+    if (!line_next_token(&rest, &token)) {
+        return;
+    }
+    struct error ignored;
+    float label;
+    float weight;
+    if (!line_cut(token, ':', &name, &value) ||
+        value_label(job, name, DECIMAL_POINT, &label, &ignored) != STATUS_OK ||
+        value_weight(value, DECIMAL_POINT, &weight, &ignored) != STATUS_OK) {
+        evidence->has_non_label = true;
+        return;
+    }
+    if (evidence->rows++ == 0) {
+        evidence->first_label = label;
+    }
+    evidence->has_two_labels |= label != evidence->first_label;
+    evidence->has_weight |= weight != 1;
+    evidence->has_non_feature |= text_has(name, '-') || has_index(rest, name) ||
+                                 value_id(name, &(uint64_t){0}, &ignored) != STATUS_OK;
+}
