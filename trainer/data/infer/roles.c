@@ -329,7 +329,7 @@ static enum status check_excluded_exist(const struct roles *roles, struct error 
     const struct job *job = roles->job;
     for (size_t i = 0; i < job->data.exclude.count; i++) {
         const char *name = job->data.exclude.items[i];
-        if (find_column(roles, name) != NULL) {
+        if (name_index_find(&roles->loose_columns, text_bytes(name)).count > 0) {
             continue;
         }
         const char *nearest = "";

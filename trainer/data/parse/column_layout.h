@@ -59,7 +59,7 @@ void layout_place_slots(const struct layout_request *request, struct bytes row,
 MUST_USE enum status layout_split_dialect(const struct layout *layout, struct bytes row,
                                           struct cells *cells, struct error *err);
 
-MUST_USE static inline enum status layout_split(const struct layout *layout, struct bytes row,
+static inline MUST_USE enum status layout_split(const struct layout *layout, struct bytes row,
                                                 struct cells *cells, struct error *err)
 {
     if (layout->dialect.delimiter.size == 0 && !layout->dialect.has_backslashes) {

@@ -1,5 +1,4 @@
-/* libffm: `label field:index:value ...`. */
-#include "trainer/data/parse/line.h"
+#include "trainer/data/parse/format_libffm.h"
 
 static enum status split(const struct job_data *data, struct bytes text, struct line *line,
                          struct error *err)

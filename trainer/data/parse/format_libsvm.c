@@ -1,6 +1,4 @@
-/* libsvm and libfm: `label[:weight] index:value ...`. All features belong to one slot, "feature".
- */
-#include "trainer/data/parse/line.h"
+#include "trainer/data/parse/format_libsvm.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,4 @@
-/* Paddle's MultiSlot: for each slot of data.columns in turn, a count and then that many values. */
-#include "trainer/data/parse/line.h"
+#include "trainer/data/parse/format_multislot.h"
 
 static enum status split_slot(const char *name, struct bytes *rest, struct line *line,
                               struct error *err)

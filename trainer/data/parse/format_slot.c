@@ -1,5 +1,4 @@
-/* PaddleRec's lines: `slot:value ...`, or reversed, `feasign:slot ...`. Repeats make a list. */
-#include "trainer/data/parse/line.h"
+#include "trainer/data/parse/format_slot.h"
 
 static enum status split(const struct job_data *data, struct bytes text, struct line *line,
                          struct error *err)

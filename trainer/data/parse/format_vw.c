@@ -1,5 +1,4 @@
-/* Vowpal Wabbit: `label [importance] ['tag]|namespace[:scale] feature[:value] ... |...`. */
-#include "trainer/data/parse/line.h"
+#include "trainer/data/parse/format_vw.h"
 
 #include "trainer/data/parse/number.h"
 
