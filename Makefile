@@ -56,12 +56,12 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(CC) $(SHERD_CFLAGS) $(SANITIZE_FLAGS) $(ISA_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # C++, for std::to_chars.
-$(BUILD)/obj/trainer/exchange/decimal.o: trainer/exchange/decimal.cc trainer/exchange/decimal.h Makefile
+$(BUILD)/obj/common/base/decimal.o: common/base/decimal.cc common/base/decimal.h Makefile
 	@mkdir -p $(@D)
 	$(CXX) -std=c++17 -I. -fPIC -fvisibility=hidden -fno-exceptions -Wall -Wextra $(FATAL_WARNINGS) \
 	    $(SANITIZE_FLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
-$(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/trainer/exchange/decimal.o
+$(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/common/base/decimal.o
 	@rm -f $@
 	$(AR) qcsT $@ $^
 
@@ -90,6 +90,7 @@ $(BUILD)/libsherd.so: $(BUILD)/$(SONAME)
 clean:
 	rm -rf build
 
+include trainer/data/arrow/arrow.mk
 include trainer/device/cuda/cuda.mk
 include packaging/packaging.mk
 include test/tests.mk

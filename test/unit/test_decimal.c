@@ -1,6 +1,6 @@
 /* The numbers of a text export, read back by the C library. */
+#include "common/base/decimal.h"
 #include "test/unit/unit.h"
-#include "trainer/exchange/decimal.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* A line for each row of a table or of a dense variable. Declared in export.h. */
 #include "common/base/atomic_file.h"
+#include "common/base/decimal.h"
 #include "common/base/text.h"
-#include "trainer/exchange/decimal.h"
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/export_format.h"
 

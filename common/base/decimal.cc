@@ -1,4 +1,4 @@
-#include "trainer/exchange/decimal.h"
+#include "common/base/decimal.h"
 
 #include <charconv>
 
@@ -16,4 +16,14 @@ char *decimal_of_float(char *text, float value)
 char *decimal_of_integer(char *text, uint64_t value)
 {
     return std::to_chars(text, text + DECIMAL_BYTES_MAX, value).ptr;
+}
+
+char *decimal_as_python(char *text, double value, bool is_single)
+{
+    char *end = text + DECIMAL_REAL_BYTES_MAX;
+    double size = value < 0 ? -value : value;
+    bool is_small = is_single ? size < 1e-4F : size < 1e-4;
+    auto form = is_small || size >= 1e16 ? std::chars_format::scientific : std::chars_format::fixed;
+    return is_single ? std::to_chars(text, end, float(value), form).ptr
+                     : std::to_chars(text, end, value, form).ptr;
 }
