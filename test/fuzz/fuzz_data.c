@@ -212,7 +212,7 @@ static void read_raw(const struct job *job, const struct features *features, con
     buffer_fini(&padded);
     builder_fini(&builder);
     batch_destroy(batch);
-    free(layout);
+    layout_destroy(layout);
 }
 
 static void run_case(const struct target *target)

@@ -54,8 +54,13 @@ enum status rig_open(struct rig *rig, const char *yaml, bool with_labels, const 
     rig_fini(rig);
     TRY(job_load(&rig->job, rig_write_text(rig, "job.yaml", yaml), NULL, 0, err));
     TRY(features_create(&rig->job, &rig->features, err));
-    struct dataset_options options = {&rig->job.data.train, "data.train", with_labels,
-                                      keep_column,          PART_ALL,     with_labels};
+    rig->kept = keep_column;
+    struct dataset_options options = {&rig->job.data.train,
+                                      "data.train",
+                                      with_labels,
+                                      {&rig->kept, keep_column != NULL},
+                                      PART_ALL,
+                                      with_labels};
     return dataset_open(&rig->job, &options, &rig->dataset, err);
 }
 

@@ -8,6 +8,7 @@ struct rig {
     char folder[128];
     char path[512]; /* The last result of rig_path. */
     struct job job;
+    const char *kept;
     struct dataset *dataset;
     struct features *features;
 };

@@ -32,7 +32,7 @@ static void tear_down(void)
 static void describe_batch(const struct batch *batch)
 {
     for (size_t row = 0; row < batch->rows; row++) {
-        struct bytes text = batch_kept_text(batch, row);
+        struct bytes text = batch_kept_text(batch, row, 0);
         if (batch_row_is_skipped(batch, row)) {
             buffer_printf(&rows, "skipped, ");
             continue;
@@ -160,7 +160,8 @@ START_TEST(each_file_of_a_folder_has_its_own_header)
     rig_write_text(&rig, "d[1]/3.csv", "y,n\n1,1\n");
     assert_refused(JOB(""), "3.csv:1: the header has no column 's'");
     ck_assert_int_eq(mkdir(rig_path(&rig, "d[1]/00"), 0700), 0);
-    assert_refused(JOB(""), "a folder inside a folder");
+    rig_write_text(&rig, "d[1]/00/4.csv", "y,n\n1,1\n");
+    assert_refused(JOB(""), "00/4.csv:1: the header has no column 's'");
 }
 END_TEST
 

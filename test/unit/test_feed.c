@@ -373,7 +373,7 @@ START_TEST(the_shared_jobs_give_all_their_rows)
     }
     ASSERT_OK(job_load(&rig.job, path, NULL, 0, &err));
     ASSERT_OK(features_create(&rig.job, &rig.features, &err));
-    struct dataset_options files = {&rig.job.data.train, "data.train", true, NULL, PART_ALL, false};
+    struct dataset_options files = {&rig.job.data.train, "data.train", true, {0}, PART_ALL, false};
     ASSERT_OK(dataset_open(&rig.job, &files, &rig.dataset, &err));
     struct trace trace;
     struct feed *feed =

@@ -6,8 +6,9 @@
 /* Each text is NULL if its flag was not given. */
 struct invocation {
     struct job job; /* Loaded, for the commands that take --conf. */
-    const char *rank, *input, *output, *keep, *format, *checkpoint, *pservers, *trainers;
+    const char *rank, *input, *output, *format, *checkpoint, *pservers, *trainers;
     const char *operand;
+    struct conf_strings keep;
     bool json, fresh, resume, graph;
     bool trains;
     const _Atomic bool *stop; /* Set by SIGTERM or SIGINT. */

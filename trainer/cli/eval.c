@@ -29,10 +29,8 @@ enum status command_eval(struct invocation *invocation, struct error *err)
 {
     const struct job *job = &invocation->job;
     struct conf_strings input = {&invocation->input, 1};
-    struct dataset_options options = {.paths = &input,
-                                      .origin = "--input",
-                                      .with_labels = true,
-                                      .keep_column = job->train.eval_group};
+    struct dataset_options options = {
+        .paths = &input, .origin = "--input", .with_labels = true, .kept = dataset_eval_group(job)};
     if (invocation->input == NULL && job->data.eval.count == 0 && job->data.eval_fraction == 0) {
         return FAIL(err, STATUS_INVALID, "%s has no data.eval; name a file with --input",
                     job->path);

@@ -68,7 +68,7 @@ static enum status add_batch(void *context, const struct batch *batch,
         tally->mean += deviation * (weight / tally->weight);
         tally->squared_deviations += weight * deviation * (label - tally->mean);
         if (tally->has_groups) {
-            struct bytes group = batch_kept_text(batch, row);
+            struct bytes group = batch_kept_text(batch, row, 0);
             struct grouped_row grouped = {hash_bytes(group.data, group.size, 0),
                                           output->logits[row], batch->labels[row], weight};
             buffer_append(&tally->grouped, &grouped, sizeof grouped);

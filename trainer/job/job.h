@@ -27,6 +27,9 @@ enum data_format {
     FORMAT_TSV,
     FORMAT_CSV,
     FORMAT_AUTO, /* Each file's name tells, or else its first lines. */
+    FORMAT_PARQUET,
+    FORMAT_ARROW,
+    FORMAT_JSONL,
     FORMAT_LIBSVM,
     FORMAT_LIBFM,
     FORMAT_LIBFFM,

@@ -75,9 +75,9 @@ const struct conf_key job_keys[] = {
      .help = "Decides the first weights and the shuffle."},
 
     {KEY(data.format, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "auto",
-     .choices = WORDS("tsv", "csv", "auto", "libsvm", "libfm", "libffm", "multislot", "slot",
+     .choices = WORDS("tsv", "csv", "auto", "parquet", "arrow", "jsonl", "libsvm", "libfm", "libffm", "multislot", "slot",
                       "slot_reversed", "vw"),
-     .help = "`auto` goes by the file's name, or else finds the delimiter. gzip and zstd are "
+     .help = "`auto` goes by each file's first bytes or name, or else finds the delimiter. gzip and zstd are "
              "detected."},
     {KEY(data.train, CONF_PATHS, EFFECT_LOCAL), .fallback_help = "required",
      .help = "Files, globs or folders to train on. `-` is standard input."},

@@ -39,7 +39,7 @@ void row_scorer_destroy(struct row_scorer *scorer)
     program_destroy(scorer->program);
     builder_fini(&scorer->builder);
     batch_destroy(scorer->batch);
-    free(scorer->layout);
+    layout_destroy(scorer->layout);
     buffer_fini(&scorer->header);
     buffer_fini(&scorer->text);
     buffer_fini(&scorer->weights);
@@ -79,7 +79,7 @@ static enum status place_columns(struct row_scorer *scorer, const char *line, bo
     job.data.columns.count = is_header ? 0 : job.data.columns.count;
     job.data.format = FORMAT_AUTO; /* So that any delimiter will do. */
     struct layout_request request = {.job = &job, .features = scorer->reader->setup.features};
-    free(scorer->layout);
+    layout_destroy(scorer->layout);
     if ((scorer->layout = layout_create(&request)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }

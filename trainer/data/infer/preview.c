@@ -36,7 +36,8 @@ static enum status read_row(struct preview *preview, const struct data_file *fil
     buffer_clear(&preview->values);
     arena_fini(&preview->texts);
     builder_start(&preview->builder, preview->batch);
-    TRY(builder_add(&preview->builder, file->layout, buffer_bytes(&preview->probe.row), err));
+    TRY(builder_add(&preview->builder, preview->probe.layout, buffer_bytes(&preview->probe.row),
+                    err));
     const struct batch_storage *storage = preview->builder.storage;
     struct preview_value *values = (void *)preview->values.data;
     size_t value_count = preview->values.size / sizeof *values;
@@ -71,24 +72,17 @@ static enum status visit_rows(struct preview *preview, const struct preview_requ
     const struct data_file *file = wanted->file;
     const struct job *job = preview->recipe.job;
     struct probe *probe = &preview->probe;
-    struct layout_request request = {job, &preview->recipe.features, wanted->with_labels, NULL,
-                                     false};
+    struct layout_request request = {job, &preview->recipe.features,
+                                     .with_labels = wanted->with_labels};
     TRY(builder_init(&preview->builder, &request, 1, err));
     preview->builder.entries.watch = watch;
     preview->builder.entries.watch_context = preview;
     TRY(probe_open(probe, &request, file->path, file->size, err));
-    TRY(probe_rewind(probe, err));
-    if (file->layout->has_header) {
-        TRY(probe_next(probe, err));
-    }
     for (size_t rows = 0, bytes = 0; rows < wanted->rows_max && bytes < PREVIEW_BYTES_MAX;) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;
-        struct record record = {(const char *)probe->row.data, probe->row.size, probe->line};
         struct preview_row row;
-        enum status status = probe_is_filler(job, file->layout, wanted->with_labels, &record)
-                                 ? STATUS_INVALID
-                                 : read_row(preview, file, &row, err);
+        enum status status = read_row(preview, file, &row, err);
         if (status != STATUS_INVALID) {
             TRY(status);
             TRY(wanted->visit(wanted->context, &row, err));

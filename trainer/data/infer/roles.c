@@ -120,7 +120,7 @@ static bool is_most(size_t cells, const struct survey_column *column)
 
 static bool is_list(const struct job *job, const struct survey_column *column)
 {
-    return job->data.ids == IDS_CANONICAL && is_most(column->lists, column);
+    return column->is_list || (job->data.ids == IDS_CANONICAL && is_most(column->lists, column));
 }
 
 static bool is_vector(const struct survey_column *column)

@@ -2,14 +2,13 @@
 
 #include "trainer/data/input/stall.h"
 #include "trainer/data/input/watched_files.h"
-#include "trainer/data/parse/delimited_row.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/list_text.h"
 #include "trainer/data/parse/number.h"
+#include "trainer/data/parse/row_cells.h"
 #include "trainer/data/probe.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <math.h>
 #include <unistd.h>
 
@@ -43,26 +42,11 @@ static enum status add_column(struct survey *survey, struct bytes name, struct e
     return STATUS_OK;
 }
 
-static enum status split_cells(struct probe *probe, struct error *err)
-{
-    return layout_split(probe->layout, buffer_bytes(&probe->row), &probe->cells, err);
-}
-
 static enum status name_columns(struct surveyor *surveyor, struct error *err)
 {
     struct survey *survey = surveyor->survey;
-    struct probe *probe = &surveyor->probe;
-    const struct conf_strings *names = &surveyor->job->data.columns;
-    if (probe->layout->has_header) {
-        TRY(probe_next(probe, err));
-        TRY(split_cells(probe, err));
-        if (value_check_encoding(&surveyor->job->data, buffer_bytes(&probe->row), err) !=
-            STATUS_OK) {
-            return FAIL_WRAP(err, STATUS_INVALID, "%s:%" PRIu64, probe->records.name.path,
-                             probe->line);
-        }
-    }
-    size_t count = probe->layout->has_header ? probe->cells.count : names->count;
+    const struct layout *layout = surveyor->probe.layout;
+    size_t count = layout->named_count;
     if (count > CONF_LIST_ITEMS_MAX) {
         return FAIL(err, STATUS_INVALID,
                     "over %d columns are too many to infer; list the wanted "
@@ -70,11 +54,10 @@ static enum status name_columns(struct surveyor *surveyor, struct error *err)
                     CONF_LIST_ITEMS_MAX);
     }
     for (size_t i = 0; i < count; i++) {
-        TRY(add_column(survey,
-                       probe->layout->has_header ? cells_at(&probe->cells, i)
-                                                 : text_bytes(names->items[i]),
-                       err));
-        survey->columns[i].is_target = i == probe->layout->label || i == probe->layout->weight;
+        TRY(add_column(survey, text_bytes(layout->named[i].name), err));
+        survey->columns[i].is_target =
+            i == layout->label || i == layout->weight || layout->named[i].is_unread;
+        survey->columns[i].is_list = layout->named[i].is_list;
     }
     return STATUS_OK;
 }
@@ -130,8 +113,7 @@ static enum status note_cells(struct surveyor *surveyor, struct error *err)
 {
     struct probe *probe = &surveyor->probe;
     struct recipe no_inputs = {.job = surveyor->job};
-    TRY(delimited_row_split(&no_inputs, probe->layout, buffer_bytes(&probe->row), &probe->cells,
-                            err));
+    TRY(row_cells_split(&no_inputs, probe->layout, buffer_bytes(&probe->row), &probe->cells, err));
     float number;
     TRY(value_label(surveyor->job, cells_at(&probe->cells, probe->layout->label),
                     probe->layout->decimal_mark, &number, err));
@@ -231,8 +213,7 @@ static enum status note_line(struct surveyor *surveyor, struct error *err)
 static enum status note_rows(struct surveyor *surveyor, const char *path, struct error *err)
 {
     struct probe *probe = &surveyor->probe;
-    bool has_cells = probe->layout->delimiter != 0;
-    TRY(probe_rewind(probe, err));
+    bool has_cells = line_format_of(surveyor->job->data.format) == NULL;
     if (has_cells) {
         TRY(name_columns(surveyor, err));
     }
@@ -240,14 +221,10 @@ static enum status note_rows(struct surveyor *surveyor, const char *path, struct
          rows++) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;
-        struct record record = {(const char *)probe->row.data, probe->row.size, probe->line};
-        if (probe_is_filler(surveyor->job, probe->layout, true, &record)) {
-            continue;
-        }
         enum status status = has_cells ? note_cells(surveyor, err) : note_line(surveyor, err);
         surveyor->survey->rows += status == STATUS_OK;
         if (status != STATUS_OK) {
-            error_prefix(err, "%s:%" PRIu64, path, probe->line);
+            row_file_blame(path, probe->layout, probe->line, err);
         }
         bool has_too_many_slots = !has_cells && surveyor->survey->count == SURVEY_SLOTS_MAX;
         if (status != STATUS_OK && (status != STATUS_INVALID || has_too_many_slots)) {
@@ -272,7 +249,7 @@ static enum status survey_file(void *context, const char *path, struct error *er
         close(fd);
     }
     probe_fini(&surveyor->probe);
-    struct layout_request request = {surveyor->job, &no_inputs, true, NULL, false};
+    struct layout_request request = {surveyor->job, &no_inputs, true, .lists_columns = true};
     TRY(probe_open(&surveyor->probe, &request, path, size, err));
     return surveyor->probe.layout->has_rows ? note_rows(surveyor, path, err) : STATUS_OK;
 }

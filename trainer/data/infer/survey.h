@@ -8,7 +8,8 @@ struct survey_column {
     const char *name;
     bool has_text;     /* A value that is neither a number nor missing. */
     bool has_fraction; /* A number that is not whole; in a line format, that is not an id. */
-    bool is_target;    /* The label or the weight. */
+    bool is_target;    /* The label, the weight, or a column that cannot be an input. */
+    bool is_list;      /* So its file says. */
     bool has_namesake; /* Another column's name matches its own. */
     /* Of a column: its first text, and its cells that are or resemble a decimal fraction. */
     const char *first_text;

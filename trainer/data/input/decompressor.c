@@ -52,7 +52,6 @@ static const char *name_foreign_format(const struct input *input)
         {"\x02\x21\x4c\x18", "lz4"},
         {"\x82SNAPPY", "snappy"},
         {"PK\x03\x04", "a zip archive or a spreadsheet"},
-        {"PAR1\x15", "Parquet"},
         {"Obj\x01\x04", "Avro"},
     };
     for (size_t i = 0; i < COUNT_OF(magics); i++) {
@@ -96,6 +95,12 @@ static enum status detect_packing(struct input *input, struct error *err)
         ZSTD_DCtx_setParameter(input->zstd, ZSTD_d_windowLogMax,
                                ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
         return STATUS_OK;
+    }
+    if (starts_with(input, "PAR1\x15") || starts_with(input, "ARROW1")) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s is Parquet or Arrow, which can be read only as a local file of rows, and "
+                    "not through a pipe or data.pipe_command",
+                    input->source.name.path);
     }
     const char *foreign = name_foreign_format(input);
     if (foreign != NULL) {

@@ -234,5 +234,50 @@ void cells_fini(struct cells *cells)
 {
     buffer_fini(&cells->start_storage);
     buffer_fini(&cells->cleaned);
+    buffer_fini(&cells->scratch);
     *cells = (struct cells){0};
+}
+
+void cells_start_appending(struct cells *cells, size_t kept)
+{
+    uint32_t size = kept == 0 ? 0 : cells->starts[kept];
+    if (kept > 0 && cells->text == (const char *)cells->cleaned.data) {
+        cells->cleaned.size = size;
+    } else {
+        buffer_clear(&cells->cleaned);
+        buffer_append(&cells->cleaned, cells->text, size);
+    }
+    cells->count = kept;
+    cells->start_storage.size = kept * sizeof size;
+    buffer_append(&cells->start_storage, &size, sizeof size);
+}
+
+void cells_append(struct cells *cells, struct bytes text)
+{
+    buffer_append(&cells->cleaned, text.data, text.size);
+    buffer_append(&cells->cleaned, ",", 1);
+    buffer_append(&cells->start_storage, &(uint32_t){(uint32_t)cells->cleaned.size},
+                  sizeof(uint32_t));
+    cells->count++;
+}
+
+enum status cells_end_appending(struct cells *cells, struct error *err)
+{
+    if (!buffer_reserve(&cells->cleaned, cells->cleaned.size + CELLS_PADDING_BYTES) ||
+        cells->start_storage.failed) {
+        return FAIL_NO_MEMORY(err);
+    }
+    cells->text = (const char *)cells->cleaned.data;
+    cells->starts = (const uint32_t *)(void *)cells->start_storage.data;
+    return STATUS_OK;
+}
+
+enum status cells_copy_padded(struct buffer *copy, struct bytes text, struct error *err)
+{
+    buffer_clear(copy);
+    if (!buffer_reserve(copy, text.size + CELLS_PADDING_BYTES)) {
+        return FAIL_NO_MEMORY(err);
+    }
+    buffer_append(copy, text.data, text.size);
+    return STATUS_OK;
 }

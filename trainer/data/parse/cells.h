@@ -19,6 +19,7 @@ struct cells {
     const uint32_t *starts; /* [count + 1]; one byte lies between a cell and the next. */
     bool is_ascii;          /* If false, it may still be. */
     struct buffer start_storage, cleaned;
+    struct buffer scratch; /* For whoever appends cells. */
 };
 
 struct dialect {
@@ -41,6 +42,15 @@ MUST_USE enum status cells_split_portable(struct cells *cells, const char *text,
 MUST_USE enum status cells_split_dialect(struct cells *cells, struct bytes text,
                                          const struct dialect *dialect, struct error *err);
 void cells_fini(struct cells *cells);
+
+/* Makes cells from texts, after the first `kept` of those that a split has given. They can be read
+ * once the appending has ended. */
+void cells_start_appending(struct cells *cells, size_t kept);
+void cells_append(struct cells *cells, struct bytes text);
+MUST_USE enum status cells_end_appending(struct cells *cells, struct error *err);
+
+/* Makes `copy` a copy of `text` that is padded as cells need. */
+MUST_USE enum status cells_copy_padded(struct buffer *copy, struct bytes text, struct error *err);
 
 static inline struct bytes cells_at(const struct cells *cells, size_t index)
 {

@@ -1,6 +1,7 @@
 #include "trainer/data/parse/column_layout.h"
 
 #include "common/conf/spelling.h"
+#include "trainer/data/parse/folder_columns.h"
 #include "trainer/data/parse/label_evidence.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/slot_routes.h"
@@ -10,7 +11,8 @@
 #include <stdlib.h>
 
 enum {
-    COLUMNS_MAX = 65536
+    COLUMNS_MAX = 65536,
+    FIRST_FOLDER_PLACE = 1 << 30 /* Until the file's own columns are counted. */
 };
 
 /* The work of layout_place. */
@@ -33,16 +35,54 @@ static struct dialect dialect_of(const struct job_data *data)
 struct layout *layout_create(const struct layout_request *request)
 {
     size_t inputs = request->features->dense_count + request->features->field_count;
-    struct layout *layout = calloc(1, sizeof *layout + inputs * sizeof layout->inputs[0]);
+    size_t kept = request->kept == NULL ? 0 : request->kept->count;
+    struct layout *layout = calloc(1, sizeof *layout + (inputs + kept) * sizeof layout->inputs[0]);
     if (layout != NULL) {
         const struct job_data *data = &request->job->data;
         layout->has_header = data->columns.count == 0 && line_format_of(data->format) == NULL;
         layout->needs_weights = request->needs_weights;
         layout->dialect = dialect_of(data);
         layout->first_line = 1;
-        layout->label = layout->weight = layout->kept = LAYOUT_ABSENT;
+        layout->block_count = 1;
+        layout->with_labels = request->with_labels;
+        layout->dense_count = request->features->dense_count;
+        layout->input_count = inputs;
+        layout->kept_count = kept;
+        layout->kept = layout->inputs + inputs;
+        layout->label = layout->weight = LAYOUT_ABSENT;
     }
     return layout;
+}
+
+uint32_t *layout_place_at(struct layout *layout, size_t index)
+{
+    if (index < 2) {
+        return index == 0 ? &layout->label : &layout->weight;
+    }
+    size_t first_input = layout_first_input(layout);
+    return index < first_input ? &layout->kept[index - 2] : &layout->inputs[index - first_input];
+}
+
+void layout_finish(struct layout *layout)
+{
+    for (size_t i = 0; i < layout_place_count(layout); i++) {
+        uint32_t *place = layout_place_at(layout, i);
+        if (*place >= FIRST_FOLDER_PLACE && *place != LAYOUT_ABSENT) {
+            *place = layout->column_count + *place - FIRST_FOLDER_PLACE;
+        }
+    }
+    layout->path = NULL;
+}
+
+void layout_destroy(struct layout *layout)
+{
+    if (layout != NULL) {
+        free(layout->named);
+        name_index_fini(&layout->index);
+        buffer_fini(&layout->folder_cells);
+        arena_fini(&layout->arena);
+        free(layout);
+    }
 }
 
 /* A `column_count` of 0 means that it is not yet known. */
@@ -286,6 +326,11 @@ static enum status fail_missing(const struct placing *placing, const char *name,
             nearest = names[i];
         }
     }
+    if (layout->split != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "the file has no column '%.200s' (%s); the nearest is '%.*s'", name, role,
+                    QUOTED(nearest));
+    }
     if (layout->has_header &&
         value_check_encoding(&request->job->data, nearest, err) != STATUS_OK) {
         return FAIL_WRAP(err, STATUS_INVALID, "the header has no column '%.200s' (%s)", name, role);
@@ -334,12 +379,51 @@ static struct name_entry find(const struct placing *placing, struct bytes name)
     return found.count > 0 ? found : name_index_find(&placing->bare, name);
 }
 
+/* False unless one of the file's folders is `name=...`. */
+static bool place_in_folder(struct layout *layout, struct bytes name, uint32_t *out)
+{
+    const struct buffer *cells = &layout->folder_cells;
+    uint32_t index = 0;
+    while (index < folder_cell_count(cells) &&
+           !bytes_equal(folder_cell_at(cells, index)->key, name)) {
+        index++;
+    }
+    *out = FIRST_FOLDER_PLACE + index;
+    return index < folder_cell_count(cells) ||
+           (layout->path != NULL &&
+            folder_column_add(layout->path, name, &layout->arena, &layout->folder_cells));
+}
+
+/* For a column that the file lacks. Among named columns, whoever made the list decides whether it
+ * may. */
+static enum status place_elsewhere(const struct placing *placing, const char *name,
+                                   const char *role, uint32_t *out, struct error *err)
+{
+    struct layout *layout = placing->layout;
+    if (place_in_folder(layout, text_bytes(name), out)) {
+        return layout->folder_cells.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    }
+    enum status status = fail_missing(placing, name, role, err);
+    if (layout->split == NULL) {
+        return status;
+    }
+    for (*out = layout->column_count; *out < layout->named_count; ++*out) {
+        if (strcmp(layout->named[*out].name, name) == 0) {
+            return STATUS_OK;
+        }
+    }
+    const char *flaw = arena_printf(&layout->arena, "%s", err->message);
+    layout->named[layout->named_count++] =
+        (struct named_column){.name = name, .flaw = flaw, .is_absent = true};
+    return flaw == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 static enum status place(const struct placing *placing, const char *name, const char *role,
                          uint32_t *out, struct error *err)
 {
     struct name_entry found = find(placing, text_bytes(name));
     if (found.count == 0) {
-        return fail_missing(placing, name, role, err);
+        return place_elsewhere(placing, name, role, out, err);
     }
     if (found.count > 1) {
         return FAIL(err, STATUS_INVALID, "columns %zu and %zu are both named '%.200s'; rename one",
@@ -402,9 +486,12 @@ static enum status place_columns(struct placing *placing, struct error *err)
                         "column %" PRIu32 " is the label, so it cannot be an input too", *at + 1);
         }
     }
-    const char *kept = request->keep_column;
+
     const char *role = request->with_labels ? "train.eval_group" : "--keep";
-    return kept == NULL ? STATUS_OK : place(placing, kept, role, &layout->kept, err);
+    for (size_t i = 0; i < layout->kept_count; i++) {
+        TRY(place(placing, request->kept->items[i], role, &layout->kept[i], err));
+    }
+    return STATUS_OK;
 }
 
 enum status layout_place(const struct layout_request *request, struct bytes row,
@@ -414,6 +501,12 @@ enum status layout_place(const struct layout_request *request, struct bytes row,
               err));
     layout->has_header |= request->job->data.columns.count > 0 && is_usable_header(request, cells);
     layout->decimal_mark = layout->delimiter == ';' ? DECIMAL_EITHER : DECIMAL_POINT;
+    return layout_place_cells(request, row, cells, layout, err);
+}
+
+enum status layout_place_cells(const struct layout_request *request, struct bytes row,
+                               const struct cells *cells, struct layout *layout, struct error *err)
+{
     struct placing placing = {.request = request, .layout = layout, .row = row, .cells = cells};
     enum status status = place_columns(&placing, err);
     buffer_fini(&placing.names);

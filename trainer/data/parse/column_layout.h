@@ -1,7 +1,8 @@
-/* column_layout.h: where one TSV or CSV file keeps the job's columns, by its header or
- * `data.columns`. */
+/* column_layout.h: where one file keeps the job's columns: by its header, its schema, its folders
+ * or `data.columns`. */
 #pragma once
 
+#include "common/conf/arena.h"
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/cells.h"
 #include "trainer/data/parse/header.h"
@@ -9,8 +10,50 @@
 
 #define LAYOUT_ABSENT UINT32_MAX
 
-/* Read-only once made; any thread. The places count columns from 0. */
+/* Those from KIND_TEXT on are written in quotes inside a list. */
+enum column_kind {
+    KIND_ANY, /* Unknown, or nothing but nulls. */
+    KIND_BOOLEAN,
+    KIND_INTEGER,
+    KIND_FLOAT,
+    KIND_DECIMAL,
+    KIND_TEXT,
+    KIND_DATE, /* With or without a time. */
+    KIND_TIME
+};
+
+/* A column of a file that describes its own. */
+struct named_column {
+    const char *name;
+    const char *type; /* Of its values, in Arrow's notation; "" if it is unknown. */
+    const char *flaw; /* Why the job cannot use it, or NULL. */
+    enum column_kind kind;
+    bool is_list;
+    bool is_absent; /* The job names it, but the file lacks it. */
+    bool is_unread; /* It is only listed: its cells are empty. */
+};
+
+/* Read-only once made; any thread. The places count a row's cells from 0. */
 struct layout {
+    const struct file_format *format;
+    const char *path; /* Only until layout_finish; may be NULL. */
+    /* Cuts a record into `column_count` cells. NULL for delimited text and line formats. */
+    enum status (*split)(const struct layout *layout, struct bytes record, struct cells *cells,
+                         struct error *err);
+    size_t block_count;
+    /* [block_count + 1]: how many rows lie before each block. NULL if the file does not say. */
+    const uint64_t *block_starts;
+    /* With a `split`, or if the request lists columns. Those past `column_count` have no cells. */
+    struct named_column *named;
+    size_t named_count;
+    struct name_index index; /* Of `named`, if `split` needs one. */
+    /* A packed row may bring all dense inputs as floats, and all fields as ids. Else these are 0.
+     */
+    size_t prepared_numbers, prepared_ids;
+    const uint64_t *seeds;      /* [prepared_ids] */
+    struct buffer folder_cells; /* Of struct folder_cell: those that follow a row's own. */
+    struct arena arena;
+
     char delimiter; /* 0 for a line format, whose rows say where everything is. */
     /* From the job. Its delimiter is empty unless the job names one, which starts with the above.
      */
@@ -20,13 +63,15 @@ struct layout {
     bool has_vectors;       /* Some dense inputs in a run share one column. */
     bool has_label_weights; /* libsvm rows may start with `label:weight`. */
     bool has_header;
-    bool needs_weights;
+    bool with_labels, needs_weights;
     bool lacks_label_slot; /* MultiSlot rows to predict may. */
     bool has_rows;         /* If false, the rest may be unset. */
     uint64_t first_line;   /* Of the header, or else of the rows. */
     uint32_t column_count;
-    uint32_t label, weight, kept; /* LAYOUT_ABSENT unless they are wanted. */
-    uint32_t inputs[];            /* The dense columns, then the fields. A cross is absent. */
+    size_t dense_count, input_count, kept_count;
+    uint32_t label, weight; /* LAYOUT_ABSENT unless they are wanted. */
+    uint32_t *kept;
+    uint32_t inputs[]; /* The dense columns, then the fields. A cross is absent. */
 };
 
 /* What a layout is made for. */
@@ -34,12 +79,30 @@ struct layout_request {
     const struct job *job;
     const struct features *features; /* With no inputs, only the label is placed. */
     bool with_labels;
-    const char *keep_column;
-    bool needs_weights; /* If false, data.weight is read only where the file has it. */
+    const struct conf_strings *kept; /* Columns whose text is wanted too, or NULL. */
+    bool needs_weights;              /* If false, data.weight is read only where the file has it. */
+    bool is_for_feed;   /* Nobody looks at the text of inputs, so they may come prepared. */
+    bool lists_columns; /* All the file's columns are wanted in `named`, to infer their roles. */
 };
 
-/* With nothing placed yet. Release it with free(). NULL if out of memory. */
+/* With nothing placed yet. NULL if out of memory. */
 struct layout *layout_create(const struct layout_request *request);
+/* Call it once the columns are placed and counted, if the layout has a `path`. */
+void layout_finish(struct layout *layout);
+void layout_destroy(struct layout *layout);
+
+/* All places as one list: the label, the weight, the kept columns and the inputs. */
+static inline size_t layout_first_input(const struct layout *layout)
+{
+    return 2 + layout->kept_count;
+}
+
+static inline size_t layout_place_count(const struct layout *layout)
+{
+    return layout_first_input(layout) + layout->input_count;
+}
+
+uint32_t *layout_place_at(struct layout *layout, size_t index);
 
 /* Sets the delimiter that best fits `row`, which is padded as cells need, and returns how well it
  * fits: for a header, the count of the job's columns that it names. */
@@ -50,6 +113,11 @@ size_t layout_guess_delimiter(const struct layout_request *request, struct bytes
  * STATUS_INVALID, with the likely reason. */
 MUST_USE enum status layout_place(const struct layout_request *request, struct bytes row,
                                   struct cells *cells, struct layout *layout, struct error *err);
+
+/* The same, given the cells of `row`. */
+MUST_USE enum status layout_place_cells(const struct layout_request *request, struct bytes row,
+                                        const struct cells *cells, struct layout *layout,
+                                        struct error *err);
 
 /* The same for a line format, given its first row. */
 void layout_place_slots(const struct layout_request *request, struct bytes row,
