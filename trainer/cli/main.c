@@ -19,7 +19,7 @@ static const char usage[] =
     "       trainer launch --conf JOB --pservers N --trainers M     a cluster on this machine\n"
     "       trainer check --conf JOB            check job, data, servers and devices; show rows\n"
     "       trainer eval --conf JOB [--input FILE]                  AUC and logloss\n"
-    "       trainer predict --conf JOB --input FILE [--output FILE] [--keep COLUMN]\n"
+    "       trainer predict --conf JOB --input FILE [--output FILE] [--keep COLUMN]...\n"
     "       trainer export --conf JOB --format onnx|safetensors|text|checkpoint --output PATH\n"
     "       trainer inspect DIR                 describe checkpoints, and verify their checksums\n"
     "       trainer checkpoints list|verify|prune --conf JOB        through the job's servers\n"
@@ -33,7 +33,8 @@ static const char usage[] =
     "  --checkpoint WHICH   for eval, predict, export, checkpoints: best, latest, previous, a "
     "step\n"
     "  --graph              for check: print the model as Graphviz DOT, and nothing else\n"
-    "  --keep COLUMN        for predict: copy this column before each score\n"
+    "  --keep COLUMN        for predict: copy this column before each score; may be repeated\n"
+    "  --output FILE        for predict: a name that ends with .parquet gives Parquet\n"
     "\n"
     "Exit status: 0 done; 1 failed or interrupted; 2 wrong command, job or data; 3 diverged.\n";
 
@@ -124,7 +125,7 @@ static enum status take_flag(const struct argument *argument, struct command_lin
         {"--input", &invocation->input, NULL},
         {"--output", &invocation->output, NULL},
         {"--format", &invocation->format, NULL},
-        {"--keep", &invocation->keep, NULL},
+        {"--keep", NULL, NULL},
         {"--checkpoint", &invocation->checkpoint, NULL},
         {"--pservers", &invocation->pservers, NULL},
         {"--trainers", &invocation->trainers, NULL},
@@ -144,7 +145,9 @@ static enum status take_flag(const struct argument *argument, struct command_lin
             return FAIL(err, STATUS_INVALID, "%s takes no %s; see trainer --help",
                         line->command->name, name);
         }
-        if (targets[i].text == NULL) {
+        if (strcmp(name, "--keep") == 0) {
+            invocation->keep.items[invocation->keep.count++] = argument->value;
+        } else if (targets[i].text == NULL) {
             *targets[i].is_given = true;
         } else if (*targets[i].text == NULL) {
             *targets[i].text = argument->value;
@@ -227,10 +230,12 @@ int main(int argc, char **argv)
         invocation.json |= strcmp(argv[i], "--json") == 0;
     }
     struct command_line line = {.overrides = calloc((size_t)argc + 1, sizeof *line.overrides)};
+    invocation.keep.items = (const char **)calloc((size_t)argc + 1, sizeof(char *));
     struct error err;
-    enum status status = line.overrides == NULL ? FAIL_NO_MEMORY(&err)
-                                                : parse(&(struct arguments){argv + 1, argc - 1},
-                                                        &line, &invocation, &err);
+    enum status status =
+        line.overrides == NULL || invocation.keep.items == NULL
+            ? FAIL_NO_MEMORY(&err)
+            : parse(&(struct arguments){argv + 1, argc - 1}, &line, &invocation, &err);
     if (status == STATUS_OK && is_reader(line.command)) {
         budget_be_first_to_go();
     }
@@ -254,5 +259,6 @@ int main(int argc, char **argv)
     }
     job_fini(&invocation.job);
     free((void *)line.overrides);
+    free((void *)invocation.keep.items);
     return exit_code;
 }

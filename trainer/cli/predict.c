@@ -1,15 +1,20 @@
 #include "common/base/atomic_file.h"
 #include "common/base/json.h"
 #include "trainer/cli/subcommands.h"
+#include "trainer/data/arrow/writer.h"
 #include "trainer/model/saved_model.h"
 #include "trainer/report/skew.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
 
 struct prediction {
     const struct invocation *invocation;
     struct atomic_file output;
+    struct parquet_writer *parquet; /* NULL unless the output is that. */
+    struct parquet_column *columns;
     struct buffer text;
     uint64_t rows;
 };
@@ -38,11 +43,30 @@ static void print_event(const struct prediction *prediction, const struct batch 
                         float score)
 {
     json_t *event = JSON_MEMBERS({"event", json_text("score")});
-    if (prediction->invocation->keep != NULL) {
-        json_put(&event, "keep", json_bytes(batch_kept_text(batch, row)));
+    size_t count = prediction->invocation->keep.count;
+    if (count > 0) {
+        json_t *kept = count == 1 ? json_bytes(batch_kept_text(batch, row, 0)) : json_array();
+        for (size_t i = 0; count > 1 && i < count; i++) {
+            json_push(&kept, json_bytes(batch_kept_text(batch, row, i)));
+        }
+        json_put(&event, "keep", kept);
     }
     json_put(&event, "score", json_number(score));
     json_print(event);
+}
+
+static enum status write_parquet(struct prediction *prediction, const struct batch *batch,
+                                 const struct program_output *output, struct error *err)
+{
+    size_t kept = prediction->invocation->keep.count;
+    for (size_t row = 0; row < batch->rows; row++) {
+        for (size_t i = 0; i < kept; i++) {
+            parquet_writer_text(prediction->parquet, i, batch_kept_text(batch, row, i));
+        }
+        parquet_writer_float(prediction->parquet, kept, score_of(batch, output, row));
+        TRY(parquet_writer_end_row(prediction->parquet, err));
+    }
+    return STATUS_OK;
 }
 
 static enum status write_scores(void *context, const struct batch *batch,
@@ -51,6 +75,9 @@ static enum status write_scores(void *context, const struct batch *batch,
     struct prediction *prediction = context;
     const struct invocation *invocation = prediction->invocation;
     prediction->rows += batch->rows;
+    if (prediction->parquet != NULL) {
+        return write_parquet(prediction, batch, output, err);
+    }
     if (invocation->json && invocation->output == NULL) {
         for (size_t row = 0; row < batch->rows; row++) {
             print_event(prediction, batch, row, score_of(batch, output, row));
@@ -60,8 +87,8 @@ static enum status write_scores(void *context, const struct batch *batch,
     }
     buffer_clear(&prediction->text);
     for (size_t row = 0; row < batch->rows; row++) {
-        if (invocation->keep != NULL) {
-            append_escaped(&prediction->text, batch_kept_text(batch, row));
+        for (size_t i = 0; i < invocation->keep.count; i++) {
+            append_escaped(&prediction->text, batch_kept_text(batch, row, i));
             buffer_append(&prediction->text, "\t", 1);
         }
         /* Nine digits bring any float back exactly. */
@@ -74,6 +101,35 @@ static enum status write_scores(void *context, const struct batch *batch,
                : atomic_file_append(&prediction->output, buffer_bytes(&prediction->text), err);
 }
 
+static enum status open_parquet_if_named(struct prediction *prediction,
+                                         const struct dataset *dataset, struct error *err)
+{
+    const char *path = prediction->invocation->output;
+    const char *extension = path == NULL ? NULL : strrchr(path, '.');
+    if (extension == NULL || strcasecmp(extension, ".parquet") != 0) {
+        return STATUS_OK;
+    }
+    const struct conf_strings *kept = &prediction->invocation->keep;
+    struct parquet_column *columns = prediction->columns = calloc(kept->count + 1, sizeof *columns);
+    if (columns == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t i = 0; i <= kept->count; i++) {
+        columns[i] = i < kept->count
+                         ? (struct parquet_column){kept->items[i], dataset_kept_type(dataset, i)}
+                         : (struct parquet_column){"score", NULL};
+        for (size_t before = 0; before < i; before++) {
+            if (strcmp(columns[before].name, columns[i].name) == 0) {
+                return FAIL(err, STATUS_INVALID,
+                            "%s would have two columns named '%.200s'; leave one --keep out", path,
+                            columns[i].name);
+            }
+        }
+    }
+    return parquet_writer_open(path, prediction->output.fd, columns, kept->count + 1,
+                               &prediction->parquet, err);
+}
+
 static enum status predict(const struct invocation *invocation, const struct setup *setup,
                            const struct dataset *dataset, struct error *err)
 {
@@ -83,8 +139,13 @@ static enum status predict(const struct invocation *invocation, const struct set
     struct skew_report skew = {0};
     enum status status = open_chosen_model(invocation, setup, &model, err);
     if (status == STATUS_OK) {
+        status = open_parquet_if_named(&prediction, dataset, err);
+    }
+    if (status == STATUS_OK) {
         status = scorer_run(&model.scorer, dataset, write_scores, &prediction, &skew, err);
     }
+    status = parquet_writer_close(prediction.parquet, status, err);
+    free(prediction.columns);
     status = atomic_file_close(&prediction.output, status, err);
     if (status == STATUS_OK) {
         report_unseen(&skew);
@@ -109,7 +170,7 @@ enum status command_predict(struct invocation *invocation, struct error *err)
     TRY(check_output(invocation, err));
     struct conf_strings input = {&invocation->input, 1};
     struct dataset_options options = {
-        .paths = &input, .origin = "--input", .keep_column = invocation->keep};
+        .paths = &input, .origin = "--input", .kept = invocation->keep};
     struct setup setup;
     struct dataset *dataset = NULL;
     enum status status = setup_init(&setup, &invocation->job, err);

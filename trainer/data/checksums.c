@@ -4,7 +4,7 @@
 #include "common/base/record.h"
 #include "common/wire/message.h"
 #include "trainer/data/dataset_files.h"
-#include "trainer/data/input/source.h"
+#include "trainer/data/format/file_format.h"
 #include "trainer/data/input/stall.h"
 
 #include <stdlib.h>
@@ -27,14 +27,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void forget_all(struct dataset *dataset)
 {
-    for (size_t i = 0; i < dataset->file_count; i++) {
+    for (size_t i = 0; i < dataset->block_count; i++) {
         dataset->checksums[i] = (struct data_checksum){.file = i};
     }
 }
 
 enum status checksums_start(struct dataset *dataset, struct error *err)
 {
-    dataset->checksums = memory_aligned(dataset->file_count, sizeof *dataset->checksums);
+    dataset->checksums = memory_aligned(dataset->block_count, sizeof *dataset->checksums);
     if (dataset->checksums == NULL) {
         return FAIL_NO_MEMORY(err);
     }
@@ -47,10 +47,10 @@ bool checksums_are_taken(const struct dataset *dataset)
     return dataset != NULL && dataset->checksums != NULL;
 }
 
-struct data_checksum checksums_get(const struct dataset *dataset, size_t file)
+struct data_checksum checksums_get(const struct dataset *dataset, size_t block)
 {
     pthread_mutex_lock(&lock);
-    struct data_checksum checksum = dataset->checksums[file];
+    struct data_checksum checksum = dataset->checksums[block];
     pthread_mutex_unlock(&lock);
     return checksum;
 }
@@ -67,7 +67,7 @@ void checksums_put(const struct dataset *dataset, const struct data_checksum *ch
 void checksums_list(const struct dataset *dataset, struct buffer *out)
 {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; i < dataset->file_count; i++) {
+    for (size_t i = 0; i < dataset->block_count; i++) {
         if (dataset->checksums[i].bytes > 0) {
             buffer_append(out, &dataset->checksums[i], sizeof dataset->checksums[i]);
         }
@@ -75,12 +75,23 @@ void checksums_list(const struct dataset *dataset, struct buffer *out)
     pthread_mutex_unlock(&lock);
 }
 
+static const struct data_file *file_of_block(const struct dataset *dataset, size_t block)
+{
+    size_t file = 0;
+    for (size_t end = dataset->file_count; file + 1 < end;) {
+        size_t middle = (file + end) / 2;
+        *(dataset->files[middle].first_block <= block ? &file : &end) = middle;
+    }
+    return &dataset->files[file];
+}
+
 void checksums_merge(const struct dataset *dataset, struct bytes list)
 {
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < data_checksum_count(list); i++) {
         struct data_checksum other = data_checksum_at(list, i);
-        if (other.file < dataset->file_count && other.bytes <= dataset->files[other.file].size &&
+        if (other.file < dataset->block_count &&
+            other.bytes <= file_of_block(dataset, other.file)->size &&
             other.bytes > dataset->checksums[other.file].bytes) {
             dataset->checksums[other.file] = other;
         }
@@ -113,8 +124,11 @@ static enum status find_edit(void *context, struct error *err)
     struct comparison *comparison = context;
     struct dataset *dataset = comparison->dataset;
     bool has_said = false;
-    for (size_t i = 0; i < dataset->file_count && comparison->changed == NULL; i++) {
-        const struct data_file *file = &dataset->files[i];
+    struct row_file rows = {0};
+    enum status status = STATUS_OK;
+    for (size_t i = 0;
+         i < dataset->block_count && comparison->changed == NULL && status == STATUS_OK; i++) {
+        const struct data_file *file = file_of_block(dataset, i);
         struct data_checksum *checksum = &dataset->checksums[i];
         if (checksum->bytes == 0 || checksum->time_ns == file->time_ns) {
             continue;
@@ -124,11 +138,12 @@ static enum status find_edit(void *context, struct error *err)
             has_said = true;
         }
         struct source_name name = {dataset->job, file->path, file->size, NULL, checksum};
-        bool is_same;
-        TRY(source_verify(&name, &is_same, err));
+        bool is_same = true;
+        status = row_file_verify(&rows, &name, file->layout, i - file->first_block, &is_same, err);
         comparison->changed = is_same ? NULL : file->path;
     }
-    return STATUS_OK;
+    row_file_fini(&rows);
+    return status;
 }
 
 enum status checksums_compare(struct dataset *dataset, struct bytes *stored, const char **changed,

@@ -2,11 +2,14 @@
 
 #include "common/base/hash.h"
 #include "common/base/log.h"
+#include "trainer/data/dataset_columns.h"
 #include "trainer/data/dataset_files.h"
 #include "trainer/data/input/paths.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/data/input/watched_files.h"
+#include "trainer/data/parse/folder_columns.h"
 #include "trainer/data/parse/line.h"
+#include "trainer/data/parse/named_columns.h"
 #include "trainer/data/probe.h"
 
 #include <inttypes.h>
@@ -25,6 +28,7 @@ struct listing {
     const struct dataset_options *options;
     struct buffer files; /* Of struct data_file. */
     uint64_t digest;
+    size_t block_count;
 };
 
 /* Hashes a small file whole, and a large one at evenly spread places that include both ends. Names
@@ -55,18 +59,21 @@ static enum status digest_file(const char *path, struct data_file *file, struct 
 }
 
 /* A header would refuse a wrong name, but a slot that no row has is just empty. */
-static void warn_if_nothing_is_kept(const struct layout_request *request, const struct probe *probe,
+static void warn_if_nothing_is_kept(const struct layout_request *request, struct probe *probe,
                                     const char *path)
 {
     struct line line = {.has_label_weight = probe->layout->has_label_weights};
     struct error ignored;
-    struct record first = {(const char *)probe->row.data, probe->row.size, probe->line};
-    if (request->keep_column != NULL && probe->layout->has_rows && probe->layout->delimiter == 0 &&
-        !probe_is_filler(request->job, probe->layout, true, &first) &&
-        line_split(&line, &request->job->data, buffer_bytes(&probe->row), &ignored) == STATUS_OK &&
-        line_find(&line, request->keep_column).size == 0) {
-        log_warning("%s:%" PRIu64 ": the row has no '%.200s'; check %s", path, probe->line,
-                    request->keep_column, request->with_labels ? "train.eval_group" : "--keep");
+    bool is_split =
+        request->kept->count > 0 && line_format_of(request->job->data.format) != NULL &&
+        probe->layout->folder_cells.size == 0 && probe_next(probe, &ignored) == STATUS_OK &&
+        line_split(&line, &request->job->data, buffer_bytes(&probe->row), &ignored) == STATUS_OK;
+    for (size_t i = 0; is_split && i < request->kept->count; i++) {
+        if (line_find(&line, request->kept->items[i]).size == 0) {
+            log_warning("%s:%" PRIu64 ": the row has no '%.200s'; check %s", path, probe->line,
+                        request->kept->items[i],
+                        request->with_labels ? "train.eval_group" : "--keep");
+        }
     }
     line_fini(&line);
 }
@@ -94,22 +101,28 @@ static enum status read_layout(const struct listing *listing, const char *path,
 static enum status add_file(void *context, const char *path, struct error *err)
 {
     struct listing *listing = context;
-    struct data_file file = {.digest = listing->digest};
+    struct data_file file = {.digest = listing->digest, .first_block = listing->block_count};
     TRY(digest_file(path, &file, err));
     TRY(read_layout(listing, path, &file, err));
     if (!file.layout->has_rows) {
-        free(file.layout);
+        layout_destroy(file.layout);
         return STATUS_OK;
+    }
+    /* A folder's name is data where the job reads it. */
+    for (size_t i = 0; i < folder_cell_count(&file.layout->folder_cells); i++) {
+        struct bytes value = folder_cell_at(&file.layout->folder_cells, i)->value;
+        file.digest = hash_bytes(value.data, value.size, file.digest);
     }
     file.path = strdup(path);
     struct data_file *slot = file.path == NULL ? NULL : buffer_extend(&listing->files, sizeof file);
     if (slot == NULL) {
         free(file.path);
-        free(file.layout);
+        layout_destroy(file.layout);
         return FAIL_NO_MEMORY(err);
     }
     *slot = file;
     listing->digest = file.digest;
+    listing->block_count += file.layout->block_count;
     return STATUS_OK;
 }
 
@@ -165,17 +178,21 @@ enum status dataset_open(const struct job *job, const struct dataset_options *op
         features_destroy(features);
         return FAIL_NO_MEMORY(err);
     }
-    struct listing listing = {.request = {job, features, options->with_labels, options->keep_column,
-                                          options->needs_weights},
+    struct listing listing = {.request = {job, features, options->with_labels, &options->kept,
+                                          options->needs_weights, .is_for_feed = true},
                               .options = options};
     enum status status = stall_run(list_files, &listing, err);
     features_destroy(features);
     *dataset = (struct dataset){.job = job,
                                 .with_labels = options->with_labels,
-                                .keep_column = options->keep_column,
+                                .kept = options->kept,
+                                .block_count = listing.block_count,
                                 .part = options->part,
                                 .files = (void *)listing.files.data,
                                 .file_count = listing.files.size / sizeof(struct data_file)};
+    if (status == STATUS_OK) {
+        status = dataset_check_columns(dataset, options->needs_weights, err);
+    }
     if (status != STATUS_OK) {
         dataset_close(dataset);
         return FAIL_WRAP(err, status, "%s", options->origin);
@@ -219,12 +236,18 @@ enum status dataset_open_train(const struct job *job, struct dataset **out, stru
     return status;
 }
 
+struct conf_strings dataset_eval_group(const struct job *job)
+{
+    return (struct conf_strings){(const char **)&job->train.eval_group,
+                                 job->train.eval_group != NULL};
+}
+
 enum status dataset_open_eval(const struct job *job, struct dataset **out, struct error *err)
 {
-    struct dataset_options files = {&job->data.eval,       "data.eval", true,
-                                    job->train.eval_group, PART_ALL,    false};
-    struct dataset_options held_out = {&job->data.train,      "data.train",  true,
-                                       job->train.eval_group, PART_HELD_OUT, false};
+    struct dataset_options files = {&job->data.eval,         "data.eval", true,
+                                    dataset_eval_group(job), PART_ALL,    false};
+    struct dataset_options held_out = {&job->data.train,        "data.train",  true,
+                                       dataset_eval_group(job), PART_HELD_OUT, false};
     *out = NULL;
     if (job->data.eval_fraction > 0) {
         return dataset_open(job, &held_out, out, err);
@@ -239,11 +262,42 @@ void dataset_close(struct dataset *dataset)
     }
     for (size_t i = 0; i < dataset->file_count; i++) {
         free(dataset->files[i].path);
-        free(dataset->files[i].layout);
+        layout_destroy(dataset->files[i].layout);
     }
     free(dataset->files);
     free(dataset->checksums);
     free(dataset);
+}
+
+/* Lists, and what has no plain text of its own, stay text. */
+static const char *type_to_keep(const struct named_column *column)
+{
+    if (column == NULL || column->is_list || column->kind == KIND_ANY ||
+        column->kind == KIND_TIME || strncmp(column->type, "tD", 2) == 0 ||
+        strcmp(column->type, "tdm") == 0) {
+        return "u";
+    }
+    if (column->kind == KIND_TEXT) {
+        return strpbrk(column->type, "uU") != NULL ? "u" : "z";
+    }
+    return strcmp(column->type, "e") == 0 ? "f" : column->type;
+}
+
+const char *dataset_kept_type(const struct dataset *dataset, size_t column)
+{
+    const char *type = "u";
+    for (size_t i = 0; i < dataset->file_count; i++) {
+        const struct layout *layout = dataset->files[i].layout;
+        const char *own = type_to_keep(names_at(layout, layout->kept[column]));
+        if (i == 0 || strcmp(own, type) == 0) {
+            type = own;
+        } else if (strchr("cCsSiIl", *own) != NULL && strchr("cCsSiIl", *type) != NULL) {
+            type = "l";
+        } else {
+            type = strchr("fg", *own) != NULL && strchr("fg", *type) != NULL ? "g" : "u";
+        }
+    }
+    return type;
 }
 
 const char *dataset_identity(const struct dataset *dataset)

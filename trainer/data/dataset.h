@@ -20,13 +20,13 @@ struct dataset_options {
     const struct conf_strings *paths; /* Files, globs or folders. */
     const char *origin;               /* For messages: "data.train", "--input". */
     bool with_labels;                 /* If false, the label column may be absent. */
-    const char *keep_column;          /* A column whose text is wanted too, or NULL. */
+    struct conf_strings kept;         /* Columns whose text is wanted too. */
     enum dataset_part part;
     bool needs_weights; /* If false, the column of data.weight may be absent. */
 };
 
-/* Lists the files and checks that they can be read as the job says. `job` and
- * `keep_column` must outlive the dataset. A wrong path or header is STATUS_INVALID, and so is
+/* Lists the files and checks that they can be read as the job says. `job` and the names in
+ * `kept` must outlive the dataset. A wrong path or header is STATUS_INVALID, and so is
  * having no rows if labels are wanted.
  */
 MUST_USE enum status dataset_open(const struct job *job, const struct dataset_options *options,
@@ -38,6 +38,11 @@ MUST_USE enum status dataset_open_train(const struct job *job, struct dataset **
 MUST_USE enum status dataset_open_eval(const struct job *job, struct dataset **out,
                                        struct error *err);
 void dataset_close(struct dataset *dataset);
+
+/* For `kept`: the column of train.eval_group, if the job has one. */
+struct conf_strings dataset_eval_group(const struct job *job);
+/* In Arrow's notation, a type that holds a kept column's values in all files. */
+const char *dataset_kept_type(const struct dataset *dataset, size_t column);
 
 /* One line, such as "3 files, 1203345 bytes, 9f2c...", that does not depend on the folder the
  * files are in. It comes from their sizes and from samples, until checksums_compare finds more. */

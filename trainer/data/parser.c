@@ -46,7 +46,7 @@ enum status parser_init(struct parser *parser, struct parser_shared *shared, siz
 {
     const struct dataset *dataset = shared->dataset;
     struct layout_request request = {dataset->job, shared->features, dataset->with_labels,
-                                     dataset->keep_column, false};
+                                     .kept = &dataset->kept};
     *parser = (struct parser){.shared = shared};
     return builder_init(&parser->builder, &request, batch_size, err);
 }
@@ -96,9 +96,9 @@ static enum status add_row(struct parser *parser, const struct window *window,
         status = resolve_label(parser->shared, row->file, &storage->labels[storage->batch.rows - 1],
                                err);
     }
-    bool has_cells = parser->builder.recipe->format == NULL;
+    bool is_delimited = file->layout->delimiter != 0;
     if (status == STATUS_OK) {
-        if (!dataset->with_labels && has_cells && delimited_row_is_empty(file->layout, text) &&
+        if (!dataset->with_labels && is_delimited && delimited_row_is_empty(file->layout, text) &&
             !atomic_exchange(&parser->shared->empty_row_warned, true)) {
             log_warning("%s:%" PRIu64 ": the row has nothing but delimiters; training ignores such "
                         "rows, but each gets a score here, so that scores stay in line with rows",
@@ -106,11 +106,11 @@ static enum status add_row(struct parser *parser, const struct window *window,
         }
         return STATUS_OK;
     }
-    size_t lines = skip && has_cells
+    size_t lines = skip && is_delimited
                        ? delimited_row_lines_to_skip(parser->builder.recipe, file->layout, text,
                                                      &parser->builder.cells)
                        : 1;
-    error_prefix(err, "%s:%" PRIu64, file->path, row->line);
+    row_file_blame(file->path, file->layout, row->line, err);
     if (!skip || lines == 0) {
         return status;
     }

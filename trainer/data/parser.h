@@ -1,4 +1,4 @@
-/* parser.h: the parallel part of feeding: rows of text to a batch. Each worker has its own. */
+/* parser.h: the parallel part of feeding: records to a batch. Each worker has its own. */
 #pragma once
 
 #include "trainer/data/parse/builder.h"

@@ -3,7 +3,6 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "trainer/data/checksums.h"
-#include "trainer/data/probe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,7 +38,7 @@ enum status reader_init(struct reader *reader, const struct dataset *dataset,
 
 void reader_fini(struct reader *reader)
 {
-    records_fini(&reader->records);
+    row_file_fini(&reader->file);
     share_fini(&reader->share);
     buffer_fini(&reader->new_checksums);
     free(reader->order);
@@ -109,21 +108,20 @@ static void shuffle_window(const struct reader *reader, struct window *window)
     }
 }
 
-/* STATUS_END if it ends with its header, or is not to be read. */
+/* STATUS_END if it is not to be read. */
 static enum status open_file(struct reader *reader, const struct data_file *file,
                              const atomic_bool *stop, struct error *err)
 {
     struct source_name name = {reader->dataset->job, file->path, file->size, stop, NULL};
     if (checksums_are_taken(reader->dataset)) {
-        reader->checksum = checksums_get(reader->dataset, reader->order[reader->files_done]);
+        reader->checksum = checksums_get(reader->dataset, file->first_block);
         name.checksum = &reader->checksum;
     }
-    struct record header;
-    reader->rows_in_file = 0;
+    reader->block = 0;
     if (file->layout == NULL) {
         return STATUS_END;
     }
-    enum status status = records_open(&reader->records, &name, err);
+    enum status status = row_file_open(&reader->file, &name, file->layout, err);
     if (status != STATUS_OK && reader->dataset->is_round &&
         !source_is_as_listed(file->path, file->size)) {
         if (reader->dataset->is_inherited) {
@@ -132,9 +130,7 @@ static enum status open_file(struct reader *reader, const struct data_file *file
         log_warning("%s was removed or changed before its turn, and is left out", file->path);
         return STATUS_END;
     }
-    TRY(status);
-    TRY(probe_seek(&reader->records, file->layout, err));
-    return file->layout->has_header ? records_next(&reader->records, &header, err) : STATUS_OK;
+    return status;
 }
 
 static void note_checksum(struct reader *reader)
@@ -149,23 +145,59 @@ static void note_checksum(struct reader *reader)
     checksums_put(reader->dataset, checksum);
 }
 
+/* Goes to the open file's next block that is this rank's. STATUS_END if there is none. */
+static enum status enter_block(struct reader *reader, const struct data_file *file,
+                               struct error *err)
+{
+    const struct layout *layout = file->layout;
+    const uint32_t *owners = reader->share.block_owners;
+    while (reader->block < layout->block_count && owners != NULL &&
+           owners[file->first_block + reader->block] != reader->rank) {
+        reader->block++;
+    }
+    if (reader->block == layout->block_count) {
+        return STATUS_END;
+    }
+    /* Opening the file has begun the first block's checksum. */
+    if (reader->block > 0 && checksums_are_taken(reader->dataset)) {
+        reader->checksum = checksums_get(reader->dataset, file->first_block + reader->block);
+    }
+    reader->rows_in_file = layout->block_starts == NULL ? 0 : layout->block_starts[reader->block];
+    reader->is_in_block = true;
+    return row_file_seek(&reader->file, reader->block, err);
+}
+
+static enum status next_in_file(struct reader *reader, const struct data_file *file,
+                                struct record *record, struct error *err)
+{
+    for (;; reader->block++) {
+        if (!reader->is_in_block) {
+            TRY(enter_block(reader, file, err));
+        }
+        enum status status = row_file_next(&reader->file, record, err);
+        if (status != STATUS_END) {
+            return status;
+        }
+        reader->is_in_block = false;
+        note_checksum(reader);
+    }
+}
+
 /* The next record of the epoch's files, whoever keeps it. */
 static enum status next_record(struct reader *reader, const atomic_bool *stop,
                                struct record *record, struct error *err)
 {
-    struct records *records = &reader->records;
     for (; reader->files_done < reader->files_end; reader->files_done++) {
         const struct data_file *file = &reader->dataset->files[reader->order[reader->files_done]];
         enum status status =
-            records->encoding.input == NULL ? open_file(reader, file, stop, err) : STATUS_OK;
+            reader->file.format == NULL ? open_file(reader, file, stop, err) : STATUS_OK;
         if (status == STATUS_OK) {
-            status = records_next(records, record, err);
+            status = next_in_file(reader, file, record, err);
         }
         if (status != STATUS_END) {
             return status;
         }
-        records_close(records);
-        note_checksum(reader);
+        row_file_close(&reader->file);
         reader->bytes_done += file->size;
     }
     return STATUS_END;
@@ -186,11 +218,11 @@ static bool is_in_part(struct reader *reader, uint32_t file)
 
 static bool is_ours(struct reader *reader)
 {
-    size_t block = reader->stride_place++ / SHARE_BLOCK_RECORDS;
-    if (reader->stride_place == reader->share.stride * SHARE_BLOCK_RECORDS) {
+    size_t run = reader->stride_place++ / SHARE_RUN_RECORDS;
+    if (reader->stride_place == reader->share.stride * SHARE_RUN_RECORDS) {
         reader->stride_place = 0;
     }
-    return block == reader->share.offset;
+    return run == reader->share.offset;
 }
 
 static enum status add_row(struct window *window, const struct record *record, uint32_t file,
@@ -218,8 +250,7 @@ static bool is_full(const struct reader *reader, const struct window *window)
 
 static double share_read(const struct reader *reader)
 {
-    double in_file =
-        reader->records.encoding.input == NULL ? 0 : records_position(&reader->records);
+    double in_file = reader->is_in_block ? row_file_position(&reader->file) : 0;
     if (reader->share.bytes == 0) {
         return (double)reader->files_done / (double)MAX_OF(reader->share.file_count, 1);
     }
@@ -253,10 +284,7 @@ enum status reader_fill(struct reader *reader, struct window *window, const atom
         }
         TRY(status);
         uint32_t file = reader->order[reader->files_done];
-        const struct dataset *dataset = reader->dataset;
-        if (!probe_is_filler(dataset->job, dataset->files[file].layout, dataset->with_labels,
-                             &record) &&
-            is_in_part(reader, file) && is_ours(reader)) {
+        if (is_in_part(reader, file) && is_ours(reader)) {
             TRY(add_row(window, &record, file, err));
         }
     }

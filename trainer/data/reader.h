@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trainer/data/feed.h"
-#include "trainer/data/input/record_reader.h"
+#include "trainer/data/format/file_format.h"
 #include "trainer/data/share.h"
 
 #include <stdatomic.h>
@@ -36,8 +36,10 @@ struct reader {
     size_t shuffle_rows; /* 0 for input order. */
     size_t window_rows;
     uint32_t *order; /* The share's files, as this epoch reads them. */
-    struct records records;
-    /* If the dataset takes checksums: that of the open file, and a list of those that have grown,
+    struct row_file file;
+    size_t block; /* Of the open file. */
+    bool is_in_block;
+    /* If the dataset takes checksums: that of the open block, and a list of those that have grown,
      * which the owner clears. */
     struct data_checksum checksum;
     struct buffer new_checksums;
@@ -46,7 +48,7 @@ struct reader {
     size_t files_done, files_end; /* In `order`. */
     uint64_t bytes_done;          /* Of those files. */
     uint64_t rows_in_file;
-    size_t stride_place; /* Records since the last whole stride of blocks. */
+    size_t stride_place; /* Records since the last whole stride of runs. */
     uint64_t rows_kept;
 };
 

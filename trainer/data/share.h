@@ -4,15 +4,17 @@
 #include "trainer/data/dataset_files.h"
 
 enum {
-    SHARE_BLOCK_RECORDS = 16
+    SHARE_RUN_RECORDS = 16
 };
 
 struct share {
     uint32_t *files; /* Indexes into the dataset's, rising. */
     size_t file_count;
     uint64_t bytes; /* Of those files. */
-    /* Of each `stride` blocks of records in them, this trainer keeps number `offset`. The stride
-     * is 1 when trainers take whole files. */
+    /* [dataset.block_count]: the rank that reads each; NULL unless trainers take blocks. */
+    uint32_t *block_owners;
+    /* Of each `stride` runs of records in them, this trainer keeps number `offset`. The stride is 1
+     * when trainers take whole files or blocks. */
     size_t stride, offset;
 };
 

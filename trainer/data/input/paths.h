@@ -8,8 +8,8 @@
 /* `path` is valid during the call. */
 typedef enum status (*path_visitor)(void *context, const char *path, struct error *err);
 
-/* Visits each file, in byte order of the names, and stops at the first failure. In a folder, names
- * that start with '.' or '_' are left out. Finding no file is STATUS_INVALID. */
+/* Visits each file, in byte order of the names, and stops at the first failure. A folder is read to
+ * any depth, less the names that start with '.' or '_'. Finding no file is STATUS_INVALID. */
 MUST_USE enum status paths_visit(const char *pattern, path_visitor visit, void *context,
                                  struct error *err);
 

@@ -18,10 +18,9 @@ struct batch *batch_create(const struct features *features, size_t batch_size)
     storage->offsets = memory_aligned(storage->offset_stride * fields, sizeof(uint32_t));
     storage->fields = memory_aligned(fields, sizeof(struct batch_field));
     storage->tables = memory_aligned(features->table_count + 1, sizeof(struct batch_table));
-    storage->kept_starts = memory_aligned(batch_size + 1, sizeof(size_t));
     if (storage->labels == NULL || storage->weights == NULL || storage->skipped == NULL ||
         storage->dense == NULL || storage->offsets == NULL || storage->fields == NULL ||
-        storage->tables == NULL || storage->kept_starts == NULL || !batch_reserve(storage, 1)) {
+        storage->tables == NULL || !batch_reserve(storage, 1)) {
         batch_destroy(&storage->batch);
         return NULL;
     }
@@ -53,7 +52,7 @@ void batch_destroy(struct batch *batch)
     buffer_fini(&storage->values);
     buffer_fini(&storage->ids);
     free(storage->fields);
-    free(storage->kept_starts);
+    buffer_fini(&storage->kept_ends);
     buffer_fini(&storage->kept_text);
     free(storage);
 }
@@ -64,11 +63,13 @@ bool batch_row_is_skipped(const struct batch *batch, size_t row)
     return ((const struct batch_storage *)batch)->skipped[row];
 }
 
-struct bytes batch_kept_text(const struct batch *batch, size_t row)
+struct bytes batch_kept_text(const struct batch *batch, size_t row, size_t column)
 {
     const struct batch_storage *storage = (const struct batch_storage *)batch;
-    ASSERT(row < batch->rows);
-    size_t start = storage->kept_starts[row];
-    size_t size = storage->kept_starts[row + 1] - start;
+    ASSERT(row < batch->rows && column < storage->kept_count);
+    const size_t *ends = (const void *)storage->kept_ends.data;
+    size_t index = row * storage->kept_count + column;
+    size_t start = index == 0 ? 0 : ends[index - 1];
+    size_t size = ends[index] - start;
     return (struct bytes){size == 0 ? (const void *)"" : storage->kept_text.data + start, size};
 }

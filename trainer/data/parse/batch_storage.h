@@ -18,15 +18,16 @@ struct batch_storage {
     struct batch_field *fields;
     struct batch_table *tables;
     struct buffer kept_text;
-    size_t *kept_starts; /* [capacity + 1] */
+    struct buffer kept_ends; /* Of size_t: [rows][kept_count] */
+    size_t kept_count;
 };
 
 /* Storage for one batch, which grows until it is warm. NULL if out of memory. A worker may hold
  * any number of batches, and they do not depend on the feed once filled. */
 struct batch *batch_create(const struct features *features, size_t batch_size);
 void batch_destroy(struct batch *batch);
-/* The text of dataset_options.keep_column in `row`. */
-struct bytes batch_kept_text(const struct batch *batch, size_t row);
+/* The text in `row` of one of the columns in dataset_options.kept. */
+struct bytes batch_kept_text(const struct batch *batch, size_t row, size_t column);
 
 /* Where no labels are wanted, a skipped row keeps its place, so that scores stay in line. */
 bool batch_row_is_skipped(const struct batch *batch, size_t row);

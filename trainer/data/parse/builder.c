@@ -13,7 +13,7 @@ enum status builder_init(struct builder *builder, const struct layout_request *r
     *builder = (struct builder){
         .recipe = recipe,
         .with_labels = request->with_labels,
-        .keep_column = request->keep_column,
+        .kept = request->kept == NULL ? (struct conf_strings){0} : *request->kept,
         .route_counts =
             memory_aligned(recipe->routes == NULL ? 0 : recipe->routes->count, sizeof(uint32_t)),
         .plain_ids = memory_aligned(stride * recipe->features.field_count, sizeof(uint64_t)),
@@ -41,6 +41,8 @@ void builder_start(struct builder *builder, struct batch *batch)
     batch->rows = 0;
     batch->labels = builder->with_labels ? storage->labels : NULL;
     buffer_clear(&storage->kept_text);
+    buffer_clear(&storage->kept_ends);
+    storage->kept_count = builder->kept.count;
     entries_start_batch(&builder->entries);
 }
 
@@ -54,29 +56,36 @@ static void start_row(struct builder *builder)
     }
 }
 
-static enum status end_row(struct builder *builder, struct bytes kept, bool is_skipped,
-                           struct error *err)
+static struct bytes find_kept(const struct builder *builder, const struct layout *layout,
+                              size_t index)
+{
+    return builder->recipe->format == NULL ? cells_at(&builder->cells, layout->kept[index])
+                                           : line_find(&builder->line, builder->kept.items[index]);
+}
+
+/* A skipped row has no `layout`. */
+static enum status end_row(struct builder *builder, const struct layout *layout, struct error *err)
 {
     struct batch_storage *storage = builder->storage;
     if (!builder->recipe->is_plain) {
         TRY(entries_end_row(&builder->entries, storage, err));
     }
-    if (kept.size > 0) {
-        buffer_append(&storage->kept_text, kept.data, kept.size);
+    for (size_t i = 0; i < builder->kept.count; i++) {
+        struct bytes text = layout == NULL ? text_bytes("") : find_kept(builder, layout, i);
+        buffer_append(&storage->kept_text, text.data, text.size);
+        buffer_append(&storage->kept_ends, &storage->kept_text.size, sizeof(size_t));
     }
-    storage->skipped[storage->batch.rows++] = is_skipped;
-    storage->kept_starts[storage->batch.rows] = storage->kept_text.size;
-    return storage->kept_text.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    storage->skipped[storage->batch.rows++] = layout == NULL;
+    return storage->kept_text.failed || storage->kept_ends.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 enum status builder_add(struct builder *builder, const struct layout *layout, struct bytes text,
                         struct error *err)
 {
-    struct bytes kept = {"", 0};
     start_row(builder);
-    TRY(builder->recipe->format == NULL ? builder_read_cells(builder, layout, text, &kept, err)
-                                        : builder_read_line(builder, layout, text, &kept, err));
-    return end_row(builder, kept, false, err);
+    TRY(builder->recipe->format == NULL ? builder_read_cells(builder, layout, text, err)
+                                        : builder_read_line(builder, layout, text, err));
+    return end_row(builder, layout, err);
 }
 
 enum status builder_add_skipped(struct builder *builder, struct error *err)
@@ -89,7 +98,7 @@ enum status builder_add_skipped(struct builder *builder, struct error *err)
     for (size_t field = 0; recipe->is_plain && field < recipe->features.field_count; field++) {
         builder->plain_ids[field * builder->plain_stride + row] = recipe->seeds[field];
     }
-    return end_row(builder, text_bytes(""), true, err);
+    return end_row(builder, NULL, err);
 }
 
 static enum status finish_plain(struct builder *builder, struct error *err)

@@ -1,4 +1,4 @@
-/* builder.h: builds a batch from records of text, one at a time. It knows no files. One thread at a
+/* builder.h: builds a batch from records, one at a time. It knows no files. One thread at a
  * time. */
 #pragma once
 
@@ -8,7 +8,7 @@
 struct builder {
     const struct recipe *recipe;
     bool with_labels;
-    const char *keep_column;
+    struct conf_strings kept;
     struct batch_storage *storage; /* The batch being built. */
     struct cells cells;
     struct line line;
@@ -35,9 +35,8 @@ MUST_USE enum status builder_add(struct builder *builder, const struct layout *l
 MUST_USE enum status builder_add_skipped(struct builder *builder, struct error *err);
 MUST_USE enum status builder_finish(struct builder *builder, struct error *err);
 
-/* ---- The two halves of builder_add. Each fills row `storage->batch.rows`, and sets `*kept`. ----
- */
+/* ---- The two halves of builder_add. Each fills row `storage->batch.rows`. ---- */
 MUST_USE enum status builder_read_cells(struct builder *builder, const struct layout *layout,
-                                        struct bytes text, struct bytes *kept, struct error *err);
+                                        struct bytes text, struct error *err);
 MUST_USE enum status builder_read_line(struct builder *builder, const struct layout *layout,
-                                       struct bytes text, struct bytes *kept, struct error *err);
+                                       struct bytes text, struct error *err);

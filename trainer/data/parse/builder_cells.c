@@ -1,20 +1,26 @@
-/* A row of TSV or CSV. Declared in builder.h. */
+/* A row of a format that has columns. Declared in builder.h. */
 #include "trainer/data/parse/builder.h"
-#include "trainer/data/parse/delimited_row.h"
 #include "trainer/data/parse/id_text.h"
 #include "trainer/data/parse/number.h"
+#include "trainer/data/parse/row_cells.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-static enum status blame(enum status status, uint32_t column, const char *name, struct error *err)
+/* Only in delimited text is a cell's place that of a column in the file. */
+static enum status blame(enum status status, const struct layout *layout, uint32_t column,
+                         const char *name, struct error *err)
 {
-    return status == STATUS_OK
-               ? status
-               : FAIL_WRAP(err, status, "column %" PRIu32 " (%s)", column + 1, name);
+    if (status == STATUS_OK) {
+        return status;
+    }
+    return layout->split == NULL && column < layout->column_count
+               ? FAIL_WRAP(err, status, "column %" PRIu32 " (%s)", column + 1, name)
+               : FAIL_WRAP(err, status, "column '%.200s'", name);
 }
 
 static enum status read_label(const struct builder *builder, const struct layout *layout,
@@ -28,14 +34,14 @@ static enum status read_label(const struct builder *builder, const struct layout
     if (cell.size == 1 && digit <= 1 && !value_labels_are_mapped(job)) {
         storage->labels[row] = (float)digit;
     } else {
-        TRY(blame(value_label(job, cell, layout->decimal_mark, &storage->labels[row], err),
+        TRY(blame(value_label(job, cell, layout->decimal_mark, &storage->labels[row], err), layout,
                   layout->label, job->data.label, err));
     }
     if (layout->weight == LAYOUT_ABSENT) {
         return STATUS_OK;
     }
     cell = cells_at(&builder->cells, layout->weight);
-    return blame(value_weight(cell, layout->decimal_mark, &storage->weights[row], err),
+    return blame(value_weight(cell, layout->decimal_mark, &storage->weights[row], err), layout,
                  layout->weight, job->data.weight, err);
 }
 
@@ -54,7 +60,7 @@ static enum status read_dense(const struct builder *builder, const struct layout
         enum status status = size > 1 || (cell.size > 0 && *(const char *)cell.data == '[')
                                  ? value_vector(cell, size, &dense[i], err)
                                  : value_number(cell, layout->decimal_mark, &dense[i], err);
-        TRY(blame(status, layout->inputs[i], features->dense_names[i], err));
+        TRY(blame(status, layout, layout->inputs[i], features->dense_names[i], err));
         dense[i] = isnan(dense[i]) ? 0 : dense[i];
     }
     return STATUS_OK;
@@ -95,24 +101,59 @@ static enum status read_fields(struct builder *builder, const struct layout *lay
     for (size_t i = 0; i < features->field_count; i++) {
         if (columns[i] != LAYOUT_ABSENT) {
             struct bytes cell = cells_at(&builder->cells, columns[i]);
-            TRY(blame(entries_add_text(&builder->entries, i, cell, 1, layout->decimal_mark, err),
-                      columns[i], features->fields[i].name, err));
+            bool is_list = columns[i] < layout->named_count && layout->named[columns[i]].is_list;
+            enum status status = is_list ? entries_add_list(&builder->entries, i, cell, err)
+                                         : entries_add_text(&builder->entries, i, cell, 1,
+                                                            layout->decimal_mark, err);
+            TRY(blame(status, layout, columns[i], features->fields[i].name, err));
         }
     }
     return STATUS_OK;
 }
 
-enum status builder_read_cells(struct builder *builder, const struct layout *layout,
-                               struct bytes text, struct bytes *kept, struct error *err)
+/* These two take what a packed row has prepared. */
+static enum status copy_numbers(const struct builder *builder, const struct layout *layout,
+                                struct bytes row, struct error *err)
 {
-    struct cells *cells = &builder->cells;
-    TRY(delimited_row_split(builder->recipe, layout, text, cells, err));
+    size_t count = layout->prepared_numbers;
+    float *dense = builder->storage->dense + builder->storage->batch.rows * count;
+    memcpy(dense, (const char *)row.data + layout->prepared_ids * sizeof(uint64_t),
+           count * sizeof *dense);
+    int any_infinite = 0;
+    for (size_t i = 0; i < count; i++) {
+        any_infinite |= fabsf(dense[i]) > FLT_MAX;
+    }
+    for (size_t i = 0; any_infinite && i < count; i++) {
+        if (isinf(dense[i])) {
+            error_set(err, "the value is not a finite number that fits a float; make it null");
+            return blame(STATUS_INVALID, layout, 0, builder->recipe->features.dense_names[i], err);
+        }
+    }
+    return STATUS_OK;
+}
+
+static void copy_ids(const struct builder *builder, size_t count, struct bytes row)
+{
+    ASSERT(builder->recipe->is_plain);
+    size_t stride = builder->plain_stride;
+    uint64_t *id = builder->plain_ids + builder->storage->batch.rows;
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&id[i * stride], (const char *)row.data + i * sizeof *id, sizeof *id);
+    }
+}
+
+enum status builder_read_cells(struct builder *builder, const struct layout *layout,
+                               struct bytes text, struct error *err)
+{
+    TRY(row_cells_split(builder->recipe, layout, text, &builder->cells, err));
     if (builder->with_labels) {
         TRY(read_label(builder, layout, err));
     }
-    if (layout->kept != LAYOUT_ABSENT) {
-        *kept = cells_at(cells, layout->kept);
+    TRY(layout->prepared_numbers > 0 ? copy_numbers(builder, layout, text, err)
+                                     : read_dense(builder, layout, err));
+    if (layout->prepared_ids == 0) {
+        return read_fields(builder, layout, err);
     }
-    TRY(read_dense(builder, layout, err));
-    return read_fields(builder, layout, err);
+    copy_ids(builder, layout->prepared_ids, text);
+    return STATUS_OK;
 }

@@ -1,5 +1,6 @@
 /* A row of a line format. Declared in builder.h. */
 #include "trainer/data/parse/builder.h"
+#include "trainer/data/parse/folder_columns.h"
 #include "trainer/data/parse/slot_routes.h"
 
 #include <math.h>
@@ -85,8 +86,23 @@ static enum status check_unread_label(const struct builder *builder, struct erro
                 QUOTED(line->label));
 }
 
+static enum status add_folder_items(struct builder *builder, const struct layout *layout,
+                                    struct error *err)
+{
+    for (size_t i = 0; i < folder_cell_count(&layout->folder_cells); i++) {
+        const struct folder_cell *cell = folder_cell_at(&layout->folder_cells, i);
+        /* Where a number is wanted, it is read from the text, as that of a word is. */
+        struct line_item item = {cell->key, cell->value, 1, (uint32_t)cell->value.size};
+        if (cell->value.size > 0 && line_find(&builder->line, cell->key.data).size == 0) {
+            TRY(line_add(&builder->line, item, err));
+            builder->line.items = (const void *)builder->line.storage.data;
+        }
+    }
+    return STATUS_OK;
+}
+
 enum status builder_read_line(struct builder *builder, const struct layout *layout,
-                              struct bytes text, struct bytes *kept, struct error *err)
+                              struct bytes text, struct error *err)
 {
     const struct recipe *recipe = builder->recipe;
     const struct line *line = &builder->line;
@@ -94,6 +110,7 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
     builder->line.absent_slot = layout->lacks_label_slot ? recipe->job->data.label : NULL;
     builder->line.has_label_weight = layout->has_label_weights;
     TRY(line_split(&builder->line, &recipe->job->data, text, err));
+    TRY(add_folder_items(builder, layout, err));
     memset(builder->storage->dense + builder->storage->batch.rows * dense_count, 0,
            dense_count * sizeof(float));
     memset(builder->route_counts, 0, recipe->routes->count * sizeof(uint32_t));
@@ -109,9 +126,7 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
         }
     }
     TRY(check_dense_counts(builder, err));
-    if (builder->keep_column != NULL) {
-        *kept = line_find(line, builder->keep_column);
-    }
+
     return builder->with_labels ? read_label(builder, layout, err)
                                 : check_unread_label(builder, err);
 }

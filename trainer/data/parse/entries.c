@@ -190,6 +190,30 @@ static struct bytes trim(struct bytes text)
     return (struct bytes){start, (size_t)(end - start)};
 }
 
+/* Closes the list. */
+static enum status add_items(struct entries *entries, size_t field, struct list_reader *list,
+                             float scale, struct error *err)
+{
+    enum status status = STATUS_OK;
+    for (struct bytes item; status == STATUS_OK && list_next(list, &item);) {
+        if (item.size > 0) {
+            status = add_value(entries, field, item, scale, DECIMAL_POINT, err);
+        }
+    }
+    return list_close(list, status, err);
+}
+
+enum status entries_add_list(struct entries *entries, size_t field, struct bytes text,
+                             struct error *err)
+{
+    struct list_reader list;
+    if (list_open(&list, text, ',')) {
+        return add_items(entries, field, &list, 1, err);
+    }
+    return text.size == 0 ? STATUS_OK
+                          : entries_add_text(entries, field, text, 1, DECIMAL_POINT, err);
+}
+
 enum status entries_add_text(struct entries *entries, size_t field, struct bytes text, float scale,
                              enum decimal_mark mark, struct error *err)
 {
@@ -203,13 +227,7 @@ enum status entries_add_text(struct entries *entries, size_t field, struct bytes
     }
     struct list_reader list;
     if (entries->recipe->rules[field].has_brackets && list_open(&list, text, split)) {
-        enum status status = STATUS_OK;
-        for (struct bytes item; status == STATUS_OK && list_next(&list, &item);) {
-            if (item.size > 0) {
-                status = add_value(entries, field, item, scale, DECIMAL_POINT, err);
-            }
-        }
-        return list_close(&list, status, err);
+        return add_items(entries, field, &list, scale, err);
     }
     while (text.size > 0) {
         struct bytes part;

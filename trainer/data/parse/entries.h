@@ -35,6 +35,9 @@ void entries_start_row(struct entries *entries);
 /* Adds the values in a cell or token, by the field's rule, each times `scale`. */
 MUST_USE enum status entries_add_text(struct entries *entries, size_t field, struct bytes text,
                                       float scale, enum decimal_mark mark, struct error *err);
+/* The same for a column that its file says is a list, which needs no rule to be split. */
+MUST_USE enum status entries_add_list(struct entries *entries, size_t field, struct bytes text,
+                                      struct error *err);
 /* Adds the bucket of `number`, which is NAN if it is missing. */
 MUST_USE enum status entries_add_bucket(struct entries *entries, size_t field, float number,
                                         float scale, struct error *err);

@@ -3,6 +3,7 @@
 #include "common/base/record.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/data/parse/line.h"
+#include "trainer/data/parse/named_columns.h"
 #include "trainer/data/probe.h"
 #include "trainer/data/share.h"
 #include "trainer/job/batch.h"
@@ -111,6 +112,10 @@ static enum status read_layout(const struct layout_request *request, struct data
     }
     struct probe probe = {0};
     enum status status = probe_open(&probe, request, file->path, file->size, err);
+    if (status == STATUS_OK && probe.layout->has_rows && !probe.layout->format->omits_nulls &&
+        names_check_inputs(probe.layout, err) != STATUS_OK) {
+        status = FAIL_WRAP(err, STATUS_INVALID, "%s", file->path);
+    }
     if (status == STATUS_OK && probe.layout->has_rows) {
         file->layout = probe.layout;
         probe.layout = NULL;
@@ -150,7 +155,7 @@ static enum status read_layouts(void *context, struct error *err)
     TRY(visit_share(opening, NULL, err));
     struct features *features;
     TRY(features_create(job, &features, err));
-    struct layout_request request = {job, features, true, NULL, true};
+    struct layout_request request = {job, features, true, NULL, true, .is_for_feed = true};
     enum status status = visit_share(opening, &request, err);
     features_destroy(features);
     return status;

@@ -1,0 +1,246 @@
+#include "trainer/data/format/json_scan.h"
+
+#include "trainer/data/parse/cell_value.h"
+
+#include <jansson.h>
+
+enum {
+    DEPTH_MAX = 64,
+    NAME_BYTES_MAX = 4096
+};
+
+struct scanner {
+    const char *start, *at, *end;
+    json_visitor visit;
+    void *context;
+    struct error *err;
+    char name[NAME_BYTES_MAX];
+};
+
+enum status json_scan_unescape(struct bytes string, struct buffer *out, struct error *err)
+{
+    json_error_t cause;
+    json_t *text = json_loadb(string.data, string.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &cause);
+    if (text == NULL) {
+        return FAIL(err, STATUS_INVALID, "a string is not valid JSON: %s", cause.text);
+    }
+    buffer_append(out, json_string_value(text), json_string_length(text));
+    json_decref(text);
+    return out->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+/* The next byte that is no space, or 0 at the end. */
+static char peek(struct scanner *scanner)
+{
+    for (; scanner->at < scanner->end; scanner->at++) {
+        char byte = *scanner->at;
+        if (byte != ' ' && byte != '\t' && byte != '\r') {
+            return byte;
+        }
+    }
+    return '\0';
+}
+
+static bool take(struct scanner *scanner, char byte)
+{
+    bool is_next = peek(scanner) == byte;
+    scanner->at += is_next;
+    return is_next;
+}
+
+static enum status fail_expected(const struct scanner *scanner, const char *wanted)
+{
+    if (scanner->at == scanner->end) {
+        return FAIL(scanner->err, STATUS_INVALID,
+                    "the line ends where its JSON needs %s; write each object whole on one line, "
+                    "as `jq -c .` does",
+                    wanted);
+    }
+    struct bytes rest = {scanner->at, (size_t)(scanner->end - scanner->at)};
+    return FAIL(scanner->err, STATUS_INVALID, "at byte %td the JSON needs %s, but has '%.*s'",
+                scanner->at - scanner->start + 1, wanted, QUOTED(rest));
+}
+
+/* After the opening quote. */
+static enum status scan_string(struct scanner *scanner, struct json_member *out)
+{
+    const char *start = scanner->at;
+    const char *at = start;
+    bool is_escaped = false;
+    for (; at < scanner->end && *at != '"'; at++) {
+        if (*at == '\\' && at + 1 < scanner->end) {
+            is_escaped = true;
+            at++;
+        }
+    }
+    scanner->at = at;
+    if (!take(scanner, '"')) {
+        return fail_expected(scanner, "a closing quote");
+    }
+    out->shape = is_escaped ? SHAPE_ESCAPED : SHAPE_PLAIN;
+    out->value = (struct bytes){start - is_escaped, (size_t)(at + is_escaped - start) + is_escaped};
+    return STATUS_OK;
+}
+
+static bool skip_digits(const char **at, const char *end)
+{
+    const char *start = *at;
+    while (*at < end && **at >= '0' && **at <= '9') {
+        ++*at;
+    }
+    return *at > start;
+}
+
+/* Where the number at `at` ends; NULL if there is none. */
+static const char *find_number_end(const char *at, const char *end)
+{
+    at += at < end && *at == '-';
+    bool is_sound = skip_digits(&at, end);
+    if (is_sound && at < end && *at == '.') {
+        at++;
+        is_sound = skip_digits(&at, end);
+    }
+    if (is_sound && at < end && (*at == 'e' || *at == 'E')) {
+        at++;
+        at += at < end && (*at == '+' || *at == '-');
+        is_sound = skip_digits(&at, end);
+    }
+    return is_sound ? at : NULL;
+}
+
+static enum status scan_bare(struct scanner *scanner, struct json_member *out)
+{
+    static const char *const words[] = {"null", "true", "false", "NaN", "Infinity", "-Infinity"};
+    const char *start = scanner->at;
+    const char *end = find_number_end(start, scanner->end);
+    out->shape = SHAPE_PLAIN;
+    for (size_t i = 0; end == NULL && i < COUNT_OF(words); i++) {
+        size_t size = strlen(words[i]);
+        if (size <= (size_t)(scanner->end - start) && memcmp(start, words[i], size) == 0) {
+            end = start + size;
+            out->shape = i == 0 ? SHAPE_NULL : SHAPE_PLAIN;
+        }
+    }
+    if (end == NULL) {
+        return fail_expected(scanner, "a value");
+    }
+    scanner->at = end;
+    out->value = (struct bytes){start, out->shape == SHAPE_NULL ? 0 : (size_t)(end - start)};
+    return STATUS_OK;
+}
+
+/* Puts the next key into `name`, from `prefix` on. */
+static enum status scan_key(struct scanner *scanner, size_t prefix, struct bytes *name)
+{
+    struct json_member key;
+    if (!take(scanner, '"')) {
+        return fail_expected(scanner, "a key in double quotes");
+    }
+    TRY(scan_string(scanner, &key));
+    struct buffer plain = {0};
+    enum status status = STATUS_OK;
+    if (key.shape == SHAPE_ESCAPED) {
+        status = json_scan_unescape(key.value, &plain, scanner->err);
+        key.value = buffer_bytes(&plain);
+    }
+    if (status == STATUS_OK && prefix + key.value.size >= sizeof scanner->name) {
+        status = FAIL(scanner->err, STATUS_INVALID, "a key is longer than the limit of %d bytes",
+                      NAME_BYTES_MAX);
+    }
+    if (status == STATUS_OK) {
+        memcpy(scanner->name + prefix, key.value.data, key.value.size);
+        *name = (struct bytes){scanner->name, prefix + key.value.size};
+    }
+    if (key.shape == SHAPE_ESCAPED) {
+        buffer_fini(&plain);
+    }
+    return status != STATUS_OK || take(scanner, ':') ? status : fail_expected(scanner, "':'");
+}
+
+/* Where a value lies. */
+struct nest {
+    size_t depth;
+    size_t prefix; /* The bytes of `name` that the keys of an object here come after. */
+    bool is_in_array;
+};
+
+static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_member *out);
+
+/* Each of these two starts after its opening bracket. */
+/* NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds the depth. */
+static enum status scan_object(struct scanner *scanner, struct nest nest)
+{
+    if (take(scanner, '}')) {
+        return STATUS_OK;
+    }
+    do {
+        struct json_member member;
+        TRY(scan_key(scanner, nest.prefix, &member.name));
+        scanner->name[member.name.size] = '.';
+        TRY(scan_value(scanner,
+                       (struct nest){nest.depth + 1, member.name.size + 1, nest.is_in_array},
+                       &member));
+        if (!nest.is_in_array) {
+            TRY(scanner->visit(scanner->context, &member, scanner->err));
+        }
+    } while (take(scanner, ','));
+    return take(scanner, '}') ? STATUS_OK : fail_expected(scanner, "',' or '}'");
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static enum status scan_array(struct scanner *scanner, struct nest nest, enum json_shape *shape)
+{
+    *shape = SHAPE_ARRAY;
+    if (take(scanner, ']')) {
+        return STATUS_OK;
+    }
+    do {
+        struct json_member item;
+        TRY(scan_value(scanner, (struct nest){nest.depth + 1, nest.prefix, true}, &item));
+        *shape = item.shape >= SHAPE_ARRAY ? SHAPE_DEEP_ARRAY : *shape;
+    } while (take(scanner, ','));
+    return take(scanner, ']') ? STATUS_OK : fail_expected(scanner, "',' or ']'");
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_member *out)
+{
+    char first = peek(scanner);
+    if (first != '"' && first != '[' && first != '{') {
+        return scan_bare(scanner, out);
+    }
+    const char *start = scanner->at++;
+    if (first == '"') {
+        return scan_string(scanner, out);
+    }
+    if (nest.depth > DEPTH_MAX) {
+        return FAIL(scanner->err, STATUS_INVALID, "the JSON is nested over %d deep", DEPTH_MAX);
+    }
+    out->shape = SHAPE_OBJECT;
+    enum status status =
+        first == '[' ? scan_array(scanner, nest, &out->shape) : scan_object(scanner, nest);
+    out->value = (struct bytes){start, (size_t)(scanner->at - start)};
+    return status;
+}
+
+enum status json_scan(struct bytes line, json_visitor visit, void *context, struct error *err)
+{
+    struct scanner scanner; /* `name` is too large to clear for each row. */
+    scanner.start = scanner.at = line.data;
+    scanner.end = scanner.start + line.size;
+    scanner.visit = visit;
+    scanner.context = context;
+    scanner.err = err;
+    /* Files that were joined by `cat` each bring their byte order mark. */
+    scanner.at += line.size >= 3 && memcmp(line.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    if (peek(&scanner) == '[') {
+        return FAIL(err, STATUS_INVALID,
+                    "this is a JSON array; write one object on each line, as `jq -c '.[]'` does");
+    }
+    if (!take(&scanner, '{')) {
+        return fail_expected(&scanner, "an object");
+    }
+    TRY(scan_object(&scanner, (struct nest){0}));
+    peek(&scanner);
+    return scanner.at == scanner.end ? STATUS_OK : fail_expected(&scanner, "to end");
+}
