@@ -5,7 +5,7 @@ ARG BASE=debian:stable-slim
 FROM ${BASE} AS build
 WORKDIR /src
 COPY . .
-RUN scripts/deps build \
+RUN scripts/deps build arrow \
     && apt-get install -y --no-install-recommends dpkg-dev \
     && make -j"$(nproc)" NVCC= deb DEB_DIR=/packages
 

@@ -14,7 +14,10 @@ root=$scratch/debian/sherd
 
 MAKEFLAGS='' make --silent --assume-old=all install "${@:3}" PREFIX=/usr DESTDIR="$root"
 binaries=("$root"/usr/lib/sherd/{trainer,pserver} "$root"/usr/lib/libsherd.so.*)
-strip --strip-unneeded --remove-section=.comment "$root"/usr/lib/sherd/* "${binaries[2]}"
+# Arrow's libraries come stripped, and stay as their makers built them.
+shopt -s nullglob
+arrow=("$root"/usr/lib/sherd/lib{sherd_arrow,arrow,parquet}.so*)
+strip --strip-unneeded --remove-section=.comment "${binaries[@]}" "$root"/usr/lib/sherd/libsherd_*.so
 strip --strip-debug --remove-section=.comment "$root/usr/lib/libsherd.a"
 multiarch=$root/usr/lib/$(dpkg-architecture --query DEB_HOST_MULTIARCH)
 mkdir "$multiarch"
@@ -28,6 +31,7 @@ rm "$doc/LICENSE"
 cat >"$doc/copyright" <<EOF
 Copyright $(date +%Y "${at[@]}") the authors of sherd.
 It is under the Apache License, version 2.0: see /usr/share/common-licenses/Apache-2.0.
+${arrow:+The licenses and notices of the libraries of Apache Arrow are in /usr/share/doc/sherd/arrow.}
 EOF
 gzip -9n >"$doc/changelog.gz" <<EOF
 sherd ($version) unstable; urgency=medium
@@ -40,7 +44,7 @@ EOF
 # The CUDA library is left out of this: only a job that asks for a GPU needs cuBLAS and NCCL.
 mkdir "$root/DEBIAN"
 touch "$scratch/debian/control"
-depends=$(cd "$scratch" && dpkg-shlibdeps --warnings=0 -O "${binaries[@]}")
+depends=$(cd "$scratch" && dpkg-shlibdeps --warnings=0 -O "${binaries[@]}" "${arrow[@]}")
 
 cat >"$root/DEBIAN/control" <<EOF
 Package: sherd

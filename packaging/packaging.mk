@@ -13,12 +13,14 @@ install_filled = install -D -m 644 $(1) "$(INSTALLED)/$(2)" && \
 
 .PHONY: install uninstall deb deb-as-built
 
-# The trainer looks beside itself for pserver and the CUDA library, so the three share a folder.
+# The trainer looks beside itself for pserver and its libraries, so they share a folder.
 install: all
 	install -d "$(INSTALLED)/bin"
 	install -D -t "$(INSTALLED)/lib/sherd" $(BUILD)/trainer $(BUILD)/pserver
 	ln -sf ../lib/sherd/trainer ../lib/sherd/pserver "$(INSTALLED)/bin"
 	if [ -f $(CUDA_LIBRARY) ]; then install -m 644 $(CUDA_LIBRARY) "$(INSTALLED)/lib/sherd"; fi
+	$(if $(ARROW_LIBRARIES),install -m 644 $(ARROW_PLUGIN) $(ARROW_LIBRARIES) "$(INSTALLED)/lib/sherd")
+	$(if $(ARROW_LICENSES),install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/arrow" $(ARROW_LICENSES))
 	install -m 644 $(BUILD)/$(SONAME) $(BUILD)/libsherd.a "$(INSTALLED)/lib"
 	ln -sf $(SONAME) "$(INSTALLED)/lib/libsherd.so"
 	install -D -m 644 -t "$(INSTALLED)/include" common/client/sherd.h
