@@ -69,7 +69,7 @@ def trainer_command(job, settings):
 
 
 def train(job, settings):
-    """Trains to the end, and returns the `done` event with the trainer's `peak_bytes`."""
+    """Trains to the end, and returns the `done` event with what the trainer used."""
     with tempfile.TemporaryFile("w+") as log:
         with running(trainer_command(job, settings), stdout=subprocess.PIPE, stderr=log) as trainer:
             timer = threading.Timer(TIMEOUT_S, trainer.kill)
@@ -84,7 +84,9 @@ def train(job, settings):
         if trainer.returncode != 0:
             log.seek(0)
             raise SystemExit(f"the trainer failed:\n{events}{log.read()}")
-    return json.loads(events.splitlines()[-1]) | {"peak_bytes": 1024 * usage.ru_maxrss}
+    done = json.loads(events.splitlines()[-1])
+    cpu_rate = done["rows"] / (usage.ru_utime + usage.ru_stime)
+    return done | {"peak_bytes": 1024 * usage.ru_maxrss, "rows_per_cpu_s": cpu_rate}
 
 
 @contextlib.contextmanager

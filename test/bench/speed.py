@@ -1,6 +1,8 @@
 """Trains each model on every side: sherd from text, and its peers."""
 
 import functools
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +45,19 @@ def in_bf16(job, settings):
     return harness.train(job, settings | {"train.precision": "bf16"})
 
 
+def from_parquet(job, settings):
+    path = job.parent / "train.parquet"
+    if not path.exists():
+        python = harness.ROOT / ".tools/arrow/bin/python"
+        script = Path(__file__).with_name("to_parquet.py")
+        draft = path.with_suffix(".tmp")
+        command = [python if python.exists() else sys.executable, script, job.parent / "train.tsv"]
+        if subprocess.run([*command, draft]).returncode != 0:
+            raise harness.CannotRun("it needs scripts/deps arrow")
+        draft.rename(path)
+    return harness.train(job, settings | {"data.train": path})
+
+
 def run(name, options):
     case = CASES[name]
     rows = options.rows or case.rows
@@ -51,6 +66,8 @@ def run(name, options):
         "sherd, embedded": lambda: harness.train(job, case.settings),
         "sherd, one server": lambda: on_one_server(job, case.settings),
     }
+    if name == "lr":
+        sides["sherd, embedded, from Parquet"] = lambda: from_parquet(job, case.settings)
     # Async runs differ in AUC by more than bf16 costs. Sync runs repeat exactly, so one will do.
     in_sync = case.settings | {"train.mode": "sync"}
     once = {}

@@ -7,6 +7,7 @@ from limits import GEMM_LIBRARIES
 from speed import IN_PROCESS, SERVERS, VOWPAL_WABBIT
 
 EMBEDDED = "sherd, embedded"
+PARQUET = "sherd, embedded, from Parquet"
 ONE_SERVER = "sherd, one server"
 NARROW_WIRE = "sherd, one server, bf16 wire"
 SYNC = "sherd, sync"
@@ -19,11 +20,13 @@ class Target(NamedTuple):
     rivals: list[str]  # The fastest counts.
     ratio: float | None = None  # With neither of these, the figures are only shown.
     auc_loss: float | None = None
+    is_by_cpu: bool = False  # Rows for each CPU second, which other work on the machine sways less.
 
 
 TARGETS = [
     Target("lr", EMBEDDED, VOWPAL_WABBIT, 5),
     Target("lr", EMBEDDED, ["PyTorch, tuned"], 2),
+    Target("lr", PARQUET, [EMBEDDED], 1, is_by_cpu=True),
     Target("deepfm-small", EMBEDDED, ["PyTorch, stock"], 8),
     Target("deepfm-small", EMBEDDED, IN_PROCESS + SERVERS, 2.5),
     Target("deepfm-small", ONE_SERVER, [EMBEDDED], 0.7),
@@ -47,8 +50,8 @@ def measured(sides):
     return {name: runs for name, runs in sides.items() if isinstance(runs, list)}
 
 
-def rate(runs):
-    return median(done["rows_per_s"] for done in runs)
+def rate(runs, is_by_cpu=False):
+    return median(done["rows_per_cpu_s" if is_by_cpu else "rows_per_s"] for done in runs)
 
 
 def auc(runs):
@@ -59,13 +62,15 @@ def judge(target, sides):
     """Returns the fastest rival, our ratio to it, our lead in AUC, the target, and the verdict."""
     sides = measured(sides)
     wanted = f"{target.ratio:g}" if target.ratio else ""
+    if target.is_by_cpu:
+        wanted += ", in CPU seconds"
     if target.auc_loss:
         wanted = f"AUC within {target.auc_loss}"
     rivals = [name for name in target.rivals if name in sides]
     if target.ours not in sides or not rivals:
         return [" or ".join(target.rivals), "", "", wanted, "not measured"]
     rival = max(rivals, key=lambda name: rate(sides[name]))
-    ratio = rate(sides[target.ours]) / rate(sides[rival])
+    ratio = rate(sides[target.ours], target.is_by_cpu) / rate(sides[rival], target.is_by_cpu)
     lead = auc(sides[target.ours]) - auc(sides[rival]) if "eval" in sides[rival][0] else None
     verdict = ""
     if wanted:
