@@ -126,8 +126,11 @@ static enum status open_parquet_if_named(struct prediction *prediction,
             }
         }
     }
-    return parquet_writer_open(path, prediction->output.fd, columns, kept->count + 1,
-                               &prediction->parquet, err);
+    struct parquet_writer *writer;
+    enum status status =
+        parquet_writer_open(path, prediction->output.fd, columns, kept->count + 1, &writer, err);
+    prediction->parquet = writer;
+    return status;
 }
 
 static enum status predict(const struct invocation *invocation, const struct setup *setup,
