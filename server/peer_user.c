@@ -1,15 +1,13 @@
 #include "server/peer_user.h"
 
+#include "common/base/file.h"
+
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <pthread.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -78,27 +76,11 @@ static bool look_up(struct peer_users *users, const union address *source,
     return found->id.idiag_dport == id->idiag_dport && found->idiag_inode != 0;
 }
 
-/* The number in a column of the file's first line, or 0. */
-static unsigned long read_number(const char *path, size_t column)
-{
-    char line[128] = "";
-    FILE *file = fopen(path, "re");
-    char *at = file != NULL ? fgets(line, sizeof line, file) : NULL;
-    unsigned long number = 0;
-    for (size_t i = 0; at != NULL && i <= column; i++) {
-        number = strtoul(at, &at, 10);
-    }
-    if (file != NULL) {
-        fclose(file);
-    }
-    return number;
-}
-
 /* A user namespace shows all the users that it does not map as one, who may be this process's. */
 static bool looks_like_unmapped_users(void)
 {
-    return geteuid() != 0 && geteuid() == read_number("/proc/sys/kernel/overflowuid", 0) &&
-           read_number("/proc/self/uid_map", 2) != UINT32_MAX;
+    return geteuid() != 0 && geteuid() == file_read_number(0, "/proc/sys/kernel/overflowuid") &&
+           file_read_number(2, "/proc/self/uid_map") != UINT32_MAX;
 }
 
 enum status peer_users_create(int listener, struct peer_users **out, struct error *err)

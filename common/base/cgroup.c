@@ -1,68 +1,37 @@
 #include "common/base/cgroup.h"
 
-#include "common/base/memory.h"
+#include "common/base/file.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct limit_file {
     const char *controller; /* "" in v2. */
     const char *name;
-    const char *period_name;             /* v1 keeps a quota's period in a file of its own. */
-    uint64_t (*parse)(const char *line); /* 0 for no limit, which the file calls "max". */
+    const char *period_name; /* Of a quota, or NULL. v2 has it after the quota, in the same file. */
 };
 
-static uint64_t parse_bytes(const char *line)
-{
-    return strtoull(line, NULL, 10);
-}
-
-static uint64_t parse_cores(const char *line)
-{
-    char *rest;
-    int64_t quota = strtoll(line, &rest, 10); /* -1 for none, in v1. */
-    int64_t period = strtoll(rest, NULL, 10);
-    return quota <= 0 || period <= 0 ? 0 : (uint64_t)((quota - 1) / period + 1);
-}
-
-/* Appends the file's first line to `text`, if there is such a file. */
-static void read_line(const char *folder, const char *name, char *text, size_t capacity)
-{
-    char path[4 * PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    size_t size = strlen(text);
-    if (file == NULL) {
-        return;
-    }
-    if (fgets(text + size, (int)(capacity - size), file) == NULL) {
-        text[size] = '\0';
-    }
-    fclose(file);
-}
-
+/* No limit is "max" in v2, and a quota of -1 in v1. */
 static uint64_t read_limit(const char *folder, const struct limit_file *kind)
 {
-    char text[64] = "";
-    read_line(folder, kind->name, text, sizeof text);
-    if (kind->period_name != NULL) {
-        read_line(folder, kind->period_name, text, sizeof text);
-    }
-    uint64_t limit = kind->parse(text);
-    return limit == 0 ? UINT64_MAX : limit;
+    bool is_v2 = kind->controller[0] == '\0';
+    int64_t amount = file_read_number(0, "%s/%s", folder, kind->name);
+    int64_t period = kind->period_name == NULL
+                         ? 1
+                         : file_read_number(is_v2 ? 1 : 0, "%s/%s", folder, kind->period_name);
+    return amount <= 0 || period <= 0 ? UINT64_MAX : (uint64_t)((amount - 1) / period + 1);
 }
 
 /* In a container the mount may be the group itself, which the last turn of the loop finds. */
-static uint64_t lowest_above(const char *root, const char *mount, char *group,
+static uint64_t lowest_above(const char *root, const char *mount, const char *group,
                              const struct limit_file *kind)
 {
     uint64_t lowest = UINT64_MAX;
-    for (char *end = group + strlen(group); end != NULL; end = strrchr(group, '/')) {
-        *end = '\0';
+    for (const char *end = group + strlen(group); end != NULL;
+         end = memrchr(group, '/', (size_t)(end - group))) {
         char folder[3 * PATH_MAX];
-        snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, mount, group);
+        snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%.*s", root, mount, (int)(end - group),
+                 group);
         uint64_t limit = read_limit(folder, kind);
         lowest = MIN_OF(lowest, limit);
     }
@@ -78,22 +47,6 @@ static bool lists(const char *controllers, const char *wanted)
     return strstr(padded, name) != NULL;
 }
 
-/* A v1 mount is named for all its controllers, in an order that need not be the kernel's. Each
- * controller's own name is that mount, or a link to it. */
-static uint64_t lowest_in_mounts(const char *root, const char *controllers, const char *group,
-                                 const struct limit_file *kind)
-{
-    uint64_t lowest = UINT64_MAX;
-    const char *mounts[] = {controllers, kind->controller};
-    for (size_t i = 0; i < COUNT_OF(mounts); i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s", group);
-        uint64_t limit = lowest_above(root, mounts[i], path, kind);
-        lowest = MIN_OF(lowest, limit);
-    }
-    return lowest;
-}
-
 static uint64_t find_limit(const char *root, const struct limit_file *kind)
 {
     uint64_t limit = UINT64_MAX;
@@ -107,7 +60,11 @@ static uint64_t find_limit(const char *root, const struct limit_file *kind)
         strsep(&group, ":");
         const char *controllers = strsep(&group, ":");
         if (group != NULL && lists(controllers, kind->controller)) {
-            limit = lowest_in_mounts(root, controllers, group, kind);
+            /* A v1 mount is named for all its controllers, in an order that need not be the
+             * kernel's. Each controller's own name is that mount, or a link to it. */
+            uint64_t under_all = lowest_above(root, controllers, group, kind);
+            uint64_t under_own = lowest_above(root, kind->controller, group, kind);
+            limit = MIN_OF(under_all, under_own);
         }
     }
     if (file != NULL) {
@@ -118,16 +75,15 @@ static uint64_t find_limit(const char *root, const struct limit_file *kind)
 
 uint64_t cgroup_memory_bytes(const char *root)
 {
-    uint64_t v1 = find_limit(
-        root, &(struct limit_file){"memory", "memory.limit_in_bytes", NULL, parse_bytes});
-    uint64_t v2 = find_limit(root, &(struct limit_file){"", "memory.max", NULL, parse_bytes});
+    uint64_t v1 = find_limit(root, &(struct limit_file){"memory", "memory.limit_in_bytes", NULL});
+    uint64_t v2 = find_limit(root, &(struct limit_file){"", "memory.max", NULL});
     return MIN_OF(v1, v2);
 }
 
 uint64_t cgroup_cores(const char *root)
 {
-    uint64_t v1 = find_limit(
-        root, &(struct limit_file){"cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us", parse_cores});
-    uint64_t v2 = find_limit(root, &(struct limit_file){"", "cpu.max", NULL, parse_cores});
+    uint64_t v1 =
+        find_limit(root, &(struct limit_file){"cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"});
+    uint64_t v2 = find_limit(root, &(struct limit_file){"", "cpu.max", "cpu.max"});
     return MIN_OF(v1, v2);
 }

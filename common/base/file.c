@@ -1,6 +1,8 @@
 #include "common/base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +31,32 @@ bool file_read_some(int fd, void *data, size_t size, size_t *got)
         *got += (size_t)MAX_OF(count, 0);
     }
     return true;
+}
+
+bool file_read_start(const char *path, void *data, size_t size, size_t *got)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    bool is_read = fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && file_read_some(fd, data, size, got);
+    if (fd >= 0) {
+        close(fd);
+    }
+    return is_read;
+}
+
+int64_t file_read_number(size_t column, const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+    char text[128] = "";
+    char *at = file_read_start(path, text, sizeof text - 1, &(size_t){0}) ? text : NULL;
+    int64_t number = 0;
+    for (size_t i = 0; at != NULL && i <= column; i++) {
+        number = strtoll(at, &at, 10);
+    }
+    return number;
 }
 
 bool file_sync_close(int fd)

@@ -8,6 +8,10 @@
 MUST_USE bool file_write_all(int fd, const void *data, size_t size);
 /* Reads until `size` bytes or the end of the file. */
 MUST_USE bool file_read_some(int fd, void *data, size_t size, size_t *got);
+/* Reads up to `size` bytes from the start of a file. A pipe with no writer reads as empty. */
+MUST_USE bool file_read_start(const char *path, void *data, size_t size, size_t *got);
+/* The number in a column of a short file, as in /proc, whose path is formatted. 0 if none. */
+int64_t file_read_number(size_t column, const char *path_format, ...) PRINTF_LIKE(2);
 /* Flushes to the disk and closes. The file is closed whatever the result. */
 MUST_USE bool file_sync_close(int fd);
 

@@ -3,10 +3,8 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 
-#include <fcntl.h>
 #include <openssl/hmac.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     /* One recorded handshake lets anybody test guesses, so a password will not do. */
@@ -17,21 +15,6 @@ enum {
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define KEY_LABEL "sherd psk 1"
 #define ADVICE "make one with `openssl rand -hex 32`"
-
-static enum status read_file(const char *path, uint8_t *text, size_t *size, struct error *err)
-{
-    /* Opened without blocking, so that a pipe with no writer reads as empty. */
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    bool is_read =
-        fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && file_read_some(fd, text, FILE_BYTES_MAX + 1, size);
-    enum status status =
-        is_read ? STATUS_OK
-                : FAIL_ERRNO(err, STATUS_INVALID, "cannot read the secret file '%s'", path);
-    if (fd >= 0) {
-        close(fd);
-    }
-    return status;
-}
 
 static bool is_ascii(const uint8_t *text, size_t size)
 {
@@ -89,8 +72,10 @@ enum status secret_read(const char *path, struct secret *secret, struct error *e
 {
     uint8_t text[FILE_BYTES_MAX + 1];
     size_t size = 0;
-    enum status status = read_file(path, text, &size, err);
-    status = status == STATUS_OK ? derive(path, text, size, secret, err) : status;
+    enum status status =
+        file_read_start(path, text, sizeof text, &size)
+            ? derive(path, text, size, secret, err)
+            : FAIL_ERRNO(err, STATUS_INVALID, "cannot read the secret file '%s'", path);
     explicit_bzero(text, sizeof text);
     return status;
 }

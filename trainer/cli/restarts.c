@@ -14,20 +14,6 @@ enum {
     PROGRESS_STEPS = 100
 };
 
-/* False if no earlier run has left a record. */
-static bool read_record(struct restarts *restarts)
-{
-    struct restart_record *record = &restarts->record;
-    int fd = open(restarts->path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    bool is_whole = read(fd, record, sizeof *record) == sizeof *record;
-    record->cause.message[ERROR_MESSAGE_BYTES - 1] = '\0';
-    close(fd);
-    return is_whole;
-}
-
 static void write_record(struct restarts *restarts)
 {
     int fd = open(restarts->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -48,9 +34,11 @@ enum status restarts_begin(struct restarts *restarts, const char *folder, uint64
     struct restart_record *record = &restarts->record;
     snprintf(restarts->path, sizeof restarts->path, "%s/restarts", folder);
     restarts->deadline_ms = deadline_ms;
-    if (!read_record(restarts)) {
+    size_t got;
+    if (!file_read_start(restarts->path, record, sizeof *record, &got) || got != sizeof *record) {
         *record = (struct restart_record){0};
     }
+    record->cause.message[ERROR_MESSAGE_BYTES - 1] = '\0';
     if (record->runs >= RUNS_MAX) {
         return FAIL(err, STATUS_INVALID, "giving up after %d failures with no progress: %s",
                     RUNS_MAX, record->cause.message);

@@ -1,39 +1,24 @@
 #include "trainer/cli/watchdog.h"
 
+#include "common/base/file.h"
 #include "common/base/systemd.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static bool is_idle_call(long number)
+static bool is_idle(const char *task)
 {
+    /* The file starts with the system call that the thread is in, or with "running". */
+    int64_t number = file_read_number(0, "/proc/self/task/%s/syscall", task);
 #ifdef SYS_epoll_wait
     if (number == SYS_epoll_wait) {
         return true;
     }
 #endif
     return number == SYS_futex || number == SYS_epoll_pwait;
-}
-
-/* The file starts with the number of the system call that the thread is in, or with "running". */
-static bool is_idle(int tasks, const char *id)
-{
-    char path[NAME_MAX + sizeof "/syscall"];
-    snprintf(path, sizeof path, "%s/syscall", id);
-    int fd = openat(tasks, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    char text[32] = "";
-    bool is_in_call = read(fd, text, sizeof text - 1) > 0 && text[0] != 'r';
-    close(fd);
-    return is_in_call && is_idle_call(strtol(text, NULL, 10));
 }
 
 /* Where /proc does not tell, the trainer has the benefit of the doubt. */
@@ -46,7 +31,7 @@ static bool are_other_threads_idle(void)
     bool all_idle = true;
     for (const struct dirent *task; all_idle && (task = readdir(tasks)) != NULL;) {
         all_idle = task->d_name[0] == '.' || strtol(task->d_name, NULL, 10) == gettid() ||
-                   is_idle(dirfd(tasks), task->d_name);
+                   is_idle(task->d_name);
     }
     closedir(tasks);
     return all_idle;

@@ -5,41 +5,19 @@
 #include "common/checkpoint/layout.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* A resolved path, cut at its last slash. The root's `folder` is "". */
-struct parts {
-    char folder[PATH_MAX];
-    const char *name;
-};
-
-static struct parts split(const char *path)
-{
-    struct parts parts = {.name = strrchr(path, '/') + 1};
-    text_copy(parts.folder, (size_t)(parts.name - path), path);
-    return parts;
-}
 
 /* By the first bytes of a manifest, of a full file of rows, or of an increment. */
 static bool is_checkpoint_file(const char *path)
 {
     static const char *const magics[] = {"SHERDCKP", "SHERDROW", "SHERDINC"};
     struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) {
-        return false;
-    }
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    char start[8];
-    size_t got;
-    bool is_read = file_read_some(fd, start, sizeof start, &got) && got == sizeof start;
-    close(fd);
+    char start[8] = "";
+    bool is_read = stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+                   file_read_start(path, start, sizeof start, &(size_t){0});
     for (size_t i = 0; is_read && i < COUNT_OF(magics); i++) {
         if (memcmp(start, magics[i], sizeof start) == 0) {
             return true;
@@ -81,9 +59,10 @@ static bool is_reserved(const char *name)
 /* A step has no manifest while it is being saved, and no folder before that. */
 static bool belongs_to_checkpoints(const char *path)
 {
-    struct parts parts = split(path);
-    return has_manifest(parts.folder, parts.name) ||
-           (is_reserved(parts.name) && is_directory_of_checkpoints(parts.folder));
+    const char *name = strrchr(path, '/') + 1;
+    char folder[PATH_MAX]; /* The root is "". */
+    text_copy(folder, (size_t)(name - path), path);
+    return has_manifest(folder, name) || (is_reserved(name) && is_directory_of_checkpoints(folder));
 }
 
 enum status output_guard(const char *path, struct error *err)
