@@ -44,7 +44,6 @@ enum status acceptor_init(struct acceptor *acceptor, size_t connections_max,
 void acceptor_fini(struct acceptor *acceptor)
 {
     tls_context_destroy(acceptor->tls);
-    peer_users_destroy(acceptor->users);
 }
 
 static enum status fail_unknown_user(enum status status, struct error *err)
@@ -59,7 +58,8 @@ static enum status fail_unknown_user(enum status status, struct error *err)
 enum status acceptor_restrict_to_own_user(struct acceptor *acceptor, int listener,
                                           struct error *err)
 {
-    if (peer_users_create(listener, &acceptor->users, err) != STATUS_OK) {
+    acceptor->admits_own_user_only = true;
+    if (peer_user_open(listener, err) != STATUS_OK) {
         return fail_unknown_user(STATUS_INVALID, err);
     }
     return STATUS_OK;
@@ -67,11 +67,11 @@ enum status acceptor_restrict_to_own_user(struct acceptor *acceptor, int listene
 
 enum status acceptor_check_user(const struct acceptor *acceptor, int fd, struct error *err)
 {
-    if (acceptor->users == NULL) {
+    if (!acceptor->admits_own_user_only) {
         return STATUS_OK;
     }
     uid_t user;
-    enum status status = peer_users_find(acceptor->users, fd, &user, err);
+    enum status status = peer_user_find(fd, &user, err);
     if (status != STATUS_OK) {
         return fail_unknown_user(status, err);
     }

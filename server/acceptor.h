@@ -14,8 +14,8 @@
 
 struct acceptor {
     size_t connections_max;
-    struct tls_context *tls;  /* NULL without a secret. */
-    struct peer_users *users; /* NULL if every user gets in. */
+    struct tls_context *tls; /* NULL without a secret. */
+    bool admits_own_user_only;
     _Atomic size_t connections, strangers;
     _Atomic uint64_t crowded_until_ms;
 };

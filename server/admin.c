@@ -14,14 +14,12 @@ enum {
     LATE_PRINTED_MAX = 16
 };
 
-struct command {
+struct query {
     struct message request;
     bool json;
     const char *secret_file;
     const char *servers[SERVERS_MAX];
     size_t server_count;
-    enum status (*show)(const struct command *command, const char *server,
-                        const struct message *reply, struct error *err);
 };
 
 static const char *late_reason_name(uint64_t reason)
@@ -107,11 +105,11 @@ static void print_job(struct job_summary *job, char *hosts)
     print_late(job->late);
 }
 
-static enum status show_status(const struct command *command, const char *server,
+static enum status show_status(const struct query *query, const char *server,
                                const struct message *reply, struct error *err)
 {
     json_t *jobs = json_array();
-    if (!command->json) {
+    if (!query->json) {
         printf("%s:%s\n", server, reply->status_reply.jobs.size == 0 ? " no jobs" : "");
     }
     enum status status = STATUS_OK;
@@ -123,42 +121,43 @@ static enum status show_status(const struct command *command, const char *server
         char hosts[2048];
         snprintf(hosts, sizeof hosts, "%.*s", (int)MIN_OF(job.hosts.size, sizeof hosts),
                  job.hosts.size == 0 ? "" : (const char *)job.hosts.data);
-        if (command->json) {
+        if (query->json) {
             json_push(&jobs, job_json(&job, hosts));
         } else {
             print_job(&job, hosts);
         }
     }
-    if (command->json) {
+    if (query->json) {
         json_print(JSON_MEMBERS({"server", json_text(server)}, {"jobs", json_incref(jobs)}));
     }
     json_decref(jobs);
     return status;
 }
 
-static enum status show_drop(const struct command *command, const char *server,
+static enum status show_drop(const struct query *query, const char *server,
                              const struct message *reply, struct error *err)
 {
     if (reply->drop_reply.dropped == 0) {
         return FAIL(err, STATUS_INVALID, "server %s has no job '%s'", server,
-                    command->request.drop.name);
+                    query->request.drop.name);
     }
-    printf("%s: dropped %s\n", server, command->request.drop.name);
+    printf("%s: dropped %s\n", server, query->request.drop.name);
     return STATUS_OK;
 }
 
-static enum status ask_server(const struct command *command, const char *server, struct error *err)
+static enum status ask_server(const struct query *query, const char *server, struct error *err)
 {
     struct link *link;
-    TRY(remote_create(&server, 1, command->secret_file, DEADLINE_MS, &link, err));
+    TRY(remote_create(&server, 1, query->secret_file, DEADLINE_MS, &link, err));
     struct call *call = call_create(link, false);
     enum status status = call == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
     if (status == STATUS_OK) {
-        call_start(call, &command->request, NULL);
+        call_start(call, &query->request, NULL);
         status = call_wait(call, WAIT_FOREVER, err);
     }
     if (status == STATUS_OK) {
-        status = command->show(command, server, call->replies[0], err);
+        status = (query->request.type == MESSAGE_DROP ? show_drop : show_status)(
+            query, server, call->replies[0], err);
     }
     call_destroy(call);
     link_destroy(link);
@@ -166,20 +165,20 @@ static enum status ask_server(const struct command *command, const char *server,
 }
 
 /* One server that is down does not hide the others. */
-static enum status ask_all(struct command *command, struct error *err)
+static enum status ask_all(struct query *query, struct error *err)
 {
-    if (command->server_count == 0) {
-        command->servers[command->server_count++] = DEFAULT_ENDPOINT;
+    if (query->server_count == 0) {
+        query->servers[query->server_count++] = DEFAULT_ENDPOINT;
     }
     enum status result = STATUS_OK;
-    for (size_t i = 0; i < command->server_count; i++) {
+    for (size_t i = 0; i < query->server_count; i++) {
         struct error cause;
-        enum status status = ask_server(command, command->servers[i], &cause);
+        enum status status = ask_server(query, query->servers[i], &cause);
         if (status == STATUS_OK) {
             continue;
         }
-        if (command->json) {
-            json_print(JSON_MEMBERS({"server", json_text(command->servers[i])},
+        if (query->json) {
+            json_print(JSON_MEMBERS({"server", json_text(query->servers[i])},
                                     {"error", json_text(cause.message)}));
         }
         if (result != STATUS_OK) {
@@ -191,7 +190,7 @@ static enum status ask_all(struct command *command, struct error *err)
     return result;
 }
 
-static enum status read_arguments(struct command *command, const struct flag *flags, int argc,
+static enum status read_arguments(struct query *query, const struct flag *flags, int argc,
                                   char **argv, struct error *err)
 {
     struct arguments arguments = {argv, argc};
@@ -199,13 +198,13 @@ static enum status read_arguments(struct command *command, const struct flag *fl
     enum status status;
     while ((status = arguments_next(&arguments, flags, &argument, err)) == STATUS_OK) {
         if (argument.flag != NULL && argument.flag->has_value) {
-            command->secret_file = argument.value;
+            query->secret_file = argument.value;
         } else if (argument.flag != NULL) {
-            command->json = true;
-        } else if (command->server_count == SERVERS_MAX) {
+            query->json = true;
+        } else if (query->server_count == SERVERS_MAX) {
             return FAIL(err, STATUS_INVALID, "name at most %d servers", SERVERS_MAX);
         } else {
-            command->servers[command->server_count++] = argument.value;
+            query->servers[query->server_count++] = argument.value;
         }
     }
     return status == STATUS_END ? STATUS_OK : status;
@@ -214,18 +213,18 @@ static enum status read_arguments(struct command *command, const struct flag *fl
 enum status admin_status(int argc, char **argv, struct error *err)
 {
     static const struct flag flags[] = {{"--json", false}, {"--secret-file", true}, {NULL, false}};
-    struct command command = {.request.type = MESSAGE_STATUS, .show = show_status};
-    TRY(read_arguments(&command, flags, argc, argv, err));
-    return ask_all(&command, err);
+    struct query query = {.request.type = MESSAGE_STATUS};
+    TRY(read_arguments(&query, flags, argc, argv, err));
+    return ask_all(&query, err);
 }
 
 enum status admin_drop(int argc, char **argv, struct error *err)
 {
     static const struct flag flags[] = {{"--secret-file", true}, {NULL, false}};
-    struct command command = {.request.type = MESSAGE_DROP, .show = show_drop};
-    if (argc == 0 || !TEXT_COPY(command.request.drop.name, argv[0])) {
+    struct query query = {.request.type = MESSAGE_DROP};
+    if (argc == 0 || !TEXT_COPY(query.request.drop.name, argv[0])) {
         return FAIL(err, STATUS_INVALID, "drop needs a job's name, as `pserver status` shows it");
     }
-    TRY(read_arguments(&command, flags, argc - 1, argv + 1, err));
-    return ask_all(&command, err);
+    TRY(read_arguments(&query, flags, argc - 1, argv + 1, err));
+    return ask_all(&query, err);
 }

@@ -292,6 +292,13 @@ static void on_broken(struct connection *connection, enum status status, const c
     }
 }
 
+static void release_place(struct callers *callers, bool is_stranger)
+{
+    acceptor_release(callers->acceptor, is_stranger);
+    callers->count--;
+    callers->ring(callers->context);
+}
+
 /* A caller outlives its connection until its threads have ended. */
 static void free_if_done(struct caller *caller)
 {
@@ -307,10 +314,9 @@ static void free_if_done(struct caller *caller)
     if (caller->membership.job != NULL) {
         jobs_release(callers->service->jobs, caller->membership.job);
     }
-    acceptor_release(callers->acceptor, caller->is_stranger);
+    release_place(callers, caller->is_stranger);
     LIST_REMOVE(caller, list);
     free(caller);
-    callers->gone(callers->context);
 }
 
 static void on_closed(struct connection *connection)
@@ -344,8 +350,7 @@ void callers_accept(struct callers *callers, int fd)
     struct caller *caller = calloc(1, sizeof *caller);
     if (caller == NULL) {
         close(fd);
-        callers->gone(callers->context);
-        acceptor_release(callers->acceptor, true);
+        release_place(callers, true);
         return;
     }
     caller->callers = callers;

@@ -1,7 +1,8 @@
 /* caller.h: one accepted connection, and the requests that it has made. Its loop's thread only.
  *
  * A quick request is served as it arrives. One that must wait, for a barrier or a save, is parked
- * and tried again. One that needs the disk gets a thread. So a loop never blocks. */
+ * and tried again. One that needs the disk gets a thread. So a loop never waits for a peer or
+ * the disk. */
 #pragma once
 
 #include "server/acceptor.h"
@@ -20,14 +21,14 @@ struct callers {
     struct acceptor *acceptor;
     /* Has callers_poke called on the loop's thread soon. Any thread may call it. */
     void (*ring)(void *context);
-    /* A caller has been freed. */
-    void (*gone)(void *context);
     void *context;
+    _Atomic size_t count; /* With the sockets that are on their way to callers_accept. */
     LIST_HEAD(, caller) list;
     struct traffic traffic;
 };
 
-/* Takes over a socket from acceptor_accept. `gone` follows in the end, even if this fails. */
+/* Takes over a socket from acceptor_accept, which `count` includes. When it has gone, even by a
+ * failure here, `count` falls and `ring` is called. */
 void callers_accept(struct callers *callers, int fd);
 /* Tries the parked requests again, and answers those whose threads have ended. */
 void callers_poke(struct callers *callers);

@@ -17,7 +17,6 @@ struct io_thread {
     uv_timer_t timer;
     struct callers callers;
     struct thread thread;
-    _Atomic size_t connections;
     _Atomic uint64_t ticked_ms;
 
     pthread_mutex_t lock;
@@ -42,7 +41,7 @@ void io_thread_adopt(struct io_thread *thread, int fd)
         close(fd);
         acceptor_release(thread->callers.acceptor, true);
     } else {
-        thread->connections++;
+        thread->callers.count++;
     }
     pthread_mutex_unlock(&thread->lock);
     io_thread_wake(thread);
@@ -50,7 +49,7 @@ void io_thread_adopt(struct io_thread *thread, int fd)
 
 size_t io_thread_connections(const struct io_thread *thread)
 {
-    return thread->connections;
+    return thread->callers.count;
 }
 
 const struct traffic *io_thread_traffic(const struct io_thread *thread)
@@ -68,13 +67,6 @@ static void ring(void *thread)
     io_thread_wake(thread);
 }
 
-static void gone(void *context)
-{
-    struct io_thread *thread = context;
-    thread->connections--;
-    io_thread_wake(thread);
-}
-
 static void on_tick(uv_timer_t *timer)
 {
     struct io_thread *thread = timer->data;
@@ -89,7 +81,7 @@ static void on_bell(uv_async_t *bell)
     struct buffer sockets = thread->sockets;
     thread->sockets = (struct buffer){0};
     bool stopping = thread->stopping;
-    bool is_done = stopping && thread->connections == 0;
+    bool is_done = stopping && thread->callers.count == 0;
     thread->bell_closed = is_done;
     pthread_mutex_unlock(&thread->lock);
 
@@ -136,7 +128,7 @@ enum status io_thread_create(const struct service *service, struct acceptor *acc
                                        .service = service,
                                        .acceptor = acceptor,
                                        .ring = ring,
-                                       .gone = gone,
+
                                        .context = thread};
     *out = thread;
     return thread_start(&thread->thread, "sherd-io", run, thread, err);

@@ -11,10 +11,9 @@
 #include <string.h>
 #include <unistd.h>
 
-struct peer_users {
-    pthread_mutex_t lock;
-    int netlink; /* It stays open, so that it can be asked when descriptors have run out. */
-};
+/* It stays open, so that it can be asked when descriptors have run out. */
+static int netlink = -1;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 union address {
     struct sockaddr any;
@@ -34,8 +33,8 @@ static void put_end(const union address *end, __be32 host[4], __be16 *port)
 }
 
 /* Looks up the socket at `source` that is connected to `destination`. A failure sets `errno`. */
-static bool look_up(struct peer_users *users, const union address *source,
-                    const union address *destination, struct inet_diag_msg *found)
+static bool look_up(const union address *source, const union address *destination,
+                    struct inet_diag_msg *found)
 {
     struct {
         struct nlmsghdr header;
@@ -58,10 +57,10 @@ static bool look_up(struct peer_users *users, const union address *source,
             int minus_errno;
         };
     } reply = {0};
-    pthread_mutex_lock(&users->lock);
-    bool is_answered = send(users->netlink, &request, sizeof request, 0) > 0 &&
-                       recv(users->netlink, &reply, sizeof reply, MSG_DONTWAIT) > 0;
-    pthread_mutex_unlock(&users->lock);
+    pthread_mutex_lock(&lock);
+    bool is_answered = send(netlink, &request, sizeof request, 0) > 0 &&
+                       recv(netlink, &reply, sizeof reply, MSG_DONTWAIT) > 0;
+    pthread_mutex_unlock(&lock);
     if (!is_answered) {
         return false;
     }
@@ -83,42 +82,22 @@ static bool looks_like_unmapped_users(void)
            file_read_number(2, "/proc/self/uid_map") != UINT32_MAX;
 }
 
-enum status peer_users_create(int listener, struct peer_users **out, struct error *err)
+enum status peer_user_open(int listener, struct error *err)
 {
     if (looks_like_unmapped_users()) {
         return FAIL(err, STATUS_IO, "in this user namespace, other users look like its own");
     }
-    struct peer_users *users = calloc(1, sizeof *users);
-    if (users == NULL) {
-        return FAIL_NO_MEMORY(err);
-    }
-    pthread_mutex_init(&users->lock, NULL);
-    users->netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     union address own = {.v6 = {0}};
     struct inet_diag_msg found;
-    if (users->netlink < 0 || getsockname(listener, &own.any, &(socklen_t){sizeof own}) != 0 ||
-        !look_up(users, &own, &(union address){.v6 = {0}}, &found)) {
-        enum status status = FAIL_ERRNO(err, STATUS_IO, "the kernel's sock_diag does not answer");
-        peer_users_destroy(users);
-        return status;
+    if (netlink < 0 || getsockname(listener, &own.any, &(socklen_t){sizeof own}) != 0 ||
+        !look_up(&own, &(union address){.v6 = {0}}, &found)) {
+        return FAIL_ERRNO(err, STATUS_IO, "the kernel's sock_diag does not answer");
     }
-    *out = users;
     return STATUS_OK;
 }
 
-void peer_users_destroy(struct peer_users *users)
-{
-    if (users == NULL) {
-        return;
-    }
-    if (users->netlink >= 0) {
-        close(users->netlink);
-    }
-    pthread_mutex_destroy(&users->lock);
-    free(users);
-}
-
-enum status peer_users_find(struct peer_users *users, int fd, uid_t *user, struct error *err)
+enum status peer_user_find(int fd, uid_t *user, struct error *err)
 {
     union address own = {.v6 = {0}};
     union address peer = own;
@@ -126,7 +105,7 @@ enum status peer_users_find(struct peer_users *users, int fd, uid_t *user, struc
     /* After a reset, somebody else may have the same port; so the connection must still stand. */
     if (getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
         getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
-        look_up(users, &peer, &own, &found) &&
+        look_up(&peer, &own, &found) &&
         getpeername(fd, &peer.any, &(socklen_t){sizeof peer}) == 0) {
         *user = found.idiag_uid;
         return STATUS_OK;

@@ -6,12 +6,9 @@
 
 #include <sys/types.h>
 
-struct peer_users;
-
-/* Fails unless the kernel can say who has `listener`, a socket of this process. */
-MUST_USE enum status peer_users_create(int listener, struct peer_users **out, struct error *err);
-void peer_users_destroy(struct peer_users *users);
+/* Once, before any other thread asks. Fails unless the kernel can say who has `listener`, a socket
+ * of this process. */
+MUST_USE enum status peer_user_open(int listener, struct error *err);
 
 /* `fd` is an accepted socket. STATUS_END if no process of this machine has its other end. */
-MUST_USE enum status peer_users_find(struct peer_users *users, int fd, uid_t *user,
-                                     struct error *err);
+MUST_USE enum status peer_user_find(int fd, uid_t *user, struct error *err);
