@@ -3,7 +3,7 @@
 #include "common/base/budget.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "common/base/thread.h"
+#include "common/base/ticker.h"
 #include "server/http.h"
 #include "server/metrics.h"
 
@@ -25,31 +25,15 @@ struct exporter {
     _Atomic uint64_t ticked_ms, disk_free_bytes;
 
     /* A disk that hangs must not hold up the health check, so it is asked on a thread apart. */
-    struct thread disk_thread;
-    struct monitor monitor;
-    bool stopping;
+    struct ticker disk;
 };
 
-static void measure_disk(struct exporter *exporter)
+static void measure_disk(void *context)
 {
+    struct exporter *exporter = context;
     struct statvfs disk;
     bool is_there = statvfs(exporter->service->settings->resolved_root, &disk) == 0;
     exporter->disk_free_bytes = is_there ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
-}
-
-static void *watch_disk(void *argument)
-{
-    struct exporter *exporter = argument;
-    for (bool stopping = false; !stopping;) {
-        measure_disk(exporter);
-        monitor_lock(&exporter->monitor);
-        if (!exporter->stopping) {
-            monitor_wait_ms(&exporter->monitor, DISK_INTERVAL_MS);
-        }
-        stopping = exporter->stopping;
-        monitor_unlock(&exporter->monitor);
-    }
-    return NULL;
 }
 
 static uint64_t stalled_ms(const struct exporter *exporter)
@@ -112,10 +96,10 @@ enum status exporter_create(int listener, const struct service *service,
     exporter->service = service;
     exporter->threads = threads;
     exporter->created_ms = clock_ms();
-    monitor_init(&exporter->monitor);
+    exporter->disk = (struct ticker){measure_disk, exporter, .pause_ms = DISK_INTERVAL_MS};
     measure_disk(exporter);
     TRY(http_create(listener, serve, exporter, &exporter->http, err));
-    return thread_start(&exporter->disk_thread, "sherd-statvfs", watch_disk, exporter, err);
+    return ticker_start(&exporter->disk, "sherd-statvfs", err);
 }
 
 void exporter_tick(struct exporter *exporter)
@@ -131,11 +115,6 @@ void exporter_destroy(struct exporter *exporter)
         return;
     }
     http_destroy(exporter->http);
-    monitor_lock(&exporter->monitor);
-    exporter->stopping = true;
-    monitor_notify(&exporter->monitor);
-    monitor_unlock(&exporter->monitor);
-    thread_join(&exporter->disk_thread);
-    monitor_fini(&exporter->monitor);
+    ticker_stop(&exporter->disk);
     free(exporter);
 }

@@ -324,8 +324,8 @@ static enum status watch_as_service(struct launch *launch, struct error *err)
     systemd_say_status("running its servers and trainers");
     systemd_say_ready();
     struct watchdog watchdog;
-    enum status status = watchdog_start(&watchdog, err);
-    status = status == STATUS_OK ? watch(launch, err) : status;
+    TRY(watchdog_start(&watchdog, err));
+    enum status status = watch(launch, err);
     watchdog_stop(&watchdog);
     return status;
 }

@@ -10,10 +10,9 @@
 #include <stdlib.h>
 
 static struct {
-    bool is_started, has_threads, saves;
+    bool is_started, saves;
     struct restarts restarts;
     struct watchdog watchdog;
-    struct service_status status;
 } service;
 
 static enum status check_paths(const struct job *job, bool starts_servers, struct error *err)
@@ -44,22 +43,14 @@ enum status service_start(const struct job *job, bool starts_servers, struct err
         TRY(restarts_begin(&service.restarts, folder, job->cluster.rpc_deadline_ms, err));
     }
     TRY(check_paths(job, starts_servers, err));
-    enum status status = watchdog_start(&service.watchdog, err);
-    if (status != STATUS_OK) {
-        watchdog_stop(&service.watchdog);
-        return status;
-    }
-    service.has_threads = true;
-    return service_status_start(&service.status, &service.restarts, err);
+    TRY(watchdog_start(&service.watchdog, err));
+    return service_status_start(&service.restarts, err);
 }
 
 void service_stop_threads(void)
 {
-    if (service.has_threads) {
-        service_status_stop(&service.status);
-        watchdog_stop(&service.watchdog);
-        service.has_threads = false;
-    }
+    service_status_stop();
+    watchdog_stop(&service.watchdog);
 }
 
 static void say_finished(void)

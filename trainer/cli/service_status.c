@@ -3,6 +3,7 @@
 #include "common/base/activity.h"
 #include "common/base/clock.h"
 #include "common/base/systemd.h"
+#include "common/base/ticker.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,6 +20,13 @@ struct rate {
     uint64_t rows, sampled_ms;
     double rows_per_s;
 };
+
+static struct {
+    struct ticker ticker;
+    uint64_t started_ms, told_ms;
+    enum activity_phase told_phase;
+    struct rate rate;
+} follower;
 
 static void sample(struct rate *rate, const struct activity *now, uint64_t now_ms)
 {
@@ -56,51 +64,33 @@ static void tell(const struct activity *now, const struct rate *rate, uint64_t n
     systemd_say_status(text);
 }
 
-static void *follow(void *argument)
+static void follow(void *restarts)
 {
-    struct service_status *status = argument;
-    uint64_t started_ms = clock_ms();
-    uint64_t told_ms = started_ms;
-    enum activity_phase told_phase = ACTIVITY_CHECKING;
-    struct rate rate = {.sampled_ms = started_ms};
-    for (bool is_last = false; !is_last;) {
-        monitor_lock(&status->monitor);
-        if (!status->stopping) {
-            monitor_wait_ms(&status->monitor, LOOK_MS);
-        }
-        is_last = status->stopping;
-        monitor_unlock(&status->monitor);
-
-        struct activity now = activity_now();
-        uint64_t now_ms = clock_ms();
-        sample(&rate, &now, now_ms);
-        if (now.phase != told_phase || now_ms - told_ms >= TELL_MS) {
-            tell(&now, &rate, now_ms);
-            told_phase = now.phase;
-            told_ms = now_ms;
-        }
-        restarts_note_step(status->restarts, now.step);
-        if (now.phase >= ACTIVITY_TRAINING || now_ms - started_ms >= READY_WITHIN_MS) {
-            systemd_say_ready();
-        }
+    struct activity now = activity_now();
+    uint64_t now_ms = clock_ms();
+    sample(&follower.rate, &now, now_ms);
+    if (now.phase != follower.told_phase || now_ms - follower.told_ms >= TELL_MS) {
+        tell(&now, &follower.rate, now_ms);
+        follower.told_phase = now.phase;
+        follower.told_ms = now_ms;
     }
-    return NULL;
+    restarts_note_step(restarts, now.step);
+    if (now.phase >= ACTIVITY_TRAINING || now_ms - follower.started_ms >= READY_WITHIN_MS) {
+        systemd_say_ready();
+    }
 }
 
-enum status service_status_start(struct service_status *status, struct restarts *restarts,
-                                 struct error *err)
+enum status service_status_start(struct restarts *restarts, struct error *err)
 {
-    *status = (struct service_status){.restarts = restarts};
-    monitor_init(&status->monitor);
-    return thread_start(&status->thread, "sherd-status", follow, status, err);
+    follower.started_ms = follower.told_ms = follower.rate.sampled_ms = clock_ms();
+    follower.ticker = (struct ticker){follow, restarts, .pause_ms = LOOK_MS};
+    return ticker_start(&follower.ticker, "sherd-status", err);
 }
 
-void service_status_stop(struct service_status *status)
+void service_status_stop(void)
 {
-    monitor_lock(&status->monitor);
-    status->stopping = true;
-    monitor_notify(&status->monitor);
-    monitor_unlock(&status->monitor);
-    thread_join(&status->thread);
-    monitor_fini(&status->monitor);
+    if (follower.ticker.thread.running) {
+        ticker_stop(&follower.ticker);
+        follow(follower.ticker.context); /* The last steps count as progress too. */
+    }
 }

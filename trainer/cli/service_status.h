@@ -3,18 +3,9 @@
  * that neither a slow data check nor an absent server holds up a boot. The main thread only. */
 #pragma once
 
-#include "common/base/thread.h"
 #include "trainer/cli/restarts.h"
 
-struct service_status {
-    struct thread thread;
-    struct monitor monitor;
-    struct restarts *restarts;
-    bool stopping;
-};
-
-/* `restarts` is told of each step, and is the thread's until the stop. Stop it afterwards, whatever
- * the result. */
-MUST_USE enum status service_status_start(struct service_status *status, struct restarts *restarts,
-                                          struct error *err);
-void service_status_stop(struct service_status *status);
+/* Once. `restarts` is told of each step, and is the thread's until the stop. */
+MUST_USE enum status service_status_start(struct restarts *restarts, struct error *err);
+/* Does nothing unless it runs. */
+void service_status_stop(void);

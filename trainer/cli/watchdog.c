@@ -37,29 +37,22 @@ static bool are_other_threads_idle(void)
     return all_idle;
 }
 
-static void *watch(void *argument)
+static void look(void *context)
 {
-    struct watchdog *watchdog = argument;
-    struct timespec before = {0};
-    monitor_lock(&watchdog->monitor);
-    while (!watchdog->stopping) {
-        struct timespec used = {0};
-        clock_gettime(watchdog->main_clock, &used);
-        bool has_run = used.tv_sec != before.tv_sec || used.tv_nsec != before.tv_nsec;
-        before = used;
-        if (has_run || !are_other_threads_idle()) {
-            systemd_say_alive();
-        }
-        monitor_wait_ms(&watchdog->monitor, systemd_alive_interval_ms());
+    struct watchdog *watchdog = context;
+    struct timespec before = watchdog->main_time;
+    struct timespec *used = &watchdog->main_time;
+    clock_gettime(watchdog->main_clock, used);
+    bool has_run = used->tv_sec != before.tv_sec || used->tv_nsec != before.tv_nsec;
+    if (has_run || !are_other_threads_idle()) {
+        systemd_say_alive();
     }
-    monitor_unlock(&watchdog->monitor);
-    return NULL;
 }
 
 enum status watchdog_start(struct watchdog *watchdog, struct error *err)
 {
-    *watchdog = (struct watchdog){0};
-    monitor_init(&watchdog->monitor);
+    *watchdog =
+        (struct watchdog){.ticker = {look, watchdog, .pause_ms = systemd_alive_interval_ms()}};
     if (systemd_alive_interval_ms() == 0) {
         return STATUS_OK;
     }
@@ -67,15 +60,10 @@ enum status watchdog_start(struct watchdog *watchdog, struct error *err)
     if (errno != 0) {
         return FAIL_ERRNO(err, STATUS_IO, "cannot watch the main thread");
     }
-    return thread_start(&watchdog->thread, "sherd-watchdog", watch, watchdog, err);
+    return ticker_start(&watchdog->ticker, "sherd-watchdog", err);
 }
 
 void watchdog_stop(struct watchdog *watchdog)
 {
-    monitor_lock(&watchdog->monitor);
-    watchdog->stopping = true;
-    monitor_notify(&watchdog->monitor);
-    monitor_unlock(&watchdog->monitor);
-    thread_join(&watchdog->thread);
-    monitor_fini(&watchdog->monitor);
+    ticker_stop(&watchdog->ticker);
 }

@@ -6,17 +6,16 @@
  * The main thread only. */
 #pragma once
 
-#include "common/base/thread.h"
+#include "common/base/ticker.h"
 
 #include <time.h>
 
 struct watchdog {
-    struct thread thread;
-    struct monitor monitor;
+    struct ticker ticker;
     clockid_t main_clock;
-    bool stopping;
+    struct timespec main_time; /* At the last look. */
 };
 
-/* Starts nothing unless the manager has asked for it. Stop it afterwards, whatever the result. */
+/* Starts nothing unless the manager has asked for it. */
 MUST_USE enum status watchdog_start(struct watchdog *watchdog, struct error *err);
 void watchdog_stop(struct watchdog *watchdog);
