@@ -1,7 +1,7 @@
 /* conf.h: YAML to typed settings, driven by a table of keys.
  *
  * A program describes its settings struct once, as an array of conf_key. That table gives the
- * defaults, reads the file, takes overrides from the command line and writes the reference page.
+ * defaults, reads the file and takes overrides from the command line.
  * Wrong input is STATUS_INVALID, with its origin and cause. One thread at a time. */
 #pragma once
 
@@ -84,9 +84,6 @@ enum conf_type {
     CONF_DURATION, /* uint64_t, in milliseconds */
     CONF_SIZE,     /* uint64_t, in bytes */
     CONF_INTERVAL, /* struct conf_interval */
-    /* Fills nothing. A setting that this build lacks: any value but `fallback` is refused, with
-     * `help` as the reason. */
-    CONF_UNSUPPORTED
 };
 
 /* The keys of a record. They have plain names and no `fallback`: one that is left out is zero. */
@@ -109,7 +106,6 @@ struct conf_key {
     double low, high;
     bool low_open, high_open;
     const char *const *choices;     /* Ends with NULL. */
-    const char *const *unsupported; /* Choices that this build lacks; NULL, or ends with NULL. */
     const struct conf_shape *shape; /* Of records. */
     const char *help;
     const char *fallback_help; /* For the reference page, where the caller works out the default. */

@@ -167,9 +167,6 @@ void conf_format_value(const struct conf_key *key, const void *settings, struct 
                      every->steps + every->duration_ms, out);
         break;
     }
-    case CONF_UNSUPPORTED:
-        format_string(key->fallback, out);
-        break;
     }
 }
 
@@ -191,7 +188,6 @@ static void format_accepted(const struct conf_key *key, struct buffer *out)
         [CONF_DURATION] = "duration",
         [CONF_SIZE] = "size",
         [CONF_INTERVAL] = "duration, or steps",
-        [CONF_UNSUPPORTED] = "not supported yet",
     };
     buffer_printf(out, "%s", names[key->type]);
     for (size_t i = 0; key->choices != NULL && key->choices[i] != NULL; i++) {

@@ -73,33 +73,6 @@ static enum status collect_owner(struct collection *collection, const struct nod
     return STATUS_OK;
 }
 
-static enum status collect(const struct value_target *target, const struct node *node,
-                           struct conf_options *out, size_t *line, struct error *err)
-{
-    if (node->kind != NODE_MAPPING) {
-        return FAIL(err, STATUS_INVALID, "needs pairs of 'name: {option: value}'");
-    }
-    struct collection collection = {target, {0}, OPTION_VALUES_MAX, node->line};
-    enum status status = STATUS_OK;
-    for (const struct node *owner = node->first_child; status == STATUS_OK && owner != NULL;
-         owner = owner->next->next) {
-        status = collect_owner(&collection, owner, err);
-    }
-    *line = collection.line;
-    size_t size = collection.options.size;
-    struct conf_option *items = arena_alloc(target->arena, size);
-    if (status == STATUS_OK && items == NULL) {
-        status = FAIL_NO_MEMORY(err);
-    }
-    if (status == STATUS_OK) {
-        *out = (struct conf_options){
-            .items = size == 0 ? items : memcpy(items, collection.options.data, size),
-            .count = size / sizeof *items};
-    }
-    buffer_fini(&collection.options);
-    return status;
-}
-
 /* An option in the merged list, which is sorted by `place`, and then by `number`. */
 struct entry {
     struct conf_option option;
@@ -218,25 +191,38 @@ static enum status run_merge(struct merge *merge, struct arena *arena, struct co
 /* Puts each change in the place of the same owner's option of that name, or else behind that
  * owner's last, or else at the end. One with no values removes its option, and one with no name
  * its owner. */
-static enum status options_merge(struct arena *arena, struct conf_options *options,
-                                 struct conf_options changes, struct error *err)
+static enum status merge_node(const struct value_target *target, const struct node *node,
+                              size_t *line, struct error *err)
 {
+    if (node->kind != NODE_MAPPING) {
+        return FAIL(err, STATUS_INVALID, "needs pairs of 'name: {option: value}'");
+    }
+    struct collection collection = {target, {0}, OPTION_VALUES_MAX, node->line};
+    enum status status = STATUS_OK;
+    for (const struct node *owner = node->first_child; status == STATUS_OK && owner != NULL;
+         owner = owner->next->next) {
+        status = collect_owner(&collection, owner, err);
+    }
+    *line = collection.line;
     struct merge merge = {0};
-    enum status status = run_merge(&merge, arena, options, changes, err);
+    if (status == STATUS_OK) {
+        struct conf_options changes = {.items = (void *)collection.options.data,
+                                       .count = collection.options.size / sizeof *changes.items};
+        status = run_merge(&merge, target->arena, target->field, changes, err);
+    }
     name_index_fini(&merge.by_option);
     name_index_fini(&merge.by_owner);
     name_index_fini(&merge.removed);
     arena_fini(&merge.scratch);
+    buffer_fini(&collection.options);
     return status;
 }
 
 enum status options_store(const struct value_target *target, const struct node *node, size_t *line,
                           struct error *err)
 {
-    struct conf_options changes;
-    TRY(collect(target, node, &changes, line, err));
     *(struct conf_options *)target->field = (struct conf_options){0};
-    return options_merge(target->arena, target->field, changes, err);
+    return merge_node(target, node, line, err);
 }
 
 /* The dot before the option's name in `below`, or NULL if all of it is an owner. An owner may have
@@ -272,7 +258,5 @@ enum status options_change(const struct value_target *target, const char *below,
     if (owner.text == NULL || name.text == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    struct conf_options changes;
-    TRY(collect(target, below[0] == '\0' ? node : &whole, &changes, line, err));
-    return options_merge(target->arena, target->field, changes, err);
+    return merge_node(target, below[0] == '\0' ? node : &whole, line, err);
 }

@@ -70,18 +70,12 @@ static enum status store_choice(const struct conf_key *key, const char *text, ui
             return STATUS_OK;
         }
     }
-    bool unsupported = false;
-    for (size_t i = 0; key->unsupported != NULL && key->unsupported[i] != NULL; i++) {
-        unsupported |= strcmp(text, key->unsupported[i]) == 0;
-    }
     struct buffer list = {0};
     for (size_t i = 0; i < count; i++) {
         buffer_printf(&list, "%s%s", i == 0 ? "" : ", ", key->choices[i]);
     }
     const char *nearest = spelling_nearest(text, key->choices, count);
-    if (unsupported) {
-        error_set(err, "'%s' is not supported yet; the choices are: %s", text, buffer_text(&list));
-    } else if (nearest != NULL) {
+    if (nearest != NULL) {
         error_set(err, "'%.64s' is not one of: %s; did you mean '%s'?", text, buffer_text(&list),
                   nearest);
     } else {
@@ -236,11 +230,6 @@ enum status value_store(const struct value_target *target, const struct node *no
     ASSERT(key->type != CONF_OPTIONS && key->type != CONF_RECORDS);
     *line = node->line;
     switch (key->type) {
-    case CONF_UNSUPPORTED:
-        if (key->fallback != NULL && strcmp(node->text, key->fallback) == 0) {
-            return STATUS_OK;
-        }
-        return FAIL(err, STATUS_INVALID, "not supported yet. %s", key->help);
     case CONF_STRINGS:
     case CONF_NAMES:
     case CONF_PATHS:
@@ -260,7 +249,7 @@ enum status value_store(const struct value_target *target, const struct node *no
 
 size_t value_size(const struct conf_key *key)
 {
-    static const size_t sizes[CONF_UNSUPPORTED + 1] = {
+    static const size_t sizes[] = {
         [CONF_INTEGER] = sizeof(uint64_t),
         [CONF_FLOAT] = sizeof(double),
         [CONF_BOOL] = sizeof(bool),

@@ -23,8 +23,7 @@ static const struct conf_key keys[] = {
     {KEY("a.count", CONF_INTEGER, count), .fallback = "3", .min = 1, .max = 9},
     {KEY("a.rate", CONF_FLOAT, rate), .fallback = "0.5", .low_open = true, .high = 1},
     {KEY("a.flag", CONF_BOOL, flag), .fallback = "true"},
-    {KEY("b.colour", CONF_CHOICE, colour), .choices = (const char *const[]){"red", "green", NULL},
-     .unsupported = (const char *const[]){"blue", NULL}},
+    {KEY("b.colour", CONF_CHOICE, colour), .choices = (const char *const[]){"red", "green", NULL}},
     {KEY("wait", CONF_DURATION, wait_ms), .fallback = "1s", .min = 100},
     {KEY("memory", CONF_SIZE, memory)},
     {KEY("listen", CONF_STRING, listen)},
@@ -33,7 +32,6 @@ static const struct conf_key keys[] = {
     {KEY("files", CONF_PATHS, files)},
     {KEY("widths", CONF_INTEGERS, widths), .fallback = "[4, 2]", .min = 1},
     {KEY("every", CONF_INTERVAL, every), .fallback = "10m"},
-    {.path = "later", .type = CONF_UNSUPPORTED, .fallback = "1", .help = "Only 1."},
 };
 
 static struct settings settings;
@@ -117,8 +115,6 @@ static const char *const refused[][2] = {
     {"a: {rate: 1e999}", "not a finite number"},
     {"a: {flag: 1}", "not true or false"},
     {"b: {colour: gren}", "did you mean 'green'?"},
-    {"b: {colour: blue}", "'blue' is not supported yet"},
-    {"later: 2", "later: not supported yet. Only 1."},
     {"wait: 99ms", "must be at least 100ms"},
     {"wait: 180", "not a duration"},
     {"memory: -1G", "not a size"},
