@@ -1,5 +1,5 @@
-#include "common/conf/format.h"
 #include "test/unit/data_rig.h"
+#include "test/unit/reference_table.h"
 #include "trainer/job/job_keys.h"
 
 #include <stdio.h>
@@ -157,7 +157,7 @@ START_TEST(the_reference_page_is_up_to_date)
 
     struct buffer expected = {0};
     buffer_printf(&expected, "%.*s" TABLE_BEGIN, (int)(begin - page), page);
-    conf_format_reference(job_keys, job_key_count, &expected);
+    reference_table(job_keys, job_key_count, &expected);
     buffer_printf(&expected, "%s", end);
     if (getenv("SHERD_UPDATE_DOCS") != NULL) {
         file = fopen(PAGE, "wb");
