@@ -15,7 +15,7 @@ enum {
     REMOVAL_POLL_MS = 50
 };
 
-struct survey {
+struct listing {
     const struct invocation *invocation;
     struct store store;
     const char *dir;
@@ -34,26 +34,27 @@ struct finding {
     struct buffer damage;     /* A line for each file. */
 };
 
-static void add_damage(const struct survey *survey, struct finding *finding, size_t server,
+static void add_damage(const struct listing *listing, struct finding *finding, size_t server,
                        struct bytes text)
 {
     char cause[ERROR_MESSAGE_BYTES];
     snprintf(cause, sizeof cause, "%.*s", (int)MIN_OF(text.size, sizeof cause),
              (const char *)text.data);
     text_make_printable(cause);
-    if (survey->store.is_remote) {
+    if (listing->store.is_remote) {
         buffer_printf(&finding->damage,
-                      "server %s: ", survey->invocation->job.cluster.pservers.items[server]);
+                      "server %s: ", listing->invocation->job.cluster.pservers.items[server]);
     }
     buffer_printf(&finding->damage, "%s\n", cause);
 }
 
 /* STATUS_END if no server has the checkpoint. */
-static enum status read_manifests(struct survey *survey, struct finding *finding, struct error *err)
+static enum status read_manifests(struct listing *listing, struct finding *finding,
+                                  struct error *err)
 {
-    struct session *session = &survey->store.session;
+    struct session *session = &listing->store.session;
     enum status status =
-        session_read_manifest(session, survey->dir, finding->step, &finding->manifest, err);
+        session_read_manifest(session, listing->dir, finding->step, &finding->manifest, err);
     if (status != STATUS_OK && status != STATUS_CORRUPT) {
         return status;
     }
@@ -62,25 +63,25 @@ static enum status read_manifests(struct survey *survey, struct finding *finding
         const char *damage = reply->manifest_reply.damage;
         finding->copies += reply->manifest_reply.manifest.size > 0 || damage[0] != '\0';
         if (damage[0] != '\0') {
-            add_damage(survey, finding, i, (struct bytes){damage, strlen(damage)});
+            add_damage(listing, finding, i, (struct bytes){damage, strlen(damage)});
         }
     }
     return STATUS_OK;
 }
 
-static enum status verify_files(struct survey *survey, struct finding *finding, struct error *err)
+static enum status verify_files(struct listing *listing, struct finding *finding, struct error *err)
 {
-    struct session *session = &survey->store.session;
+    struct session *session = &listing->store.session;
     struct message verify = {
         .type = MESSAGE_VERIFY,
         .catalog.verify = {buffer_bytes(&finding->manifest.encoded), .lists_damage = true}};
-    TRY(session_ask_about(session, &verify, survey->dir, err));
+    TRY(session_ask_about(session, &verify, listing->dir, err));
     for (size_t i = 0; i < session->call->reply_count; i++) {
         struct bytes list = session->call->replies[i]->verify_reply.damage;
         for (size_t at = 0, size; at < list.size; at += size + 1) {
             const char *cause = (const char *)list.data + at;
             size = strnlen(cause, list.size - at);
-            add_damage(survey, finding, i, (struct bytes){cause, size});
+            add_damage(listing, finding, i, (struct bytes){cause, size});
         }
     }
     return STATUS_OK;
@@ -94,17 +95,17 @@ static void finding_fini(struct finding *finding)
 
 /* What looks like damage may be a live job's work: STATUS_END if it has removed the checkpoint
  * meanwhile, and STATUS_AGAIN if it has saved the step again. */
-static enum status check_still_there(struct survey *survey, const struct finding *before,
+static enum status check_still_there(struct listing *listing, const struct finding *before,
                                      struct error *err)
 {
     for (uint64_t waited_ms = 0;; waited_ms += REMOVAL_POLL_MS) {
         struct finding now = {.step = before->step};
-        enum status status = read_manifests(survey, &now, err);
+        enum status status = read_manifests(listing, &now, err);
         if (status == STATUS_OK && now.manifest.save_id != before->manifest.save_id) {
             status = FAIL(err, STATUS_AGAIN, "it has been saved again");
         }
         finding_fini(&now);
-        if (status != STATUS_OK || now.copies == survey->store.link->servers ||
+        if (status != STATUS_OK || now.copies == listing->store.link->servers ||
             waited_ms >= REMOVAL_WAIT_MS) {
             return status;
         }
@@ -112,32 +113,32 @@ static enum status check_still_there(struct survey *survey, const struct finding
     }
 }
 
-static enum status examine(struct survey *survey, struct finding *finding, struct error *err)
+static enum status examine(struct listing *listing, struct finding *finding, struct error *err)
 {
-    if (*survey->invocation->stop) {
+    if (*listing->invocation->stop) {
         return FAIL(err, STATUS_CANCELLED, "interrupted");
     }
-    TRY(read_manifests(survey, finding, err));
-    if (survey->verifies && finding->manifest.shards > 0) {
-        TRY(verify_files(survey, finding, err));
+    TRY(read_manifests(listing, finding, err));
+    if (listing->verifies && finding->manifest.shards > 0) {
+        TRY(verify_files(listing, finding, err));
         if (finding->damage.size > 0) {
-            TRY(check_still_there(survey, finding, err));
+            TRY(check_still_there(listing, finding, err));
         }
     }
     return finding->damage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
-static bool is_best(const struct survey *survey, uint64_t step)
+static bool is_best(const struct listing *listing, uint64_t step)
 {
-    return step != 0 && step == survey->best_step;
+    return step != 0 && step == listing->best_step;
 }
 
-static void print_event(const struct survey *survey, const struct finding *finding)
+static void print_event(const struct listing *listing, const struct finding *finding)
 {
     json_t *event =
         JSON_MEMBERS({"event", json_text("checkpoint")}, {"step", json_count(finding->step)},
-                     {"best", json_boolean(is_best(survey, finding->step))});
-    if (survey->verifies) {
+                     {"best", json_boolean(is_best(listing, finding->step))});
+    if (listing->verifies) {
         json_put(&event, "ok", json_boolean(finding->damage.size == 0));
     }
     if (finding->damage.size > 0) {
@@ -150,10 +151,10 @@ static void print_event(const struct survey *survey, const struct finding *findi
     json_print(event);
 }
 
-static void print_line(const struct survey *survey, const struct finding *finding)
+static void print_line(const struct listing *listing, const struct finding *finding)
 {
     const struct manifest *manifest = &finding->manifest;
-    if (survey->shown == 0) {
+    if (listing->shown == 0) {
         printf("%10s  %-20s  %12s  %10s  %s\n", "step", "saved", "rows", "size", "kind");
     }
     printf("%10" PRIu64 "  ", finding->step);
@@ -168,26 +169,26 @@ static void print_line(const struct survey *survey, const struct finding *findin
             printf("full");
         }
     }
-    const char *verdict = survey->verifies ? ", whole" : "";
-    printf("%s%s%s\n%s", is_best(survey, finding->step) ? ", best" : "",
+    const char *verdict = listing->verifies ? ", whole" : "";
+    printf("%s%s%s\n%s", is_best(listing, finding->step) ? ", best" : "",
            manifest->finished ? ", finished" : "", finding->damage.size > 0 ? ", DAMAGED" : verdict,
            buffer_text(&finding->damage));
     fflush(stdout);
 }
 
-static enum status show_step(struct survey *survey, uint64_t step, struct error *err)
+static enum status show_step(struct listing *listing, uint64_t step, struct error *err)
 {
     enum status status;
     do {
         struct finding finding = {.step = step};
-        status = examine(survey, &finding, err);
+        status = examine(listing, &finding, err);
         const char *damage = buffer_text(&finding.damage);
-        if (status == STATUS_OK && finding.damage.size > 0 && survey->damaged++ == 0) {
-            error_set(&survey->first_damage, "%.*s", (int)strcspn(damage, "\n"), damage);
+        if (status == STATUS_OK && finding.damage.size > 0 && listing->damaged++ == 0) {
+            error_set(&listing->first_damage, "%.*s", (int)strcspn(damage, "\n"), damage);
         }
         if (status == STATUS_OK) {
-            (survey->invocation->json ? print_event : print_line)(survey, &finding);
-            survey->shown++;
+            (listing->invocation->json ? print_event : print_line)(listing, &finding);
+            listing->shown++;
         }
         finding_fini(&finding);
     } while (status == STATUS_AGAIN);
@@ -195,53 +196,53 @@ static enum status show_step(struct survey *survey, uint64_t step, struct error 
 }
 
 /* Shows those that --checkpoint picks. Unlike `eval`, it never falls back to another. */
-static enum status show_chosen(struct survey *survey, struct checkpoint_selector selector,
+static enum status show_chosen(struct listing *listing, struct checkpoint_selector selector,
                                struct error *err)
 {
-    struct session *session = &survey->store.session;
-    enum status status = checkpoint_find_best(session, survey->dir, &survey->best_step, err);
+    struct session *session = &listing->store.session;
+    enum status status = checkpoint_find_best(session, listing->dir, &listing->best_step, err);
     if (status != STATUS_END && status != STATUS_CORRUPT) {
         TRY(status);
     }
-    TRY(session_list(session, survey->dir, &survey->steps, err));
-    size_t count = survey->steps.size / sizeof(uint64_t);
+    TRY(session_list(session, listing->dir, &listing->steps, err));
+    size_t count = listing->steps.size / sizeof(uint64_t);
     for (size_t i = 0; i < count; i++) {
-        uint64_t step = integer_at(buffer_bytes(&survey->steps), i);
+        uint64_t step = integer_at(buffer_bytes(&listing->steps), i);
         if (selector.kind == CHOOSE_DEFAULT || (selector.kind == CHOOSE_LATEST && i + 1 == count) ||
-            (selector.kind == CHOOSE_BEST && is_best(survey, step)) ||
+            (selector.kind == CHOOSE_BEST && is_best(listing, step)) ||
             (selector.kind == CHOOSE_STEP && step == selector.step)) {
-            TRY(show_step(survey, step, err));
+            TRY(show_step(listing, step, err));
         }
     }
     return STATUS_OK;
 }
 
-static enum status show(struct survey *survey, struct error *err)
+static enum status show(struct listing *listing, struct error *err)
 {
     struct checkpoint_selector selector;
-    TRY(flag_selector(survey->invocation, &selector, err));
+    TRY(flag_selector(listing->invocation, &selector, err));
     /* A live job may remove all that was listed before any is read. */
     uint64_t newest = UINT64_MAX;
-    for (uint64_t before = 0; survey->shown == 0 && newest != before;) {
-        TRY(show_chosen(survey, selector, err));
-        size_t count = survey->steps.size / sizeof(uint64_t);
+    for (uint64_t before = 0; listing->shown == 0 && newest != before;) {
+        TRY(show_chosen(listing, selector, err));
+        size_t count = listing->steps.size / sizeof(uint64_t);
         before = newest;
-        newest = count == 0 ? before : integer_at(buffer_bytes(&survey->steps), count - 1);
+        newest = count == 0 ? before : integer_at(buffer_bytes(&listing->steps), count - 1);
         newest = selector.kind == CHOOSE_STEP ? before : newest;
     }
-    if (survey->shown == 0 && selector.kind != CHOOSE_DEFAULT) {
+    if (listing->shown == 0 && selector.kind != CHOOSE_DEFAULT) {
         return FAIL(err, STATUS_INVALID, "there is no checkpoint '%s' in %s",
-                    survey->invocation->checkpoint, survey->dir);
+                    listing->invocation->checkpoint, listing->dir);
     }
-    if (survey->shown == 0 && survey->verifies) {
-        return FAIL(err, STATUS_INVALID, "there is no checkpoint in %s", survey->dir);
+    if (listing->shown == 0 && listing->verifies) {
+        return FAIL(err, STATUS_INVALID, "there is no checkpoint in %s", listing->dir);
     }
-    if (survey->shown == 0) {
-        log_info("there is no checkpoint in %s", survey->dir);
+    if (listing->shown == 0) {
+        log_info("there is no checkpoint in %s", listing->dir);
     }
-    if (survey->verifies && survey->damaged > 0) {
+    if (listing->verifies && listing->damaged > 0) {
         return FAIL(err, STATUS_CORRUPT, "%zu of %zu checkpoints are damaged: %.900s",
-                    survey->damaged, survey->shown, survey->first_damage.message);
+                    listing->damaged, listing->shown, listing->first_damage.message);
     }
     return STATUS_OK;
 }
@@ -252,8 +253,8 @@ enum status command_checkpoints(struct invocation *invocation, struct error *err
     const struct job *job = &invocation->job;
     const char *action = invocation->operand == NULL ? "" : invocation->operand;
     bool prunes = strcmp(action, "prune") == 0;
-    struct survey survey = {.invocation = invocation, .verifies = strcmp(action, "verify") == 0};
-    if (!prunes && !survey.verifies && strcmp(action, "list") != 0) {
+    struct listing listing = {.invocation = invocation, .verifies = strcmp(action, "verify") == 0};
+    if (!prunes && !listing.verifies && strcmp(action, "list") != 0) {
         return FAIL(err, STATUS_INVALID, "say what to do: trainer checkpoints list|verify|prune");
     }
     if (prunes && invocation->checkpoint != NULL) {
@@ -262,14 +263,14 @@ enum status command_checkpoints(struct invocation *invocation, struct error *err
     if (job->checkpoint.dir.local == NULL) {
         return FAIL(err, STATUS_INVALID, "%s has no checkpoint.dir", job->path);
     }
-    enum status status = store_open(&survey.store, job, &no_parameters, err);
+    enum status status = store_open(&listing.store, job, &no_parameters, err);
     if (status == STATUS_OK) {
-        survey.store.session.stop = invocation->stop;
-        survey.dir = store_path(&survey.store, &job->checkpoint.dir);
-        status = prunes ? prune_checkpoints(invocation, &survey.store.session, survey.dir, err)
-                        : show(&survey, err);
+        listing.store.session.stop = invocation->stop;
+        listing.dir = store_path(&listing.store, &job->checkpoint.dir);
+        status = prunes ? prune_checkpoints(invocation, &listing.store.session, listing.dir, err)
+                        : show(&listing, err);
     }
-    store_close(&survey.store);
-    buffer_fini(&survey.steps);
+    store_close(&listing.store);
+    buffer_fini(&listing.steps);
     return status;
 }

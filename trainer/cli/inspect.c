@@ -16,13 +16,6 @@ struct inspection {
     struct error first_damage;
 };
 
-static void setting_text(const struct setting *setting, char *text, size_t size)
-{
-    snprintf(text, size, "%.*s", (int)MIN_OF(setting->value.size, size),
-             (const char *)setting->value.data);
-    text_make_printable(text);
-}
-
 static void print_manifest(const struct manifest *manifest, bool with_settings)
 {
     printf("  saved %s by %" PRIu64 " trainers on %" PRIu64 " shards, format %" PRIu64 ", %s\n",
@@ -44,7 +37,9 @@ static void print_manifest(const struct manifest *manifest, bool with_settings)
     struct setting setting;
     for (struct bytes left = manifest->settings; with_settings && settings_next(&left, &setting);) {
         char value[200];
-        setting_text(&setting, value, sizeof value);
+        snprintf(value, sizeof value, "%.*s", (int)MIN_OF(setting.value.size, sizeof value),
+                 (const char *)setting.value.data);
+        text_make_printable(value);
         text_make_printable(setting.key);
         if (strncmp(setting.key, VARIABLE_KEY_PREFIX, strlen(VARIABLE_KEY_PREFIX)) != 0) {
             printf("    %s: %s\n", setting.key, value);

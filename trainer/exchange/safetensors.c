@@ -158,8 +158,7 @@ enum status tensor_open(struct tensor_stream *stream, const struct safetensors *
     return STATUS_OK;
 }
 
-/* The element's bytes, as the low ones of `*bits`. */
-static enum status read_bits(struct tensor_stream *stream, uint64_t *bits, struct error *err)
+enum status tensor_read_bits(struct tensor_stream *stream, uint64_t *bits, struct error *err)
 {
     if (stream->used == stream->filled) {
         ASSERT(stream->offset < stream->end);
@@ -172,11 +171,6 @@ static enum status read_bits(struct tensor_stream *stream, uint64_t *bits, struc
     memcpy(bits, stream->chunk + stream->used, stream->element_bytes);
     stream->used += stream->element_bytes;
     return STATUS_OK;
-}
-
-enum status tensor_read_id(struct tensor_stream *stream, uint64_t *id, struct error *err)
-{
-    return read_bits(stream, id, err);
 }
 
 /* A sign, 5 bits of exponent and 10 of fraction. */
@@ -208,7 +202,7 @@ enum status tensor_read_floats(struct tensor_stream *stream, float *values, size
 {
     for (size_t i = 0; i < count; i++) {
         uint64_t bits;
-        TRY(read_bits(stream, &bits, err));
+        TRY(tensor_read_bits(stream, &bits, err));
         double value = value_of(stream->element, bits);
         if (isnan(value) || fabs(value) > FLT_MAX) {
             return FAIL(err, STATUS_INVALID, "it holds a number that is not finite");

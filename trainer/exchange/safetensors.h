@@ -45,7 +45,9 @@ struct tensor_stream {
 /* For a vector or a matrix, of floats or else of ids. Read no more elements than it has. */
 MUST_USE enum status tensor_open(struct tensor_stream *stream, const struct safetensors *file,
                                  const struct tensor *tensor, bool holds_ids, struct error *err);
-MUST_USE enum status tensor_read_id(struct tensor_stream *stream, uint64_t *id, struct error *err);
+/* The next element's bytes, as the low ones of `*bits`. */
+MUST_USE enum status tensor_read_bits(struct tensor_stream *stream, uint64_t *bits,
+                                      struct error *err);
 /* Refuses what is not finite. */
 MUST_USE enum status tensor_read_floats(struct tensor_stream *stream, float *values, size_t count,
                                         struct error *err);

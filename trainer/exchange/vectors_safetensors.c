@@ -47,7 +47,7 @@ static enum status read_export(const struct vectors *vectors, const struct safet
     }
     for (uint64_t row = 0; row < rows && !vectors->skips_export; row++) {
         uint64_t id;
-        TRY(tensor_read_id(&streams[0], &id, err));
+        TRY(tensor_read_bits(&streams[0], &id, err));
         TRY(read_floats(&streams[1], row, vectors->row, widths[1], err));
         TRY(read_floats(&streams[2], row, vectors->row + vectors->dim, widths[2], err));
         TRY(vectors_emit(vectors, id, err));

@@ -84,18 +84,6 @@ enum status warm_start_prepare(struct setup *setup, struct store *store, const c
     return status == STATUS_END || status == STATUS_CORRUPT ? STATUS_OK : status;
 }
 
-enum status warm_start_plan(struct warm_start *start, const struct setup *setup,
-                            const struct manifest *manifest, struct error *err)
-{
-    model_change_fini(&start->change);
-    return model_change_init(&start->change, setup, manifest->settings, err);
-}
-
-void warm_start_fini(struct warm_start *start)
-{
-    model_change_fini(&start->change);
-}
-
 /* The blocks of one table that are read, and those that are written. */
 struct rewrite {
     const struct model_change *change;
@@ -130,7 +118,7 @@ static void fill_variable(const struct rewrite *rewrite, const struct variable_m
     const struct model_variable *now = &model_parameters(side->model)->variables[move->variable];
     const struct axes *axes = &side->columns.variables[move->variable];
     size_t width = table_spec_floats(rewrite->spec);
-    size_t planes = width / DENSE_BLOCK_FLOATS;
+    size_t arrays = width / DENSE_BLOCK_FLOATS; /* The weights, and each kind of state. */
     for (size_t i = 0; i < block_count(now); i++) {
         float *block = blocks + i * width;
         optimizer_first_state(&rewrite->spec->optimizer, DENSE_BLOCK_FLOATS,
@@ -150,8 +138,8 @@ static void fill_variable(const struct rewrite *rewrite, const struct variable_m
         }
         size_t element = move->rows[row] * move->old->columns + move->columns[column];
         const float *source = old_blocks + place_of(element, width);
-        for (size_t plane = 0; plane < planes; plane++) {
-            target[plane * DENSE_BLOCK_FLOATS] = source[plane * DENSE_BLOCK_FLOATS];
+        for (size_t array = 0; array < arrays; array++) {
+            target[array * DENSE_BLOCK_FLOATS] = source[array * DENSE_BLOCK_FLOATS];
         }
     }
 }
@@ -206,22 +194,21 @@ static enum status rewrite_table(struct rewrite *rewrite, struct transfer *trans
         (struct message){.type = MESSAGE_SEND, .send = {.kind = WRITE_WHOLE, .weight = 1}}, err);
 }
 
-enum status warm_start_seed(struct warm_start *start, struct transfer *transfer, const float *first,
-                            struct error *err)
+enum status warm_start_seed(struct model_change *change, struct transfer *transfer,
+                            const float *first, struct error *err)
 {
     const struct schema *schema = &transfer->parameters->schema;
     enum status status = STATUS_OK;
-    model_change_log(&start->change);
+    model_change_log(change);
     for (size_t t = transfer->parameters->sparse_tables;
-         status == STATUS_OK && start->change.moves.size > 0 && t < schema->count; t++) {
-        struct rewrite rewrite = {
-            .change = &start->change, .spec = &schema->tables[t], .first = first};
+         status == STATUS_OK && change->moves.size > 0 && t < schema->count; t++) {
+        struct rewrite rewrite = {.change = change, .spec = &schema->tables[t], .first = first};
         status = rewrite_table(&rewrite, transfer, t, err);
         dense_layout_fini(&rewrite.old);
         dense_layout_fini(&rewrite.now);
         free(rewrite.old_blocks);
         free(rewrite.blocks);
     }
-    model_change_fini(&start->change);
+    model_change_fini(change);
     return status;
 }

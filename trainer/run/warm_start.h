@@ -6,11 +6,6 @@
 #include "trainer/model/model_change.h"
 #include "trainer/store/transfer.h"
 
-/* Starts as {0}. */
-struct warm_start {
-    struct model_change change; /* From a plan to its seed. */
-};
-
 /* STATUS_INVALID, naming the cause, if the job cannot start from this checkpoint. */
 MUST_USE enum status warm_start_check(const struct job *job, const struct manifest *manifest,
                                       struct error *err);
@@ -21,11 +16,7 @@ MUST_USE enum status warm_start_check(const struct job *job, const struct manife
 MUST_USE enum status warm_start_prepare(struct setup *setup, struct store *store,
                                         const char *own_dir, struct buffer *settings,
                                         struct error *err);
-/* Rank 0, before the checkpoint is loaded. */
-MUST_USE enum status warm_start_plan(struct warm_start *start, const struct setup *setup,
-                                     const struct manifest *manifest, struct error *err);
-/* Rank 0, after any load: rewrites the dense variables that are new or have moved. `first` has the
- * model's first values. */
-MUST_USE enum status warm_start_seed(struct warm_start *start, struct transfer *transfer,
+/* Rank 0, after any load: rewrites the dense variables that are new or have moved, and empties
+ * `change`, which is that of the loaded checkpoint or {0}. `first` has the model's first values. */
+MUST_USE enum status warm_start_seed(struct model_change *change, struct transfer *transfer,
                                      const float *first, struct error *err);
-void warm_start_fini(struct warm_start *start);
