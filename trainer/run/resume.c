@@ -188,7 +188,8 @@ static enum status plan(void *context, const struct manifest *manifest, bool is_
             TRY(rounds_restore(trainer, manifest, err));
         }
     }
-    return warm_start_plan(&trainer->warm_start, &trainer->setup, manifest, err);
+    model_change_fini(&trainer->warm_start);
+    return model_change_init(&trainer->warm_start, &trainer->setup, manifest->settings, err);
 }
 
 static enum status check_own_finished(void *context, const struct manifest *manifest,

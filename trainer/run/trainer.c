@@ -267,7 +267,7 @@ static void finalize(struct trainer *trainer, enum status status, const struct e
     rounds_fini(&trainer->rounds);
     buffer_fini(&trainer->settings);
     progress_fini(&trainer->progress);
-    warm_start_fini(&trainer->warm_start);
+    model_change_fini(&trainer->warm_start);
     setup_fini(&trainer->setup);
 }
 

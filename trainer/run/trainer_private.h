@@ -22,7 +22,7 @@ struct trainer {
     const struct trainer_options *options;
     struct summary *summary;
     struct setup setup;
-    struct warm_start warm_start;
+    struct model_change warm_start; /* From a plan to its seed. */
     struct dataset *train, *eval;
     struct rounds rounds; /* Under data.watch. */
     struct store store;
