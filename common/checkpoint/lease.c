@@ -1,7 +1,7 @@
 #include "common/checkpoint/lease.h"
 
 #include "common/base/clock.h"
-#include "common/base/thread.h"
+#include "common/base/ticker.h"
 
 #include <fcntl.h>
 #include <stddef.h>
@@ -27,9 +27,7 @@ struct lease {
     struct lease *next;
     int fd;
     struct claim claim;
-    struct thread thread;
-    struct monitor monitor;
-    bool stopping;
+    struct ticker renewer;
 };
 
 static pthread_mutex_t leases_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -58,19 +56,13 @@ static bool is_own(const struct lease *lease)
 }
 
 /* It leaves the token alone, so a late write cannot take back what a rival has taken. */
-static void *renew(void *argument)
+static void renew(void *context)
 {
-    struct lease *lease = argument;
-    monitor_lock(&lease->monitor);
-    while (!lease->stopping) {
-        lease->claim.renewals++;
-        if (is_own(lease)) {
-            write_claim(lease->fd, &lease->claim, offsetof(struct claim, renewals));
-        }
-        monitor_wait_ms(&lease->monitor, RENEW_MS);
+    struct lease *lease = context;
+    lease->claim.renewals++;
+    if (is_own(lease)) {
+        write_claim(lease->fd, &lease->claim, offsetof(struct claim, renewals));
     }
-    monitor_unlock(&lease->monitor);
-    return NULL;
 }
 
 /* STATUS_AGAIN if the holder, whose claim is then in `found`, is alive. */
@@ -111,12 +103,6 @@ static enum status compete(int fd, const char *path, struct claim *own, struct c
     return found->token == own->token ? STATUS_OK : STATUS_AGAIN;
 }
 
-static void destroy(struct lease *lease)
-{
-    monitor_fini(&lease->monitor);
-    free(lease);
-}
-
 enum status lease_take(int fd, const char *path, bool is_brief, bool *is_theirs_brief,
                        struct error *err)
 {
@@ -125,15 +111,15 @@ enum status lease_take(int fd, const char *path, bool is_brief, bool *is_theirs_
         return FAIL_NO_MEMORY(err);
     }
     *lease = (struct lease){.fd = fd, .claim.is_brief = is_brief};
-    monitor_init(&lease->monitor);
+    lease->renewer = (struct ticker){renew, lease, .pause_ms = RENEW_MS};
     struct claim found = {0};
     enum status status = compete(fd, path, &lease->claim, &found, err);
     *is_theirs_brief = found.is_brief != 0;
     if (status == STATUS_OK) {
-        status = thread_start(&lease->thread, "sherd-lease", renew, lease, err);
+        status = ticker_start(&lease->renewer, "sherd-lease", err);
     }
     if (status != STATUS_OK) {
-        destroy(lease);
+        free(lease);
         return status;
     }
     pthread_mutex_lock(&leases_lock);
@@ -173,14 +159,10 @@ void lease_release(int fd)
     if (lease == NULL) {
         return;
     }
-    monitor_lock(&lease->monitor);
-    lease->stopping = true;
-    monitor_notify(&lease->monitor);
-    monitor_unlock(&lease->monitor);
-    thread_join(&lease->thread);
+    ticker_stop(&lease->renewer);
     /* If this fails, the lease expires. */
     if (is_own(lease)) {
         write_claim(fd, &(struct claim){0}, 0);
     }
-    destroy(lease);
+    free(lease);
 }
