@@ -113,9 +113,9 @@ static void format_records(const struct conf_key *key, const struct conf_records
 static void format_whole(enum conf_type type, uint64_t value, struct buffer *out)
 {
     if (type == CONF_DURATION || type == CONF_SIZE) {
-        struct scalar_text quantity =
-            type == CONF_SIZE ? scalar_format_size(value) : scalar_format_duration(value);
-        buffer_printf(out, "%s", quantity.text);
+        buffer_printf(
+            out, "%s",
+            (type == CONF_SIZE ? scalar_format_size : scalar_format_duration)(value).text);
     } else {
         buffer_printf(out, "%" PRIu64, value);
     }
@@ -130,11 +130,9 @@ void conf_format_value(const struct conf_key *key, const void *settings, struct 
     case CONF_SIZE:
         format_whole(key->type, *(const uint64_t *)field, out);
         break;
-    case CONF_FLOAT: {
-        struct scalar_text number = scalar_format_float(*(const double *)field);
-        buffer_printf(out, "%s", number.text);
+    case CONF_FLOAT:
+        buffer_printf(out, "%s", scalar_format_float(*(const double *)field).text);
         break;
-    }
     case CONF_BOOL:
         format_string(*(const bool *)field ? "true" : "false", out);
         break;

@@ -318,12 +318,13 @@ static enum status watch(struct launch *launch, struct error *err)
     return result;
 }
 
-/* The watchdog is a thread, so it starts after the last fork. */
-static enum status watch_as_service(struct launch *launch, struct error *err)
+static enum status run(struct launch *launch, struct error *err)
 {
+    TRY(prepare(launch, err));
+    TRY(start_all(launch, err));
     systemd_say_status("running its servers and trainers");
     systemd_say_ready();
-    struct watchdog watchdog;
+    struct watchdog watchdog; /* It is a thread, so it starts after the last fork. */
     TRY(watchdog_start(&watchdog, err));
     enum status status = watch(launch, err);
     watchdog_stop(&watchdog);
@@ -362,9 +363,7 @@ enum status command_launch(struct invocation *invocation, struct error *err)
     launch->invocation = invocation;
     launch->unseen_fd = -1;
     service_stop_threads();
-    enum status status = prepare(launch, err);
-    status = status == STATUS_OK ? start_all(launch, err) : status;
-    status = status == STATUS_OK ? watch_as_service(launch, err) : status;
+    enum status status = run(launch, err);
     end_all(launch->trainer_pids, CHILDREN_MAX, SIGKILL);
     end_all(launch->server_pids, CHILDREN_MAX, SIGTERM);
     if (status == STATUS_OK) {
