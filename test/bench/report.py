@@ -49,7 +49,7 @@ def absences(sides):
 
 def targets_section(results):
     rows = [
-        [TITLES.get(t.part, "row store"), t.ours, *targets.judge(t, results[t.part])]
+        [TITLES.get(t.part, "row store"), t.ours, *targets.assess(t, results[t.part])]
         for t in targets.TARGETS
         if t.part in results
     ]

@@ -58,7 +58,7 @@ def auc(runs):
     return median(done["eval"]["auc"] for done in runs)
 
 
-def judge(target, sides):
+def assess(target, sides):
     """Returns the fastest rival, our ratio to it, our lead in AUC, the target, and the verdict."""
     sides = measured(sides)
     wanted = f"{target.ratio:g}" if target.ratio else ""

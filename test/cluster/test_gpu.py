@@ -10,8 +10,8 @@ import time
 
 import pytest
 from harness import BUILD, clicks
-from harness.landing import WATCH, Landing, stop
 from harness.shims import Fault
+from harness.watching import WATCH, WatchedFolder, stop
 
 EMULATED = "SHERD_TEST_GPUS" not in os.environ
 GPUS = int(os.environ.get("SHERD_TEST_GPUS", 4))
@@ -307,7 +307,7 @@ def test_a_server_that_is_told_to_stop_gets_a_whole_model_saved(cluster):
 @pytest.mark.parametrize("opening", [1, 2], ids=["connecting", "first_step"])
 def test_a_watching_job_on_nccl_saves_when_it_is_stopped_between_rounds(cluster, opening):
     """Rank 1 stalls at its first look at b.csv, or when it opens it again to train."""
-    landing, gate = Landing(cluster), cluster.dir / "gate"
+    watched, gate = WatchedFolder(cluster), cluster.dir / "gate"
     stall = f"""if [[ $GATE && $SHERD_FILE = *b.csv ]]; then
         echo >>$GATE.count
         (($(wc -l <$GATE.count) != {opening})) || touch $GATE
@@ -317,18 +317,18 @@ def test_a_watching_job_on_nccl_saves_when_it_is_stopped_between_rounds(cluster,
     job = on_gpus(cluster.job(settings, cluster.servers(1), 2), 1, NCCL)
     cluster.defer(lambda: gate.unlink(missing_ok=True))
     ranks = [start(job, 0), start(job, 1, env={"GATE": str(gate)})]
-    landing.drop("a.csv")
-    landing.await_rest(ranks[0])
-    landing.drop("b.csv")
+    watched.drop("a.csv")
+    watched.await_rest(ranks[0])
+    watched.drop("b.csv")
     ranks[1].wait_for(gate.exists, "the stall")
     ranks[0].wait_for_log("training on b.csv")
     stop(ranks[0])
     assert len(ranks[0].events("checkpoint")) == 1
     gate.unlink()
     ranks[0] = start(job, 0)
-    landing.await_rest(ranks[0])
+    watched.await_rest(ranks[0])
     stop(*ranks)
-    landing.audit(job)
+    watched.audit(job)
 
 
 @pytest.mark.parametrize("every", ["1ms", "1h"])

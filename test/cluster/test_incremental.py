@@ -22,7 +22,7 @@ PLAIN = {
 }
 FULL = {"checkpoint.full_every": 1, "checkpoint.dir": "full"}
 STEPS = [10, 20, 30, 40, 50, 60, 63]
-TURNOVER = {
+DELETIONS = {
     "nothing": {},
     "expiry": {"table.ttl": 17},
     "eviction": {"table.max_rows": 1024},
@@ -52,15 +52,15 @@ def forget_after(job, step):
             shutil.rmtree(job.checkpoints / f"step-{later}")
 
 
-@pytest.mark.parametrize("turnover", TURNOVER)
-def test_a_chain_has_the_bits_of_a_full_checkpoint_on_any_number_of_servers(cluster, turnover):
+@pytest.mark.parametrize("deletions", DELETIONS)
+def test_a_chain_has_the_bits_of_a_full_checkpoint_on_any_number_of_servers(cluster, deletions):
     servers = cluster.servers(3)
-    job = cluster.job(PLAIN | TURNOVER[turnover], servers[:2])
+    job = cluster.job(PLAIN | DELETIONS[deletions], servers[:2])
     job.train()
     full = train_in_full(job)
     assert full_steps(job) == [10, 10, 10, 10, 50, 50, 50] and full_steps(full) == STEPS
     assert all(bits(job.checkpoints, step) == bits(full.checkpoints, step) for step in STEPS)
-    assert (Checkpoint(job.checkpoints, 40).deleted > 0) == (turnover != "nothing")
+    assert (Checkpoint(job.checkpoints, 40).deleted > 0) == (deletions != "nothing")
     assert stray_files(job.checkpoints) == []
 
     folded = exports.export(job, "checkpoint", "--checkpoint", 40)
@@ -85,7 +85,7 @@ def test_an_increment_writes_only_what_changed(cluster):
 
 
 def test_scores_exports_and_warm_starts_follow_a_chain(cluster):
-    job = cluster.job(PLAIN | TURNOVER["expiry"] | {"checkpoint.keep": 1}, cluster.servers(2))
+    job = cluster.job(PLAIN | DELETIONS["expiry"] | {"checkpoint.keep": 1}, cluster.servers(2))
     job.train()
     full = train_in_full(job)
     assert steps(job.checkpoints) == [63] and full_steps(job) == [50]
@@ -107,7 +107,7 @@ def test_scores_exports_and_warm_starts_follow_a_chain(cluster):
 
 
 def test_a_copy_that_has_lost_its_hard_links_verifies_prunes_and_trains_on(cluster):
-    job = cluster.job(PLAIN | TURNOVER["expiry"])
+    job = cluster.job(PLAIN | DELETIONS["expiry"])
     job.train()
     shutil.copytree(job.checkpoints, cluster.dir / "copy")
     copy = job.but({"checkpoint.dir": "copy", "checkpoint.keep": 1})
@@ -163,7 +163,7 @@ def test_a_failed_save_or_link_on_one_server_loses_no_row_of_the_next(cluster, c
     # The other server waits, or it might commit the folder first and leave nothing to rename.
     turn = Fault(cluster, "hold", "rename", path="/step-30/")
     servers = [cluster.server(env=turn.env), cluster.server(env=fault.env)]
-    job = cluster.job(PLAIN | TURNOVER["expiry"], servers)
+    job = cluster.job(PLAIN | DELETIONS["expiry"], servers)
     trainer = job.start()
     fault.wait(trainer)
     turn.disarm()
@@ -190,7 +190,7 @@ def test_a_job_whose_last_checkpoint_is_deleted_under_it_saves_in_full(cluster):
 def test_a_rollback_and_a_fresh_start_begin_new_chains(cluster):
     crash = Fault(cluster, signal.SIGKILL, "write", path="/step-40/")
     servers = [cluster.server(), cluster.server(env=crash.env)]
-    job = cluster.job(PLAIN | TURNOVER["eviction"], servers)
+    job = cluster.job(PLAIN | DELETIONS["eviction"], servers)
     trainer = job.start()
     servers[1].process.wait(-signal.SIGKILL)
     servers[1].restart()

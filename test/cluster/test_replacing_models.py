@@ -6,8 +6,8 @@ import signal
 import pytest
 from checkpoint_reader import Checkpoint, steps, stray_files
 from harness import clicks
-from harness.landing import Landing, stop
 from harness.shims import Fault
+from harness.watching import WatchedFolder, stop
 
 SYNC = {"train.mode": "sync"}
 ENDLESS = {"train.epochs": 1_000_000, "checkpoint.every": 50}
@@ -63,10 +63,10 @@ def test_runs_that_are_stopped_before_their_first_step_replace_nothing(cluster, 
     job = cluster.job(servers=cluster.servers(servers))
     job.train()
     scores = job.predict()
-    landing = Landing(cluster)
+    watched = WatchedFolder(cluster)
     for seed in 7, 8:
         trainer = job.but({"data.train": "in", "data.watch": True, "seed": seed}).start("--fresh")
-        landing.await_rest(trainer)
+        watched.await_rest(trainer)
         stop(trainer)
     assert job.predict() == scores
 
@@ -75,10 +75,10 @@ def test_a_stopping_server_saves_no_untrained_run_over_the_kept_model(cluster):
     job = cluster.job(servers=cluster.servers(1))
     job.train()
     scores = job.predict()
-    landing = Landing(cluster)
+    watched = WatchedFolder(cluster)
     for seed in 7, 8:
         trainer = job.but({"data.train": "in", "data.watch": True, "seed": seed}).start("--fresh")
-        landing.await_rest(trainer)
+        watched.await_rest(trainer)
         job.servers[0].process.signal(signal.SIGTERM)
         job.servers[0].process.wait(0)
         trainer.kill()

@@ -1,6 +1,6 @@
 /* Whole training runs on several places, and the ways in which they fail. */
-#include "test/unit/crew.h"
 #include "test/unit/gpus.h"
+#include "test/unit/replica_rig.h"
 #include "test/unit/unit.h"
 
 #include <dlfcn.h>
@@ -35,79 +35,80 @@ static void *emulation_symbol(const char *name)
     return dlsym(library, name);
 }
 
-static struct crew *variant(int number, size_t ranks, bool on_gpus)
+static struct replica_rig *variant(int number, size_t ranks, bool on_gpus)
 {
-    struct crew *crew = crew_create(ranks, variants[number].optimizer);
-    crew->job.train.build_strategy.reduce = variants[number].reduce;
-    crew->job.train.build_strategy.fuse_all_reduce = variants[number].fused;
-    crew->options.resident = variants[number].resident;
+    struct replica_rig *rig = replica_rig_create(ranks, variants[number].optimizer);
+    rig->job.train.build_strategy.reduce = variants[number].reduce;
+    rig->job.train.build_strategy.fuse_all_reduce = variants[number].fused;
+    rig->options.resident = variants[number].resident;
     if (on_gpus) {
-        gpus_assign(&crew->job, 0, ranks);
+        gpus_assign(&rig->job, 0, ranks);
     }
-    return crew;
+    return rig;
 }
 
 /* Compares the ranks from 0 that this process ran. */
-static void compare_with_a_run_by_hand(const struct crew *crew, double tolerance)
+static void compare_with_a_run_by_hand(const struct replica_rig *rig, double tolerance)
 {
-    struct crew *expected = crew_create(crew->ranks, crew->job.train.dense_optimizer.type);
+    struct replica_rig *expected =
+        replica_rig_create(rig->ranks, rig->job.train.dense_optimizer.type);
     float first = expected->row[0];
-    crew_run_by_hand(expected);
+    replica_rig_run_by_hand(expected);
     ck_assert_float_gt(fabsf(expected->row[0] - first), 1e-3F);
-    assert_close(crew->row, expected->row, crew->row_floats, tolerance);
-    for (size_t rank = 0; rank < crew->ranks / crew->job.cluster.trainers; rank++) {
-        assert_close(crew->members[rank].scores, expected->members[rank].scores, CREW_ROWS,
+    assert_close(rig->row, expected->row, rig->row_floats, tolerance);
+    for (size_t rank = 0; rank < rig->ranks / rig->job.cluster.trainers; rank++) {
+        assert_close(rig->members[rank].scores, expected->members[rank].scores, RIG_ROWS,
                      tolerance / 2);
     }
-    crew_destroy(expected);
+    replica_rig_destroy(expected);
 }
 
 START_TEST(cpu_places_give_the_bits_of_the_shards)
 {
-    struct crew *crew = variant(_i % VARIANTS, _i < VARIANTS ? 1 : 3, false);
-    ASSERT_OK(crew_run(crew, &err));
-    compare_with_a_run_by_hand(crew, 0);
-    crew_destroy(crew);
+    struct replica_rig *rig = variant(_i % VARIANTS, _i < VARIANTS ? 1 : 3, false);
+    ASSERT_OK(replica_rig_run(rig, &err));
+    compare_with_a_run_by_hand(rig, 0);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(gpus_match_the_cpu_after_50_steps)
 {
-    struct crew *crew = variant(_i % VARIANTS, (size_t)1 << _i / VARIANTS, true);
-    ASSERT_OK(crew_run(crew, &err));
-    compare_with_a_run_by_hand(crew, 1e-4);
-    crew_destroy(crew);
+    struct replica_rig *rig = variant(_i % VARIANTS, (size_t)1 << _i / VARIANTS, true);
+    ASSERT_OK(replica_rig_run(rig, &err));
+    compare_with_a_run_by_hand(rig, 1e-4);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(a_run_on_gpus_repeats_its_bits)
 {
-    struct crew *crews[2];
+    struct replica_rig *rigs[2];
     for (size_t i = 0; i < 2; i++) {
-        crews[i] = variant(0, gpus_count(), true);
-        ASSERT_OK(crew_run(crews[i], &err));
+        rigs[i] = variant(0, gpus_count(), true);
+        ASSERT_OK(replica_rig_run(rigs[i], &err));
     }
-    assert_close(crews[0]->row, crews[1]->row, crews[0]->row_floats, 0);
-    crew_destroy(crews[0]);
-    crew_destroy(crews[1]);
+    assert_close(rigs[0]->row, rigs[1]->row, rigs[0]->row_floats, 0);
+    replica_rig_destroy(rigs[0]);
+    replica_rig_destroy(rigs[1]);
 }
 END_TEST
 
 START_TEST(an_uploaded_state_goes_on_where_it_was)
 {
-    struct crew *crew = variant(1, MIN_OF(gpus_count(), 2), _i);
-    struct crew *expected = variant(1, crew->ranks, false);
+    struct replica_rig *rig = variant(1, MIN_OF(gpus_count(), 2), _i);
+    struct replica_rig *expected = variant(1, rig->ranks, false);
     for (int round = 0; round < 2; round++) {
-        crew->steps = expected->steps = 10;
-        ASSERT_OK(crew_run(crew, &err));
-        replicas_destroy(crew->replicas);
-        crew->replicas = NULL;
-        crew_run_by_hand(expected);
+        rig->steps = expected->steps = 10;
+        ASSERT_OK(replica_rig_run(rig, &err));
+        replicas_destroy(rig->replicas);
+        rig->replicas = NULL;
+        replica_rig_run_by_hand(expected);
     }
-    ck_assert_float_eq(crew->row[crew->row_floats - 1], 20);
-    assert_close(crew->row, expected->row, crew->row_floats, _i ? 1e-4 : 0);
-    crew_destroy(crew);
-    crew_destroy(expected);
+    ck_assert_float_eq(rig->row[rig->row_floats - 1], 20);
+    assert_close(rig->row, expected->row, rig->row_floats, _i ? 1e-4 : 0);
+    replica_rig_destroy(rig);
+    replica_rig_destroy(expected);
 }
 END_TEST
 
@@ -116,20 +117,20 @@ START_TEST(the_strategy_decides_the_collectives_and_the_scale)
     /* The model has 14 variables. Of 2 owners, each has a reduce and a broadcast, and one variable
      * lies across both. Unless it is fused with the gradient, the tail goes alone. */
     static const size_t collectives[VARIANTS] = {1, 2 + 1 + 2, 15 + 1 + 2, 14 + 1, 1, 1 + 1};
-    struct crew *crew = variant(_i, 2, false);
-    crew->steps = 8;
-    crew->job.train.build_strategy.gradient_scale = _i % 2 ? SCALE_SUM : SCALE_MEAN;
-    ASSERT_OK(crew_run(crew, &err));
-    const struct replicas_totals *totals = &crew->members[1].first;
+    struct replica_rig *rig = variant(_i, 2, false);
+    rig->steps = 8;
+    rig->job.train.build_strategy.gradient_scale = _i % 2 ? SCALE_SUM : SCALE_MEAN;
+    ASSERT_OK(replica_rig_run(rig, &err));
+    const struct replicas_totals *totals = &rig->members[1].first;
     ck_assert_uint_eq(totals->collectives, collectives[_i]);
     ck_assert_uint_eq(totals->active, 2);
     ck_assert_double_eq_tol(totals->scale * totals->weight, _i % 2 ? 2 : 1, 1e-6);
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 /* Runs two trainers. The second is a child process, forked before any use of CUDA. */
-static enum status run_two_trainers(struct crew *crew)
+static enum status run_two_trainers(struct replica_rig *rig)
 {
     struct communicator_id id;
     int channel[2];
@@ -137,91 +138,91 @@ static enum status run_two_trainers(struct crew *crew)
     pid_t child = fork();
     ck_assert_int_ge(child, 0);
     close(channel[child == 0]);
-    crew->job.cluster.trainers = 2;
-    crew->trainer = child == 0;
-    crew->options.id = &id;
-    gpus_assign(&crew->job, crew->trainer * crew->ranks / 2, crew->ranks / 2);
+    rig->job.cluster.trainers = 2;
+    rig->trainer = child == 0;
+    rig->options.id = &id;
+    gpus_assign(&rig->job, rig->trainer * rig->ranks / 2, rig->ranks / 2);
     if (child == 0) {
-        bool done =
-            read(channel[0], &id, sizeof id) == sizeof id && crew_run(crew, &err) == STATUS_OK;
-        if (crew->members[crew->ranks - 1].leaves_after == 0) {
-            crew_destroy(crew);
+        bool done = read(channel[0], &id, sizeof id) == sizeof id &&
+                    replica_rig_run(rig, &err) == STATUS_OK;
+        if (rig->members[rig->ranks - 1].leaves_after == 0) {
+            replica_rig_destroy(rig);
         }
         _exit(!done);
     }
-    ASSERT_OK(crew_compile(crew, &err));
-    ASSERT_OK(replicas_make_id(crew->program, &id, &err));
+    ASSERT_OK(replica_rig_compile(rig, &err));
+    ASSERT_OK(replicas_make_id(rig->program, &id, &err));
     ck_assert_int_eq(write(channel[1], &id, sizeof id), sizeof id);
-    enum status status = crew_run(crew, &err);
+    enum status status = replica_rig_run(rig, &err);
     int result;
     ck_assert_int_eq(waitpid(child, &result, 0), child);
     ck_assert_int_eq(result, 0);
-    crew->options.id = NULL;
+    rig->options.id = NULL;
     return status;
 }
 
 START_TEST(an_all_reduce_spans_trainers)
 {
-    struct crew *crew = variant(_i, gpus_count() / 2 * 2, false);
-    ASSERT_OK(run_two_trainers(crew));
-    compare_with_a_run_by_hand(crew, 1e-4);
-    crew_destroy(crew);
+    struct replica_rig *rig = variant(_i, gpus_count() / 2 * 2, false);
+    ASSERT_OK(run_two_trainers(rig));
+    compare_with_a_run_by_hand(rig, 1e-4);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(a_dead_trainer_ends_the_others_wait)
 {
-    struct crew *crew = variant(0, 2, false);
-    crew->options.deadline_ms = gpus_are_emulated() ? 2000 : 30000;
-    crew->members[1].leaves_after = 3;
-    ck_assert_int_eq(run_two_trainers(crew), STATUS_UNAVAILABLE);
-    ck_assert_uint_eq(crew->members[0].first.active, 2);
-    crew_destroy(crew);
+    struct replica_rig *rig = variant(0, 2, false);
+    rig->options.deadline_ms = gpus_are_emulated() ? 2000 : 30000;
+    rig->members[1].leaves_after = 3;
+    ck_assert_int_eq(run_two_trainers(rig), STATUS_UNAVAILABLE);
+    ck_assert_uint_eq(rig->members[0].first.active, 2);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(cpu_places_cannot_span_trainers)
 {
-    struct crew *crew = variant(0, 1, false);
-    crew->options.id = &(struct communicator_id){0};
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_INVALID);
+    struct replica_rig *rig = variant(0, 1, false);
+    rig->options.id = &(struct communicator_id){0};
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_INVALID);
     ASSERT_CONTAINS(err.message, "needs train.device: cuda");
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(an_absent_place_ends_the_others_wait)
 {
-    struct crew *crew = variant(0, 3, false);
-    crew->options.deadline_ms = 50;
-    crew->members[2].absent = true;
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_UNAVAILABLE);
+    struct replica_rig *rig = variant(0, 3, false);
+    rig->options.deadline_ms = 50;
+    rig->members[2].absent = true;
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_UNAVAILABLE);
     ASSERT_CONTAINS(err.message, "not all of the 3 ranks");
-    ck_assert_int_eq(crew->members[1].status, STATUS_UNAVAILABLE);
-    crew_destroy(crew);
+    ck_assert_int_eq(rig->members[1].status, STATUS_UNAVAILABLE);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(divergence_on_one_place_stops_all)
 {
-    struct crew *crew = variant(0, _i ? gpus_count() : 3, _i);
-    crew->members[0].sample->columns[0] = INFINITY;
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_DIVERGED);
-    ck_assert_int_eq(crew->members[crew->ranks - 1].status, STATUS_DIVERGED);
-    crew_destroy(crew);
+    struct replica_rig *rig = variant(0, _i ? gpus_count() : 3, _i);
+    rig->members[0].sample->columns[0] = INFINITY;
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_DIVERGED);
+    ck_assert_int_eq(rig->members[rig->ranks - 1].status, STATUS_DIVERGED);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 /* The loss stays finite, and so would Adam's step. */
 START_TEST(a_gradient_that_a_shard_would_refuse_is_divergence)
 {
-    struct crew *crew = variant(0, 1, _i);
-    crew->steps = 1;
-    crew->members[0].sample->columns[0] = 1e25F;
-    crew->members[0].sample->columns[2] = -1e25F;
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_DIVERGED);
+    struct replica_rig *rig = variant(0, 1, _i);
+    rig->steps = 1;
+    rig->members[0].sample->columns[0] = 1e25F;
+    rig->members[0].sample->columns[2] = -1e25F;
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_DIVERGED);
     ASSERT_CONTAINS(err.message, "a dense parameter is not finite");
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
@@ -235,18 +236,18 @@ static void *abort_soon(void *replicas)
 /* On the CPU a place is missing; on GPUs the collective itself hangs. */
 START_TEST(another_thread_can_abort)
 {
-    struct crew *crew = variant(0, 2, _i);
-    crew->options.deadline_ms = UINT32_MAX;
-    crew->members[1].absent = !_i;
+    struct replica_rig *rig = variant(0, 2, _i);
+    rig->options.deadline_ms = UINT32_MAX;
+    rig->members[1].absent = !_i;
     setenv("SHERD_EMULATED_FAULT", "hang", 1);
-    ASSERT_OK(crew_compile(crew, &err));
-    ASSERT_OK(replicas_create(crew->program, &crew->options, &crew->replicas, &err));
+    ASSERT_OK(replica_rig_compile(rig, &err));
+    ASSERT_OK(replicas_create(rig->program, &rig->options, &rig->replicas, &err));
     struct thread thread = {0};
-    ASSERT_OK(thread_start(&thread, "abort", abort_soon, crew->replicas, &err));
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_CANCELLED);
+    ASSERT_OK(thread_start(&thread, "abort", abort_soon, rig->replicas, &err));
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_CANCELLED);
     ck_assert_str_eq(err.message, "interrupted");
     thread_join(&thread);
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
@@ -255,49 +256,49 @@ START_TEST(the_self_test_names_rank_cause_and_remedy)
     static const char *const faults[][2] = {{"hang", "not all of the 2 ranks"},
                                             {"shared_memory", "shared memory segment"},
                                             {"wrong_sum", "wrong numbers"}};
-    struct crew *crew = variant(0, 2, true);
-    crew->options.deadline_ms = 1000;
+    struct replica_rig *rig = variant(0, 2, true);
+    rig->options.deadline_ms = 1000;
     setenv("SHERD_EMULATED_FAULT", faults[_i][0], 1);
-    ck_assert_int_ne(crew_run(crew, &err), STATUS_OK);
+    ck_assert_int_ne(replica_rig_run(rig, &err), STATUS_OK);
     ASSERT_CONTAINS(err.message, "rank 0 of 2, on GPU 0, failed");
     ASSERT_CONTAINS(err.message, faults[_i][1]);
-    ASSERT_CONTAINS(crew->members[0].err.message, "NCCL_DEBUG");
+    ASSERT_CONTAINS(rig->members[0].err.message, "NCCL_DEBUG");
     ck_assert(strstr(err.message, "NCCL_P2P_DISABLE") != NULL ||
-              strstr(crew->members[1].err.message, "NCCL_P2P_DISABLE") != NULL);
-    crew_destroy(crew);
+              strstr(rig->members[1].err.message, "NCCL_P2P_DISABLE") != NULL);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(an_absent_trainer_fails_the_connection)
 {
-    struct crew *crew = variant(0, 2, true);
+    struct replica_rig *rig = variant(0, 2, true);
     struct communicator_id id;
-    crew->job.cluster.trainers = 2;
-    crew->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
-    ASSERT_OK(crew_compile(crew, &err));
-    ASSERT_OK(replicas_make_id(crew->program, &id, &err));
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_UNAVAILABLE);
+    rig->job.cluster.trainers = 2;
+    rig->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
+    ASSERT_OK(replica_rig_compile(rig, &err));
+    ASSERT_OK(replicas_make_id(rig->program, &id, &err));
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_UNAVAILABLE);
     ASSERT_CONTAINS(err.message, "failed to connect");
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(a_communicator_that_never_lets_go_is_left_behind)
 {
-    struct crew *crew = variant(0, 2, true);
+    struct replica_rig *rig = variant(0, 2, true);
     struct communicator_id id;
-    crew->job.cluster.trainers = 2;
-    crew->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
+    rig->job.cluster.trainers = 2;
+    rig->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
     setenv("SHERD_EMULATED_FAULT", "stuck_release", 1);
-    ASSERT_OK(crew_compile(crew, &err));
-    struct compiled_program *bystander = crew->program; /* Like that of an evaluation. */
-    ASSERT_OK(crew_compile(crew, &err));
-    ASSERT_OK(replicas_make_id(crew->program, &id, &err));
-    ck_assert_int_eq(crew_run(crew, &err), STATUS_UNAVAILABLE);
+    ASSERT_OK(replica_rig_compile(rig, &err));
+    struct compiled_program *bystander = rig->program; /* Like that of an evaluation. */
+    ASSERT_OK(replica_rig_compile(rig, &err));
+    ASSERT_OK(replicas_make_id(rig->program, &id, &err));
+    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_UNAVAILABLE);
     struct program_output output;
     for (int i = 0; i < 2; i++) {
-        ck_assert_int_eq(program_predict(i ? bystander : crew->program, 0,
-                                         &crew->members[0].sample->input, &output, &err),
+        ck_assert_int_eq(program_predict(i ? bystander : rig->program, 0,
+                                         &rig->members[0].sample->input, &output, &err),
                          STATUS_IO);
         ASSERT_CONTAINS(err.message, "stuck in NCCL");
     }
@@ -305,7 +306,7 @@ START_TEST(a_communicator_that_never_lets_go_is_left_behind)
     fail_call(1);
     program_destroy(bystander);
     ck_assert_msg(fail_call(0) == 1, "CUDA was called to free a device");
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
@@ -313,40 +314,40 @@ END_TEST
 START_TEST(the_host_does_not_wait_before_the_collectives)
 {
     long (*kernels_run)(void) = (long (*)(void))emulation_symbol("emulation_kernels_run");
-    struct crew *crew = variant(0, 1, true);
-    crew->steps = 1;
-    ASSERT_OK(crew_run(crew, &err));
-    struct program_input input = crew->members[0].sample->input;
+    struct replica_rig *rig = variant(0, 1, true);
+    rig->steps = 1;
+    ASSERT_OK(replica_rig_run(rig, &err));
+    struct program_input input = rig->members[0].sample->input;
     input.dense = NULL;
     struct program_output output;
     struct replicas_totals totals;
     long before = kernels_run();
-    ASSERT_OK(replicas_train(crew->replicas, 0, &input, &output, &err));
+    ASSERT_OK(replicas_train(rig->replicas, 0, &input, &output, &err));
     ck_assert_int_eq(kernels_run(), before);
-    ASSERT_OK(replicas_update(crew->replicas, 0, &totals, &err));
+    ASSERT_OK(replicas_update(rig->replicas, 0, &totals, &err));
     ck_assert_int_gt(kernels_run(), before);
     ck_assert_double_gt(output.loss_sum, 0);
     ck_assert_float_eq((float)totals.weight, (float)output.weight);
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
 START_TEST(a_step_that_was_given_up_ends_before_the_next_begins)
 {
     long (*kernels_run)(void) = (long (*)(void))emulation_symbol("emulation_kernels_run");
-    struct crew *crew = variant(0, 1, true);
-    const struct program_input *input = &crew->members[0].sample->input;
+    struct replica_rig *rig = variant(0, 1, true);
+    const struct program_input *input = &rig->members[0].sample->input;
     struct program_output output;
-    ASSERT_OK(crew_compile(crew, &err));
+    ASSERT_OK(replica_rig_compile(rig, &err));
     long before = kernels_run();
-    ASSERT_OK(program_start_training(crew->program, 0, input, &err));
+    ASSERT_OK(program_start_training(rig->program, 0, input, &err));
     ck_assert_int_eq(kernels_run(), before);
-    ASSERT_OK(program_start_training(crew->program, 0, input, &err));
+    ASSERT_OK(program_start_training(rig->program, 0, input, &err));
     long one_step = kernels_run() - before;
-    ASSERT_OK(program_finish(crew->program, 0, &output, &err));
+    ASSERT_OK(program_finish(rig->program, 0, &output, &err));
     ck_assert_int_gt(one_step, 0);
     ck_assert_int_eq(kernels_run() - before, 2 * one_step);
-    crew_destroy(crew);
+    replica_rig_destroy(rig);
 }
 END_TEST
 
@@ -357,13 +358,13 @@ START_TEST(no_failed_call_goes_unnoticed)
     long (*fail_call)(long) = (long (*)(long))emulation_symbol("emulation_fail_call");
     long call = 1;
     for (bool reached = true; reached; call += _i == 1 ? 1 : 7) {
-        struct crew *crew = variant(1, _i, true);
-        crew->steps = 1;
+        struct replica_rig *rig = variant(1, _i, true);
+        rig->steps = 1;
         fail_call(call);
-        enum status status = crew_run(crew, &err);
+        enum status status = replica_rig_run(rig, &err);
         reached = fail_call(0) == 0;
         ck_assert_msg(reached == (status != STATUS_OK), "call %ld gave status %d", call, status);
-        crew_destroy(crew);
+        replica_rig_destroy(rig);
     }
     ck_assert_int_gt(call, 100);
 }

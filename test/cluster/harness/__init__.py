@@ -9,7 +9,7 @@
     job.py       a job file, and the trainer commands on it
     clicks.py    generated data, and the path of MovieLens
     audit.py     how often each row of the data was applied
-    landing.py   a folder for data.watch
+    watching.py  a folder for data.watch
     shims.py     failing, holding or killing a process at a system call; a resolver; heap counts
     manager.py   the socket of a service manager
     proxy.py     a port forwarder that cuts or changes connections

@@ -69,9 +69,9 @@ class Resolver:
         self.env = preload("resolver", RESOLVER_ANSWER=self._answer)
 
     def answer(self, address):
-        draft = self._answer.with_suffix(".tmp")
-        draft.write_text(address)
-        draft.rename(self._answer)
+        temporary = self._answer.with_suffix(".tmp")
+        temporary.write_text(address)
+        temporary.rename(self._answer)
 
 
 class Heap:

@@ -15,7 +15,7 @@ WATCH = audit.SETTINGS | {
 }
 
 
-class Landing:
+class WatchedFolder:
     """A folder to drop files in. It keeps copies, for the audit, of those that should count."""
 
     def __init__(self, cluster):
@@ -26,9 +26,11 @@ class Landing:
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(exist_ok=True)
-        draft = self.cluster.scratch("draft")
-        draft.write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
-        draft.rename(self.path / name)
+        temporary = self.cluster.scratch("temporary")
+        temporary.write_bytes(
+            gzip.compress(text.encode()) if name.endswith(".gz") else text.encode()
+        )
+        temporary.rename(self.path / name)
 
     def drop(self, name, rows=45):
         self.count += 1
