@@ -1,6 +1,6 @@
 /* compiled_program.h: a model compiled for its places. A place is a CPU thread or a GPU, with a
  * local scope of its own for activations and gradients. replicas.h joins the places' gradients, and
- * report.h describes a program. */
+ * graph_text.h describes a program. */
 #pragma once
 
 #include "trainer/graph/model.h"

@@ -33,7 +33,7 @@ static uint32_t masked_crc(void *data, size_t size)
 }
 
 /* Releases `event`. */
-static void write_event(struct event_log *log, struct buffer *event)
+static void write_event(struct tensorboard *log, struct buffer *event)
 {
     protobuf_double(event, EVENT_TIME, (double)clock_wall_us() / 1e6);
     uint64_t size = event->size;
@@ -46,13 +46,13 @@ static void write_event(struct event_log *log, struct buffer *event)
         struct error err;
         error_set_errno(&err, "cannot write to train.log_dir, so the log ends here");
         log_warning("%s", err.message);
-        event_log_close(log);
+        tensorboard_close(log);
     }
     buffer_fini(&record);
     buffer_fini(event);
 }
 
-enum status event_log_open(struct event_log *log, const char *folder, struct error *err)
+enum status tensorboard_open(struct tensorboard *log, const char *folder, struct error *err)
 {
     char name[96];
     snprintf(name, sizeof name, "events.out.tfevents.%" PRIu64 ".%016" PRIu64 ".sherd",
@@ -73,7 +73,7 @@ enum status event_log_open(struct event_log *log, const char *folder, struct err
     return STATUS_OK;
 }
 
-void event_log_close(struct event_log *log)
+void tensorboard_close(struct tensorboard *log)
 {
     if (log->is_open) {
         close(log->fd);
@@ -81,7 +81,7 @@ void event_log_close(struct event_log *log)
     }
 }
 
-void event_log_add(struct event_log *log, const char *tag, uint64_t step, double value)
+void tensorboard_add(struct tensorboard *log, const char *tag, uint64_t step, double value)
 {
     if (!log->is_open || !isfinite(value)) {
         return;

@@ -7,14 +7,15 @@
 #include <stdint.h>
 
 /* A zeroed one is closed, and takes no notice of what it is given. */
-struct event_log {
+struct tensorboard {
     bool is_open;
     int fd;
 };
 
 /* Makes the folder if need be, and a new file in it. */
-MUST_USE enum status event_log_open(struct event_log *log, const char *folder, struct error *err);
-void event_log_close(struct event_log *log);
+MUST_USE enum status tensorboard_open(struct tensorboard *log, const char *folder,
+                                      struct error *err);
+void tensorboard_close(struct tensorboard *log);
 
 /* Skips a value that is not finite. A failure to write is worth a warning, not a job. */
-void event_log_add(struct event_log *log, const char *tag, uint64_t step, double value);
+void tensorboard_add(struct tensorboard *log, const char *tag, uint64_t step, double value);

@@ -67,9 +67,9 @@ static void log_training(struct trainer *trainer, bool is_last)
     if (trainer->log.is_open && (is_last || clock_ms() >= trainer->log_due_ms)) {
         struct recent recent = progress_take_recent(&trainer->progress);
         trainer->log_due_ms = clock_ms() + LOG_INTERVAL_MS;
-        event_log_add(&trainer->log, "train/loss", trainer->summary->steps, recent.loss);
-        event_log_add(&trainer->log, "train/rows_per_s", trainer->summary->steps,
-                      recent.rows_per_s);
+        tensorboard_add(&trainer->log, "train/loss", trainer->summary->steps, recent.loss);
+        tensorboard_add(&trainer->log, "train/rows_per_s", trainer->summary->steps,
+                        recent.rows_per_s);
     }
 }
 

@@ -209,7 +209,7 @@ static enum status run(struct trainer *trainer, struct error *err)
     }
     const char *log_dir = trainer->job->train.log_dir.local;
     if (log_dir != NULL && trainer->options->rank == 0) {
-        TRY(event_log_open(&trainer->log, log_dir, err));
+        TRY(tensorboard_open(&trainer->log, log_dir, err));
     }
     TRY(session_join(&trainer->store.session, err));
     for (enum outcome outcome = OUTCOME_NEXT_EPOCH; outcome != OUTCOME_FINISHED;) {
@@ -261,7 +261,7 @@ static void finalize(struct trainer *trainer, enum status status, const struct e
     program_destroy(trainer->program);
     program_destroy(trainer->eval_program);
     evaluation_fini(&trainer->best);
-    event_log_close(&trainer->log);
+    tensorboard_close(&trainer->log);
     dataset_close(trainer->eval);
     dataset_close(trainer->train);
     rounds_fini(&trainer->rounds);

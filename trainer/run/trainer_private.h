@@ -32,7 +32,7 @@ struct trainer {
     char changed_file[256]; /* "FILE has changed; ", if a training file has since the checkpoint. */
     struct compiled_program *program;
     struct progress progress;
-    struct event_log log;
+    struct tensorboard log;
     uint64_t save_due_ms, log_due_ms;
     struct compiled_program *eval_program; /* NULL until it is needed. */
     struct evaluation best;

@@ -65,8 +65,8 @@ static enum status measure(struct trainer *trainer, uint64_t step, struct error 
     for (enum measure each = 0; each < MEASURE_COUNT; each++) {
         char tag[32];
         snprintf(tag, sizeof tag, "eval/%s", measure_name(each));
-        event_log_add(&trainer->log, tag, step,
-                      evaluation->has[each] ? evaluation->values[each] : NAN);
+        tensorboard_add(&trainer->log, tag, step,
+                        evaluation->has[each] ? evaluation->values[each] : NAN);
     }
     return STATUS_OK;
 }
