@@ -1,6 +1,6 @@
-/* Geo mode, for slow networks. A trainer reads a round of batches ahead, fetches all their rows in
+/* Geo mode, for slow networks. A trainer reads a period's batches ahead, fetches all their rows in
  * one request, trains on that local copy, and trades the differences in one more. The optimizer's
- * state travels with the rows, so nothing outlives a round, and nothing is lost with a trainer. */
+ * state travels with the rows, so nothing outlives a period, and nothing is lost with a trainer. */
 #include "common/table/merge.h"
 #include "common/table/writes.h"
 #include "trainer/run/workers/worker_pool.h"
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct geo_state {
-    /* The round being read. Changed only while all workers meet. */
+    /* The period being read. Changed only while all workers meet. */
     size_t turns, data_rows;
     uint64_t batches;
     bool is_full;
@@ -104,7 +104,7 @@ static enum status trade(void *context, struct error *err)
 }
 
 /* STATUS_END if the data ran out, which it does for all workers on the same turn. */
-static enum status read_round(struct worker_pool *pool, size_t index, struct error *err)
+static enum status read_period(struct worker_pool *pool, size_t index, struct error *err)
 {
     struct geo_state *state = pool->shared;
     struct buffer *queue = &state->queues[index];
@@ -159,7 +159,7 @@ static enum status work(void *context, size_t index, struct error *err)
     const struct geo_state *state = pool->shared;
     struct stopwatch *stopwatch = &pool->workers[index].stopwatch;
     for (enum status status = STATUS_OK; status != STATUS_END;) {
-        status = read_round(pool, index, err);
+        status = read_period(pool, index, err);
         if (status != STATUS_OK && status != STATUS_END) {
             return status;
         }
@@ -193,7 +193,7 @@ static enum status init(struct worker_pool *pool, struct error *err)
     }
     state->step = pool->first_step;
     for (size_t t = 0; t < schema->count; t++) {
-        /* The copy lasts one round. The servers apply the limits, and round, at the trade. */
+        /* The copy lasts one period. The servers apply the limits, and round, at the trade. */
         struct table_spec spec = schema->tables[t];
         spec.precision = spec.ttl = spec.max_rows = spec.admit_after = 0;
         if ((state->copy[t] = table_create(&spec)) == NULL) {
