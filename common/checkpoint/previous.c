@@ -13,7 +13,7 @@ enum {
     COPY_BYTES = 1 << 30
 };
 
-/* For a disk with no hard links. The copy is made under the name of a temporary in `step`, which a
+/* For a disk with no hard links. The copy is made under a temporary name in `step`, which a
  * sweep clears away if it is cut short. */
 static enum status copy_file(const struct folder *from, const struct folder *step,
                              const struct folder *to, const char *name, size_t shard,

@@ -66,7 +66,7 @@ static enum status sweep_rows(struct sweep *sweep, const struct folder *step,
     return status;
 }
 
-/* Removes temporaries, and the folders that are empty; one that holds anything refuses by itself.
+/* Removes temporary files and empty folders; one that holds anything refuses by itself.
  */
 static enum status tidy_step(struct sweep *sweep, const struct folder *dir,
                              const struct folder *step, uint64_t number, struct error *err)

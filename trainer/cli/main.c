@@ -158,7 +158,7 @@ static enum status take_flag(const struct argument *argument, struct command_lin
     return STATUS_OK;
 }
 
-/* `--checkpoint previous` is the default selector in the directory of that name. */
+/* `--checkpoint previous` picks as usual, but in the directory of that name. */
 static enum status enter_previous(struct invocation *invocation, struct error *err)
 {
     struct conf_path *dir = &invocation->job.checkpoint.dir;
