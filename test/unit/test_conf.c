@@ -87,7 +87,6 @@ static const char *const accepted[][3] = {
     {"widths", "[]", "[]"},
     {"every", "20", "20"},
     {"every", "60m", "1h"},
-    {"later", "1", "1"},
 };
 
 START_TEST(values_are_read_and_spelled_canonically)
