@@ -77,8 +77,13 @@ END_TEST
 START_TEST(no_child_inherits_the_managers_variables)
 {
     int manager = open_manager();
-    ck_assert_ptr_null(getenv("NOTIFY_SOCKET"));
-    ck_assert_ptr_null(getenv("WATCHDOG_USEC"));
+    pid_t child = fork();
+    if (child == 0) {
+        _exit(getenv("NOTIFY_SOCKET") != NULL || getenv("WATCHDOG_USEC") != NULL);
+    }
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
     systemd_say_ready();
     ck_assert(hears(manager, 0));
 }
