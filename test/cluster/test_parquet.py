@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 from checkpoint_reader import Checkpoint
 from harness import BUILD, SANITIZED, audit, clicks
-from harness.landing import WATCH, Landing, stop
+from harness.watched import WATCH, Landing, stop
 from harness.shims import Fault
 from pyarrow import csv as arrow_csv
 from pyarrow import ipc, parquet
@@ -303,19 +303,19 @@ def test_a_killed_run_goes_on_to_the_same_bits(cluster):
 
 
 def test_a_watched_folder_takes_parquet_and_json_lines(cluster):
-    landing = Landing(cluster)
+    watched = WatchedFolder(cluster)
     trainer = (job := cluster.job(WATCH)).start()
     for seed, name in enumerate(["a.parquet", "day=2/b.jsonl"], 1):
-        (landing.copies / name[-1]).write_text(clicks.text(45, seed=seed))
+        (watched.copies / name[-1]).write_text(clicks.text(45, seed=seed))
         table, draft = clicks_table(45, seed), cluster.dir / "draft"
         write(draft, table, row_group_size=20) if seed == 1 else write_json(
             draft, table.to_pylist()
         )
-        (landing.path / name).parent.mkdir(exist_ok=True)
-        draft.rename(landing.path / name)
-    landing.await_rest(trainer, 2)
+        (watched.path / name).parent.mkdir(exist_ok=True)
+        draft.rename(watched.path / name)
+    watched.await_rest(trainer, 2)
     stop(trainer)
-    landing.audit(job)
+    watched.audit(job)
 
 
 def test_predict_writes_parquet_with_the_types_of_kept_columns(cluster):

@@ -11,7 +11,7 @@
 #include "trainer/graph/compiled_program.h"
 #include "trainer/graph/graph_text.h"
 #include "trainer/model/setup.h"
-#include "trainer/report/skew.h"
+#include "trainer/report/skew_text.h"
 
 #include <stdio.h>
 #include <stdlib.h>

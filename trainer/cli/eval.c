@@ -1,7 +1,7 @@
 #include "trainer/cli/subcommands.h"
 #include "trainer/model/saved_model.h"
 #include "trainer/report/results.h"
-#include "trainer/report/skew.h"
+#include "trainer/report/skew_text.h"
 
 static enum status evaluate(const struct invocation *invocation, const struct setup *setup,
                             const struct dataset *dataset, struct error *err)

@@ -3,7 +3,7 @@
 #include "trainer/cli/subcommands.h"
 #include "trainer/data/arrow/writer.h"
 #include "trainer/model/saved_model.h"
-#include "trainer/report/skew.h"
+#include "trainer/report/skew_text.h"
 
 #include <math.h>
 #include <stdio.h>

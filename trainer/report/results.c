@@ -4,7 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/client/session_save.h"
-#include "trainer/report/skew.h"
+#include "trainer/report/skew_text.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #include "common/base/text.h"
 #include "common/client/session_save.h"
 #include "trainer/model/saved_model.h"
-#include "trainer/report/skew.h"
+#include "trainer/report/skew_text.h"
 #include "trainer/run/save.h"
 
 #include <math.h>

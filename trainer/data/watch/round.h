@@ -8,7 +8,7 @@
 #include "trainer/data/dataset.h"
 
 struct round_file {
-    struct bytes name; /* Below the landing's root. */
+    struct bytes name; /* Below the watched folder. */
     uint64_t size;
     uint64_t left_out; /* It went or changed, and only keeps the others in their places. */
 };

@@ -1,4 +1,4 @@
-/* skew.h: shows a skew report. The main thread only. */
+/* skew_text.h: shows a skew report. The main thread only. */
 #pragma once
 
 #include "common/base/json.h"

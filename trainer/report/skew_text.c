@@ -1,4 +1,4 @@
-#include "trainer/report/skew.h"
+#include "trainer/report/skew_text.h"
 
 #include "common/base/log.h"
 
