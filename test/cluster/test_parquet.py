@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 from checkpoint_reader import Checkpoint
 from harness import BUILD, SANITIZED, audit, clicks
-from harness.watched import WATCH, Landing, stop
+from harness.watching import WATCH, WatchedFolder, stop
 from harness.shims import Fault
 from pyarrow import csv as arrow_csv
 from pyarrow import ipc, parquet
