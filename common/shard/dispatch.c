@@ -218,6 +218,7 @@ static enum status dispatch(struct shard *shard, const struct request *request, 
     case MESSAGE_COMMIT:
     case MESSAGE_SWEEP:
     case MESSAGE_RETIRE:
+    case MESSAGE_VANISHED:
         return shard_update_directory(shard, request, err);
     case MESSAGE_FINISH:
         return serve_finish(shard, request, err);

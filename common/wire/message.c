@@ -33,7 +33,8 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                       REPLY(IN(drop_reply, dropped))},
     [MESSAGE_LIST] = {"list", FROM_ANYONE, NEEDS_DISK, REQUEST(IN(catalog, dir)),
                       REPLY(IN(list_reply, steps), IN(list_reply, runs),
-                            IN(list_reply, is_replacing))},
+                            IN(list_reply, is_replacing), IN(list_reply, vanished_step),
+                            IN(list_reply, vanished_fresh))},
     [MESSAGE_READ_MANIFEST] = {"read_manifest", FROM_ANYONE, NEEDS_DISK,
                                REQUEST(IN(catalog, dir), IN(catalog.read_manifest, step)),
                                REPLY(IN(manifest_reply, manifest), IN(manifest_reply, damage))},
@@ -112,7 +113,11 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                                IN(sweep, run), IN(sweep, was_interrupted), IN(sweep, is_finished)),
                        NULL},
     [MESSAGE_RETIRE] = {"retire", FROM_RANK_0, NEEDS_DISK,
-                        REQUEST(IN(retire, manifest), IN(retire, kept_steps)), NULL},
+                        REQUEST(IN(retire, manifest), IN(retire, kept_steps),
+                                IN(retire, in_previous)),
+                        NULL},
+    [MESSAGE_VANISHED] = {"vanished", FROM_ANY_RANK, NEEDS_DISK | ANY_GENERATION,
+                          REQUEST(IN(vanished, step), IN(vanished, fresh)), NULL},
 };
 
 const struct record_field job_summary_fields[] = {

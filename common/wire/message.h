@@ -38,6 +38,7 @@ enum message_type {
     MESSAGE_RETIRE,
     MESSAGE_READ_ROUND,
     MESSAGE_CHECKSUMS,
+    MESSAGE_VANISHED,
     MESSAGE_TYPE_COUNT
 };
 
@@ -154,6 +155,7 @@ struct sweep_request {
 
 struct retire_request {
     struct bytes manifest, kept_steps;
+    uint64_t in_previous; /* It is about the folder `previous`, and what that keeps in turn. */
 };
 
 /* About the checkpoints in a directory on a server's disk. */
@@ -224,6 +226,9 @@ struct message {
             uint64_t failure;
         } want_save;
         struct {
+            uint64_t step, fresh;
+        } vanished;
+        struct {
             uint64_t status;
             char cause[ERROR_MESSAGE_BYTES];
         } abort;
@@ -248,6 +253,7 @@ struct message {
         struct {
             struct bytes steps, runs;
             uint64_t is_replacing;
+            uint64_t vanished_step, vanished_fresh;
         } list_reply;
         struct {
             struct bytes manifest;

@@ -53,7 +53,8 @@ static bool is_directory_of_checkpoints(const char *path)
 static bool is_reserved(const char *name)
 {
     return is_step_name(name, &(uint64_t){0}) || is_lock_name(name) ||
-           strcmp(name, PREVIOUS_NAME) == 0 || strcmp(name, REPLACING_NAME) == 0;
+           strcmp(name, PREVIOUS_NAME) == 0 || strcmp(name, REPLACING_NAME) == 0 ||
+           strcmp(name, VANISHED_NAME) == 0;
 }
 
 /* A step has no manifest while it is being saved, and no folder before that. */

@@ -249,7 +249,8 @@ struct job {
     struct job_table table;
     struct job_cluster cluster;
     struct job_checkpoint checkpoint;
-    struct conf *conf; /* Owns the strings and lists above. */
+    uint64_t written_key; /* Under --fresh, as a manifest's. Otherwise 0. */
+    struct conf *conf;    /* Owns the strings and lists above. */
 };
 
 /* Reads `path`, then applies each "key.path=value" of `overrides`. A failure is STATUS_INVALID,
