@@ -2,6 +2,7 @@
  *
  *   .lock-<i>                           held by server i of the run that writes here
  *   .replacing                          there while one run's checkpoints give way to another's
+ *   .vanished                           keeps a job that lost its checkpoints from starting again
  *   previous/                           the model that was replaced last, laid out likewise
  *   step-<n>/manifest                   written last
  *   step-<n>/manifest-<save>-<i>.tmp    becomes the manifest by a rename
@@ -14,6 +15,7 @@
 
 #define MANIFEST_NAME "manifest"
 #define REPLACING_NAME ".replacing"
+#define VANISHED_NAME ".vanished"
 #define PREVIOUS_NAME "previous"
 
 struct file_name {

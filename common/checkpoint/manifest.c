@@ -23,6 +23,7 @@ static const struct record_field fields[] = {
     RECORD_FIELD(struct manifest, cause, RECORD_INTEGER),
     RECORD_FIELD(struct manifest, run.id, RECORD_INTEGER),
     RECORD_FIELD(struct manifest, run.fresh, RECORD_INTEGER),
+    RECORD_FIELD(struct manifest, written_key, RECORD_INTEGER),
     RECORD_FIELD(struct manifest, name, RECORD_BYTES),
     RECORD_FIELD(struct manifest, shards, RECORD_INTEGER),
     RECORD_FIELD(struct manifest, trainers, RECORD_INTEGER),

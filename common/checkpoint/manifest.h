@@ -56,6 +56,8 @@ struct manifest {
     uint64_t finished; /* All ranks had completed. */
     uint64_t cause;    /* A save_cause. */
     struct run run;
+    /* Under --fresh: a hash of the job before anything was inferred, inherited or decided. */
+    uint64_t written_key;
     struct bytes name; /* Empty unless the job sets one. */
     uint64_t shards, trainers, workers;
     struct validation_state validation;

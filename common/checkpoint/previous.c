@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -113,4 +114,47 @@ enum status previous_sweep(const struct folder *dir, struct bytes kept_steps, st
     enum status status = sweep_run(&sweep, &previous, err);
     folder_close(&previous);
     return status;
+}
+
+bool is_previous(const struct folder *dir)
+{
+    const char *slash = strrchr(dir->path, '/');
+    return slash != NULL && strcmp(slash + 1, PREVIOUS_NAME) == 0;
+}
+
+bool previous_open_parent(struct folder *parent, const struct folder *dir, const char *root)
+{
+    if (!is_previous(dir)) {
+        return false;
+    }
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s", (int)(strlen(dir->path) - strlen(PREVIOUS_NAME)),
+             dir->path);
+    struct error unused;
+    return folder_open(parent, root, path, false, &unused) == STATUS_OK;
+}
+
+static bool has_checkpoint(const struct folder *dir, const struct manifest *wanted)
+{
+    struct manifest found = {0};
+    struct error unused;
+    bool has = dir->fd >= 0 &&
+               directory_read_manifest(dir, wanted->step, &found, &unused) == STATUS_OK &&
+               found.save_id == wanted->save_id;
+    manifest_fini(&found);
+    return has;
+}
+
+void previous_locate(struct folder *dir, const char *root, const struct manifest *manifest)
+{
+    struct folder parent;
+    if (!previous_open_parent(&parent, dir, root)) {
+        return;
+    }
+    if (!has_checkpoint(dir, manifest) && has_checkpoint(&parent, manifest)) {
+        folder_close(dir);
+        *dir = parent;
+    } else {
+        folder_close(&parent);
+    }
 }

@@ -11,3 +11,13 @@ MUST_USE enum status previous_add(const struct folder *dir, const struct manifes
 /* Removes from `previous` all but these steps, each a uint64_t. */
 MUST_USE enum status previous_sweep(const struct folder *dir, struct bytes kept_steps,
                                     struct error *err);
+
+bool is_previous(const struct folder *dir);
+
+/* A server that was not one of the job's when a model was replaced still has its share where it was
+ * saved. In these two, `dir` comes from folder_open with that `root`, and may be missing. */
+
+/* If `dir` is a `previous`, opens the directory that it lies in. */
+bool previous_open_parent(struct folder *parent, const struct folder *dir, const char *root);
+/* Exchanges `dir` for that directory, if only that has this checkpoint. */
+void previous_locate(struct folder *dir, const char *root, const struct manifest *manifest);

@@ -278,15 +278,15 @@ void rows_file_close(struct rows_file *file)
     folder_close(&file->folder);
 }
 
-static enum status read_excerpt(const struct rows_file *file, uint64_t offset, struct buffer *bytes,
-                                uint64_t *size, struct error *err)
+static enum status read_excerpt(const struct rows_file *file, uint64_t offset, size_t size_max,
+                                struct buffer *bytes, uint64_t *size, struct error *err)
 {
-    if (!buffer_reserve(bytes, BLOCK_BYTES_MAX)) {
+    if (!buffer_reserve(bytes, size_max)) {
         return FAIL_NO_MEMORY(err);
     }
     struct stat info;
     if (fstat(file->fd, &info) != 0 || lseek(file->fd, (off_t)offset, SEEK_SET) < 0 ||
-        !file_read_some(file->fd, bytes->data, BLOCK_BYTES_MAX, &bytes->size)) {
+        !file_read_some(file->fd, bytes->data, size_max, &bytes->size)) {
         return fail_io(file, "read", err);
     }
     *size = (uint64_t)info.st_size;
@@ -294,13 +294,13 @@ static enum status read_excerpt(const struct rows_file *file, uint64_t offset, s
 }
 
 enum status rows_file_excerpt(const struct folder *dir, const struct rows_place *place,
-                              uint64_t offset, struct buffer *bytes, uint64_t *size,
-                              struct error *err)
+                              uint64_t offset, size_t size_max, struct buffer *bytes,
+                              uint64_t *size, struct error *err)
 {
     struct rows_file file = {.folder.fd = -1, .name = rows_name(place->save_id), .fd = -1};
     enum status status =
         open_for_reading(&file, dir, place->step, share_name(place->table, place->shard).text, err);
-    status = status == STATUS_OK ? read_excerpt(&file, offset, bytes, size, err) : status;
+    status = status == STATUS_OK ? read_excerpt(&file, offset, size_max, bytes, size, err) : status;
     rows_file_close(&file);
     return status;
 }

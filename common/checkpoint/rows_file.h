@@ -65,8 +65,8 @@ struct rows_place {
     size_t shard;
 };
 
-/* Replaces the contents of `bytes` with up to 1 MiB of a file from `offset` on, unchecked, and
+/* Replaces the contents of `bytes` with up to `size_max` of a file from `offset` on, unchecked, and
  * gives the file's size. STATUS_END if it is not there. */
 MUST_USE enum status rows_file_excerpt(const struct folder *dir, const struct rows_place *place,
-                                       uint64_t offset, struct buffer *bytes, uint64_t *size,
-                                       struct error *err);
+                                       uint64_t offset, size_t size_max, struct buffer *bytes,
+                                       uint64_t *size, struct error *err);

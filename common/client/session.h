@@ -43,10 +43,11 @@ struct session {
      * are refused. Either may be NULL. */
     const char *name, *own_dir;
     uint64_t fresh_key; /* What `run.fresh` is for a run that --fresh begins with these settings. */
-    bool is_fresh;      /* Under --fresh: only such a run is taken up. */
-    bool starts_anew;   /* The directory's checkpoints are to be replaced, not resumed. */
-    bool may_go_on;     /* From the servers' tables, even if the job's checkpoints have vanished. */
-    bool reloads;       /* Rank 0 has state of its own, so its successor rolls the job back. */
+    uint64_t written_key; /* For its manifests, under --fresh. */
+    bool is_fresh;        /* Under --fresh: only such a run is taken up. */
+    bool starts_anew;     /* The directory's checkpoints are to be replaced, not resumed. */
+    bool may_go_on; /* From the servers' tables, even if the job's checkpoints have vanished. */
+    bool reloads;   /* Rank 0 has state of its own, so its successor rolls the job back. */
     struct session_hooks hooks;
     const _Atomic bool *stop; /* While it is set and true, waits end with STATUS_CANCELLED. */
 

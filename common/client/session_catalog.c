@@ -165,6 +165,24 @@ static enum status try_steps(struct search *search, const uint64_t *steps, size_
     return status;
 }
 
+static uint64_t last_step(const struct buffer *steps)
+{
+    size_t count = steps->size / sizeof(uint64_t);
+    return count == 0 ? 0 : integer_at(buffer_bytes(steps), count - 1);
+}
+
+/* Each server prunes in its own time, so one may still have the manifest of rows that another has
+ * removed. But none prunes before all have the successor. */
+static bool has_successor(struct session *session, const char *dir, uint64_t newest_step)
+{
+    struct buffer steps = {0};
+    struct error unused;
+    bool has =
+        session_list(session, dir, &steps, &unused) == STATUS_OK && last_step(&steps) > newest_step;
+    buffer_fini(&steps);
+    return has;
+}
+
 enum status session_try_checkpoints(struct session *session, const char *dir,
                                     const uint64_t *only_step, bool announce, checkpoint_user use,
                                     void *context, struct error *err)
@@ -180,6 +198,8 @@ enum status session_try_checkpoints(struct session *session, const char *dir,
             status = try_steps(&search, (const uint64_t *)steps.data, steps.size / sizeof(uint64_t),
                                announce, err);
         }
+        search.was_pruned |=
+            status == STATUS_CORRUPT && has_successor(session, dir, last_step(&steps));
         buffer_fini(&steps);
         if (!search.was_pruned) {
             return status;

@@ -149,9 +149,11 @@ static enum status follow_newest(struct session *session, struct pending_save *p
     manifest->run = session->run;
     if (name != NULL) {
         manifest->name = (struct bytes){name, strlen(name)};
-    } else if (!is_first) {
+    } else {
         manifest->name = newest->name;
     }
+    bool inherits_key = session->written_key == 0 && !is_first;
+    manifest->written_key = inherits_key ? newest->written_key : session->written_key;
     if (pending->reason == REASON_BAD_INPUT && (is_first || newest->cause == SAVE_PROVISIONAL)) {
         manifest->cause = SAVE_PROVISIONAL;
     } else if (pending->reason >= REASON_FAILURE) {

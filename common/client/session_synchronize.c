@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/retire.h"
 #include "common/client/session_catalog.h"
 #include "common/client/session_save.h"
 
@@ -63,13 +64,56 @@ static enum status start_from(void *context, const struct manifest *manifest, st
     return start->is_warm ? STATUS_OK : session_call(session, &commit, err);
 }
 
-static enum status fail_vanished(const struct session *session, uint64_t step, const char *advice,
-                                 struct error *err)
+/* A unit or a pod may have --fresh in its command for good, so that is no consent to lose the run
+ * that this very command began. */
+static bool consents_to_loss(const struct session *session, uint64_t lost_fresh)
 {
+    return session->join.fresh != 0 && session->join.fresh != lost_fresh;
+}
+
+#define RESTORE_ADVICE                                                                             \
+    "The job stops, so as not to start from nothing. Restore them, and run it again"
+
+static enum status explain_loss(const struct session *session, uint64_t step, const char *advice,
+                                struct error *err)
+{
+    const char *way = session->fresh_key == 0 ? "open it without `resume`"
+                      : session->is_fresh
+                          ? "free it with `pserver drop` and delete that directory on each server"
+                          : "pass --fresh";
     return FAIL(err, STATUS_INVALID,
                 "the job was saved at step %" PRIu64 ", but its checkpoints have vanished from "
-                "%.300s; did a server come back with another disk or --root? %s",
-                step, session->join.dir, advice);
+                "%.300s; did a server come back with another disk or --root? %s; or, to train a "
+                "new model, %s",
+                step, session->join.dir, advice, way);
+}
+
+/* Leaves a mark in the directory, since whoever runs the job again knows nothing of this. */
+static enum status fail_vanished(struct session *session, uint64_t step, uint64_t fresh,
+                                 const char *advice, struct error *err)
+{
+    struct message mark = {.type = MESSAGE_VANISHED, .vanished = {step, fresh}};
+    if (session_call(session, &mark, err) != STATUS_OK) {
+        log_warning("cannot keep the next run from starting from nothing: %s", err->message);
+    }
+    return explain_loss(session, step, advice, err);
+}
+
+/* For a new run. STATUS_END if no mark of vanished checkpoints stands in its way. */
+static enum status check_for_loss(struct session *session, struct error *err)
+{
+    struct buffer steps = {0};
+    enum status status = session_list(session, session->join.dir, &steps, err);
+    buffer_fini(&steps);
+    TRY(status);
+    for (size_t i = 0; i < session->call->reply_count; i++) {
+        const struct message *reply = session->call->replies[i];
+        if (reply->list_reply.vanished_step > 0 &&
+            !consents_to_loss(session, reply->list_reply.vanished_fresh)) {
+            return explain_loss(session, reply->list_reply.vanished_step, RESTORE_ADVICE, err);
+        }
+    }
+    return STATUS_END;
 }
 
 /* A rollback stays in its run: the directory may still hold the one that it is to replace. */
@@ -89,10 +133,7 @@ static enum status resume(struct start *start, bool is_rollback, struct error *e
         return STATUS_END;
     }
     if (session->starts_anew && !is_rollback) {
-        struct buffer steps = {0};
-        enum status status = session_list(session, dir, &steps, err);
-        buffer_fini(&steps);
-        return status == STATUS_OK ? STATUS_END : status;
+        return check_for_loss(session, err);
     }
     enum status status = session_try_checkpoints(
         session, dir, NULL, true, is_rollback ? resume_own_run : start_from, start, err);
@@ -102,10 +143,10 @@ static enum status resume(struct start *start, bool is_rollback, struct error *e
         return STATUS_END;
     }
     if (status == STATUS_END && session->saved_step > 0) {
-        return fail_vanished(session, session->saved_step,
-                             "The job stops, so as not to start from nothing. Restore them, and "
-                             "run it again; or pass --fresh to train a new model",
-                             err);
+        return fail_vanished(session, session->saved_step, session->run.fresh, RESTORE_ADVICE, err);
+    }
+    if (status == STATUS_END && !is_rollback) {
+        return check_for_loss(session, err);
     }
     if (status == STATUS_OK && start->step < session->saved_step) {
         log_warning("the job had been saved at step %" PRIu64 ", and goes back before that",
@@ -161,6 +202,7 @@ static enum status start_job(struct session *session, struct error *err)
     session->knows_run = true;
     session->saved_step = start.step;
     if (session->join.dir[0] != '\0') {
+        TRY(retire_catch_up(session, err));
         struct message sweep = {.type = MESSAGE_SWEEP,
                                 .sweep = {.has_run = start.is_resumed, .run = session->run.id}};
         TRY(session_call(session, &sweep, err));
@@ -215,9 +257,9 @@ static enum status follow_run(struct session *session, const struct job_state *s
 {
     bool is_chosen = state->fresh != 0 && state->fresh != session->run.fresh;
     if (state->run != session->run.id && session->saved_step > 0 && !is_chosen) {
-        return fail_vanished(session, session->saved_step,
+        return fail_vanished(session, session->saved_step, session->run.fresh,
                              "Rank 0 has started from nothing, so this rank stops the job. Restore "
-                             "them, and run it again; or pass --fresh to train a new model",
+                             "them, and run it again",
                              err);
     }
     session->link->generation = state->generation;
@@ -301,9 +343,8 @@ static enum status must_reload(struct session *session, const struct job_state *
         return status;
     }
     session->spares_tables = true;
-    return fail_vanished(session, state->saved_step,
-                         "The servers still hold its tables. Pass --resume to go on from those; or "
-                         "free them with `pserver drop` to start again",
+    return fail_vanished(session, state->saved_step, state->fresh,
+                         "The servers still hold its tables. Pass --resume to go on from those",
                          err);
 }
 
@@ -320,6 +361,7 @@ static void note_what_servers_hold(struct session *session)
         dropped_steps = MAX_OF(dropped_steps, state->step - MIN_OF(state->step, state->saved_step));
         if (!state->was_interrupted && !wants_another_run(session, state)) {
             session->saved_step = MAX_OF(session->saved_step, state->saved_step);
+            session->run.fresh = state->fresh;
             session->starts_anew = session->starts_anew && state->saved_step == 0;
         }
     }

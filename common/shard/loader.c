@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/checkpoint/chain.h"
+#include "common/checkpoint/previous.h"
 #include "common/shard/admission.h"
 #include "common/shard/memory_limit.h"
 #include "common/table/eviction.h"
@@ -145,6 +146,7 @@ static enum status load_checkpoint(struct loader *loader, struct error *err)
     if (status != STATUS_OK && status != STATUS_END) {
         return status;
     }
+    previous_locate(&loader->dir, loader->shard->host.root, &loader->manifest);
     /* The small dense tables come last in a schema. Read first, they are not pruned meanwhile. */
     for (size_t t = loader->shard->schema.count; t-- > 0;) {
         TRY(load_table(loader, t, err));

@@ -6,6 +6,7 @@
 #include "common/checkpoint/directory.h"
 #include "common/checkpoint/previous.h"
 #include "common/checkpoint/sweep.h"
+#include "common/checkpoint/vanished.h"
 #include "common/shard/admission.h"
 #include "common/shard/memory_limit.h"
 #include "common/shard/sync_step.h"
@@ -303,17 +304,29 @@ static enum status commit(struct shard *shard, struct bytes encoded, struct mani
     return STATUS_OK;
 }
 
-static enum status retire(struct shard *shard, const struct retire_request *request,
-                          struct manifest *manifest, struct error *err)
+static enum status update_previous(const struct folder *dir, const struct retire_request *request,
+                                   size_t shard, struct manifest *manifest, struct error *err)
 {
     if (request->manifest.size > 0) {
         TRY(manifest_decode(request->manifest, manifest, err));
-        return previous_add(&shard->dir, manifest, shard->job.shard, err);
+        return previous_add(dir, manifest, shard, err);
     }
-    if (request->kept_steps.size > 0) {
-        TRY(previous_sweep(&shard->dir, request->kept_steps, err));
+    return request->kept_steps.size > 0 ? previous_sweep(dir, request->kept_steps, err) : STATUS_OK;
+}
+
+static enum status retire(struct shard *shard, const struct retire_request *request,
+                          struct manifest *manifest, struct error *err)
+{
+    if (!request->in_previous) {
+        TRY(update_previous(&shard->dir, request, shard->job.shard, manifest, err));
+        return request->manifest.size > 0 ? STATUS_OK
+                                          : directory_set_replacing(&shard->dir, true, err);
     }
-    return directory_set_replacing(&shard->dir, true, err);
+    struct folder previous;
+    TRY(folder_enter(&previous, &shard->dir, PREVIOUS_NAME, true, err));
+    enum status status = update_previous(&previous, request, shard->job.shard, manifest, err);
+    folder_close(&previous);
+    return status;
 }
 
 /* Every save ends with a sweep, which says whether it was committed everywhere. */
@@ -329,6 +342,7 @@ static enum status end_save(struct shard *shard, const struct sweep_request *req
         shard_unlock(shard);
     }
     TRY(writable);
+    TRY(vanished_clear(&shard->dir, err));
     struct sweep sweep = {.has_run = request->has_run != 0,
                           .run_id = request->run,
                           .replaced_step = request->replaced_step,
@@ -350,6 +364,9 @@ enum status shard_update_directory(struct shard *shard, const struct request *re
         status = end_save(shard, &message->sweep, status, err);
     } else if (status == STATUS_OK && message->type == MESSAGE_COMMIT) {
         status = commit(shard, message->commit.manifest, &manifest, err);
+    } else if (status == STATUS_OK && message->type == MESSAGE_VANISHED) {
+        struct vanished mark = {message->vanished.step, message->vanished.fresh};
+        status = vanished_write(&shard->dir, mark, err);
     } else if (status == STATUS_OK) {
         status = retire(shard, &message->retire, &manifest, err);
     }

@@ -5,6 +5,6 @@
 
 MUST_USE enum status shard_save(struct shard *shard, const struct request *request,
                                 struct reply *reply, struct error *err);
-/* Serves a COMMIT, a RETIRE or a SWEEP. */
+/* Serves a COMMIT, a RETIRE, a SWEEP or a VANISHED. */
 MUST_USE enum status shard_update_directory(struct shard *shard, const struct request *request,
                                             struct error *err);

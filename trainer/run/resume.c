@@ -163,6 +163,7 @@ enum status resume_look_back(struct trainer *trainer, struct error *err)
     TRY(describe(trainer, err));
     struct session *session = &trainer->store.session;
     session->fresh_key = stored_settings_fresh_key(trainer->job, buffer_bytes(&trainer->settings));
+    session->written_key = trainer->job->written_key;
     session->is_fresh = session->starts_anew = trainer->options->fresh;
     session->join.fresh = session->is_fresh ? session->fresh_key : 0;
     enum status status = look(trainer, read_newest, err);
