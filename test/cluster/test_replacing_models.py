@@ -162,3 +162,83 @@ def test_a_job_that_sets_no_name_may_go_on_and_leaves_the_name(cluster):
     assert job.but({"name": None, "train.epochs": 2}).train()[0].done["steps"] == 126
     job.but({"name": "search"}).run("eval", status=2)
     job.but({"name": "search", "checkpoint.dir": "warm", "checkpoint.init_from": "out"}).train()
+
+
+def test_a_fresh_run_that_sets_no_name_leaves_the_name(cluster):
+    job = cluster.job({"name": "ads"})
+    job.train()
+    job.but({"name": None, "seed": 7}).train("--fresh")
+    assert "'ads'" in job.but({"name": "search"}).train("--fresh", status=2)[0].stderr
+
+
+@pytest.mark.parametrize("source", ["out/previous", "outside"])
+def test_a_fresh_restart_takes_its_settings_from_its_own_run(cluster, source):
+    job = cluster.job()
+    bucketed = job.but({"data.fields": {"price": {"buckets": "log"}}})
+    bucketed.but({"checkpoint.dir": source.split("/")[0]}).train()
+    job.train("--fresh")
+    heir = job.but(ENDLESS | {"checkpoint.init_from": source})
+    reached = interrupt_after_a_save(heir, "--fresh").events("checkpoint")[-1]["step"]
+    shutil.rmtree(cluster.dir / "outside", ignore_errors=True)
+    restart = interrupt_after_a_save(heir, "--fresh")
+    assert restart.events("checkpoint")[0]["step"] > reached and "buckets" in restart.stderr
+
+
+def test_fresh_takes_no_settings_from_an_unfinished_run_of_other_data(cluster):
+    job = cluster.job(ENDLESS | {"data.dense": None, "data.sparse": None})
+    interrupt_after_a_save(job, "--fresh")
+    for name in ["train.csv", "eval.csv"]:
+        (cluster.dir / name).write_text(clicks.text(3200).replace(",item,", ",product,"))
+    assert interrupt_after_a_save(job, "--fresh").events("checkpoint")[0]["step"] == 50
+
+
+@pytest.mark.parametrize("stays, earlier_epochs", [(0, 0), (0, 2), (1, 1)])
+def test_a_model_that_is_replaced_on_fewer_servers_opens_on_its_own(cluster, stays, earlier_epochs):
+    old = cluster.job(SYNC, separate_disks(cluster, 2))
+    if earlier_epochs:
+        old.but({"seed": 5, "train.epochs": earlier_epochs}).train()
+    old.train("--fresh")
+    scores = old.predict()
+    old.but({"seed": 7}, servers=[old.servers[stays]]).train("--fresh")
+    assert old.predict("--checkpoint", "previous") == scores
+    old.run("checkpoints", "verify", "--checkpoint", "previous")
+    old.run("export", "--checkpoint", "previous", "--format", "checkpoint", "--output", "copy")
+    assert old.but({"checkpoint.dir": "copy"}, servers=[]).predict() == scores
+
+
+def test_a_server_that_comes_back_keeps_its_share_before_a_job_sweeps_it_away(cluster):
+    old = cluster.job(SYNC, separate_disks(cluster, 2))
+    old.train()
+    scores = old.predict()
+    interrupt_after_a_save(old.but(ENDLESS, servers=old.servers[:1]), "--fresh")
+    other = old.but(ENDLESS | {"seed": 7, "checkpoint.keep": 1})
+    interrupt_after_a_save(other, "--fresh")
+    assert old.predict("--checkpoint", "previous") == scores
+
+
+def test_a_model_that_looks_damaged_is_kept_beside_an_older_checkpoint_that_is_whole(cluster):
+    first = cluster.job(SYNC)
+    first.train()
+    older = first.predict()
+    job = first.but({"train.epochs": 2})
+    job.train()
+    scores = job.predict()
+    rows = Checkpoint(job.checkpoints).files[0]
+    whole = rows.read_bytes()
+    rows.write_bytes(whole[:-1])
+    job.but({"seed": 7}).train("--fresh")
+    assert job.predict("--checkpoint", "previous") == older
+    (job.checkpoints / "previous" / rows.relative_to(job.checkpoints)).write_bytes(whole)
+    assert job.predict("--checkpoint", "previous") == scores
+
+
+def test_a_model_that_looks_damaged_and_the_whole_one_before_it_are_both_kept(cluster):
+    first = cluster.job(SYNC, separate_disks(cluster, 2))
+    first.train()
+    older = first.predict()
+    second = first.but({"seed": 7}, servers=first.servers[::-1])
+    second.train("--fresh")
+    newer = second.predict()
+    first.but({"seed": 8}).train("--fresh")
+    assert second.predict("--checkpoint", "previous") == newer
+    assert first.but({"checkpoint.dir": "out/previous/previous"}).predict() == older

@@ -7,6 +7,7 @@
 #include "common/base/systemd.h"
 #include "common/client/session_catalog.h"
 #include "trainer/cli/subcommands.h"
+#include "trainer/cli/written_key.h"
 #include "trainer/data/infer/defaults.h"
 #include "trainer/data/watch/watcher.h"
 #include "trainer/job/stored.h"
@@ -20,7 +21,8 @@ enum {
 
 struct restoring {
     struct invocation *invocation;
-    bool is_source; /* The checkpoint is that of init_from. */
+    bool is_source;   /* The checkpoint is that of init_from. */
+    bool is_replaced; /* Under --fresh: the directory's run is not this command's to go on with. */
     bool takes_roles;
     bool checks_fit; /* Training checks that for itself. */
     bool decides;    /* A command that only reads a model has no use for new defaults. */
@@ -42,7 +44,7 @@ static enum status complete(const struct restoring *restoring, bool has_roles, s
 
 static enum status restore(void *context, const struct manifest *manifest, struct error *err)
 {
-    const struct restoring *restoring = context;
+    struct restoring *restoring = context;
     struct invocation *invocation = restoring->invocation;
     struct job *job = &invocation->job;
     /* What bad input left of a first run binds nobody who has mended that input. */
@@ -50,9 +52,12 @@ static enum status restore(void *context, const struct manifest *manifest, struc
         !restoring->is_source) {
         return STATUS_END;
     }
-    if (invocation->fresh && !restoring->is_source &&
-        !stored_settings_is_own_watch(job, manifest)) {
-        return STATUS_END;
+    if (invocation->fresh && !restoring->is_source) {
+        restoring->is_replaced |= manifest->finished || manifest->run.fresh == 0 ||
+                                  manifest->written_key != job->written_key;
+        if (restoring->is_replaced) {
+            return STATUS_END;
+        }
     }
     TRY(roles_restore(job, manifest->settings, restoring->takes_roles, err));
     TRY(stored_settings_restore(manifest, restoring->is_source, job, err));
@@ -117,7 +122,6 @@ enum status resolve_roles(struct invocation *invocation,
     invocation->trains = is_launch || command == command_train;
     struct job *job = &invocation->job;
     bool only_scores = invocation->input != NULL || invocation->format != NULL;
-    enum status status = STATUS_END;
     struct restoring restoring = {.invocation = invocation,
                                   .takes_roles =
                                       roles_are_open(job) ||
@@ -125,12 +129,10 @@ enum status resolve_roles(struct invocation *invocation,
                                   .decides = invocation->trains || command == command_check};
     struct job place = *job;
     place.cluster.pservers.count = is_launch ? 0 : job->cluster.pservers.count;
-    /* A watched folder's first file changes, so --fresh could not infer its own run's roles. */
-    bool may_watch_on =
-        job->data.watch && roles_are_open(job) && job->checkpoint.init_from.local == NULL;
-    if (!invocation->fresh || may_watch_on) {
-        status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
+    if (invocation->fresh) {
+        TRY(written_key_set(job, err));
     }
+    enum status status = restore_from(&restoring, &place, &job->checkpoint.dir, err);
     if (status == STATUS_CORRUPT && invocation->fresh) {
         status = STATUS_END;
     }

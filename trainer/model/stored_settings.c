@@ -193,29 +193,3 @@ uint64_t stored_settings_fresh_key(const struct job *job, struct bytes settings)
     }
     return key | 2;
 }
-
-/* These come from the data, the machine or the flags of `launch`, and not only from the job. */
-static bool is_known_before_roles(const char *key)
-{
-    static const char *const later[] = {"data.dense", "data.sparse", "data.format", "train.threads",
-                                        "cluster.trainers"};
-    for (size_t i = 0; i < COUNT_OF(later); i++) {
-        if (strcmp(key, later[i]) == 0) {
-            return false;
-        }
-    }
-    return job_key_effect(key) != EFFECT_LOCAL;
-}
-
-bool stored_settings_is_own_watch(const struct job *job, const struct manifest *manifest)
-{
-    struct buffer settings = {0};
-    struct buffer changes = {0};
-    job_describe(job, &settings);
-    bool is_own = manifest->run.fresh == stored_settings_fresh_key(job, manifest->settings) &&
-                  settings_compare(manifest->settings, buffer_bytes(&settings),
-                                   is_known_before_roles, &changes) == 0;
-    buffer_fini(&changes);
-    buffer_fini(&settings);
-    return is_own;
-}

@@ -42,6 +42,3 @@ void stored_settings_places(const struct manifest *manifest, struct bytes settin
 /* What --fresh knows its own run by. The count of threads may follow the machine. Never 0 or
  * FRESH_ALWAYS. */
 uint64_t stored_settings_fresh_key(const struct job *job, struct bytes settings);
-/* Whether --fresh began the checkpoint's run with this job, which watches a folder and has no roles
- * yet. */
-bool stored_settings_is_own_watch(const struct job *job, const struct manifest *manifest);
