@@ -229,6 +229,28 @@ def test_a_checkpoint_that_is_pruned_meanwhile_fails_the_export(cluster):
     assert not list(cluster.dir.glob("model*"))
 
 
+@pytest.mark.parametrize("table, manifest_stays", [("embedding", True), ("dense", False)])
+def test_the_export_goes_on_with_the_successor_of_a_pruned_checkpoint(
+    cluster, table, manifest_stays
+):
+    fault = Fault(cluster, "hold", "read", f"{table}_0/rows", armed=False)
+    job = trained(cluster, servers=[cluster.server(env=fault.env), cluster.server()])
+    (old,) = job.checkpoints.glob("step-*")
+    shutil.copytree(job.checkpoints, cluster.dir / "later")
+    later = job.but({"checkpoint.dir": "later", "train.epochs": 5})
+    step = later.train()[0].done["steps"]
+    fault.arm()
+    flags = ["--conf", job.path, "--format", "text", "--output", "model", "--json"]
+    process = cluster.start("trainer", "export", *flags)
+    fault.wait(process)
+    shutil.copytree(later.checkpoints / f"step-{step}", job.checkpoints / f"step-{step}")
+    shutil.rmtree(old / f"{table}_1" if manifest_stays else old)
+    fault.disarm()
+    assert process.wait(0).done["checkpoint"] == step
+    expected = export(later, "text", name="expected")
+    assert (cluster.dir / "model").read_bytes() == expected.read_bytes()
+
+
 def test_damaged_rows_and_wrong_commands_export_nothing(cluster):
     job = trained(cluster)
     for flags, cause in [

@@ -37,13 +37,13 @@ static enum status check_job(const struct job *job, const struct model_reader *r
     return status;
 }
 
-static enum status write_export(const struct invocation *invocation, const struct format *format,
-                                struct model_reader *reader, struct error *err)
+static enum status write_export(void *context, struct model_reader *reader, struct error *err)
 {
+    const struct invocation *invocation = context;
     uint64_t rows = manifest_lookup_rows(&reader->manifest);
     TRY(check_job(&invocation->job, reader, err));
     log_info("using %s/step-%" PRIu64, reader->dir, reader->manifest.step);
-    TRY(format->write(reader, invocation->output, err));
+    TRY(find_format(invocation->format)->write(reader, invocation->output, err));
     log_info("exported %" PRIu64 " rows and the dense layers to %s", rows, invocation->output);
     if (invocation->json) {
         json_print(JSON_MEMBERS({"event", json_text("done")},
@@ -55,8 +55,7 @@ static enum status write_export(const struct invocation *invocation, const struc
 
 enum status command_export(struct invocation *invocation, struct error *err)
 {
-    const struct format *format = find_format(invocation->format);
-    if (format == NULL) {
+    if (find_format(invocation->format) == NULL) {
         return FAIL(err, STATUS_INVALID, "--format takes onnx, safetensors, text or checkpoint");
     }
     if (invocation->output == NULL || invocation->output[0] == '\0') {
@@ -66,9 +65,8 @@ enum status command_export(struct invocation *invocation, struct error *err)
     struct checkpoint_selector selector;
     TRY(flag_selector(invocation, &selector, err));
     struct model_reader reader;
-    enum status status =
-        model_reader_open(&reader, &invocation->job, selector, invocation->stop, err);
-    status = status == STATUS_OK ? write_export(invocation, format, &reader, err) : status;
+    enum status status = model_reader_use(&reader, &invocation->job, selector, invocation->stop,
+                                          write_export, invocation, err);
     model_reader_close(&reader);
     return status;
 }

@@ -41,9 +41,19 @@ enum status checkpoint_select(struct session *session, const char *dir,
                                                  struct error *err),
                               void *context, struct error *err)
 {
-    TRY(resolve(session, dir, &selector, err));
-    const uint64_t *step = selector.kind == CHOOSE_STEP ? &selector.step : NULL;
+    struct checkpoint_selector chosen = selector;
+    TRY(resolve(session, dir, &chosen, err));
+    const uint64_t *step = chosen.kind == CHOOSE_STEP ? &chosen.step : NULL;
     enum status status = session_try_checkpoints(session, dir, step, true, use, context, err);
+    /* A live job prunes its best checkpoint once it has a better one. */
+    uint64_t best_step;
+    struct error unused;
+    while (status == STATUS_END && step != NULL && selector.kind != CHOOSE_STEP &&
+           checkpoint_find_best(session, dir, &best_step, &unused) == STATUS_OK &&
+           best_step > chosen.step) {
+        chosen.step = best_step;
+        status = session_try_checkpoints(session, dir, step, true, use, context, err);
+    }
     if (status == STATUS_END && step != NULL) {
         return FAIL(err, STATUS_INVALID, "there is no checkpoint %s/step-%" PRIu64, dir, *step);
     }

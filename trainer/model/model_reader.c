@@ -1,5 +1,7 @@
 #include "trainer/model/model_reader.h"
 
+#include "common/base/log.h"
+#include "common/base/name_index.h"
 #include "common/base/text.h"
 #include "common/checkpoint/chain.h"
 #include "common/table/writes.h"
@@ -8,13 +10,27 @@
 
 #include <stdlib.h>
 
+enum {
+    ATTEMPTS_MAX = 50
+};
+
 /* A file of rows, fetched an excerpt at a time. */
 struct stream {
+    struct model_reader *reader;
     struct session *session;
     struct message request;
     struct bytes left; /* Of the last reply. */
     uint64_t size;
 };
+
+static enum status fail_removed(const struct model_reader *reader, struct error *err)
+{
+    return FAIL(
+        err, STATUS_IO,
+        "%s/step-%" PRIu64
+        " was removed while it was read; if the job is still training, raise checkpoint.keep",
+        reader->dir, reader->manifest.step);
+}
 
 static enum status fetch_excerpt(struct stream *stream, struct error *err)
 {
@@ -24,11 +40,8 @@ static enum status fetch_excerpt(struct stream *stream, struct error *err)
     TRY(session_call(stream->session, &stream->request, err));
     const struct message *reply = stream->session->call->replies[0];
     if (stream->size > 0 && reply->rows_reply.file_bytes == 0) {
-        return FAIL(
-            err, STATUS_IO,
-            "%s/step-%" PRIu64
-            " was removed while it was read; if the job is still training, raise checkpoint.keep",
-            stream->request.catalog.dir, stream->request.catalog.read_rows.step);
+        stream->reader->lacks_file = true;
+        return fail_removed(stream->reader, err);
     }
     stream->left = reply->rows_reply.excerpt;
     stream->size = reply->rows_reply.file_bytes;
@@ -84,12 +97,14 @@ static enum status open_stream(void *context, struct rows_file *file, const stru
     struct base_entry entry = manifest_chain_file(manifest, key->shard, key->table, key->index);
     struct stream *stream = &reading->stream;
     *stream = (struct stream){
+        .reader = reading->reader,
         .session = &reading->reader->store.session,
         .request = {.type = MESSAGE_READ_ROWS,
                     .catalog.read_rows = {manifest->step, entry.save_id, .shard = key->shard}}};
     TEXT_COPY(stream->request.catalog.dir, reading->reader->dir);
     TEXT_COPY(stream->request.catalog.read_rows.table, manifest->schema.tables[key->table].name);
     TRY(find_holder(stream, manifest->shards, err));
+    reading->reader->lacks_file |= stream->size == 0;
     return rows_file_open_source(file, (struct rows_source){read_stream, stream}, stream->size,
                                  reading->reader->dir, key, err);
 }
@@ -152,6 +167,46 @@ enum status model_reader_load_table(struct model_reader *reader, size_t table, s
     return status;
 }
 
+struct placing {
+    struct name_index places; /* Of the blocks, by the bytes of their ids. */
+    float *blocks;
+};
+
+static enum status place_blocks(void *context, const struct row_block *block, struct error *err)
+{
+    (void)err;
+    const struct placing *placing = context;
+    for (size_t i = 0; i < block->count; i++) {
+        const struct row *row = row_block_at(block, i);
+        struct name_entry place =
+            name_index_find(&placing->places, (struct bytes){&row->id, sizeof row->id});
+        if (place.count > 0) {
+            memcpy(placing->blocks + place.first * DENSE_BLOCK_FLOATS, row->values,
+                   DENSE_BLOCK_FLOATS * sizeof(float));
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Not through a table, whose least size is more than a streaming export needs in all. */
+static enum status load_dense_table(struct model_reader *reader, size_t table,
+                                    const struct dense_layout *layout, struct placing *placing,
+                                    struct error *err)
+{
+    placing->blocks = calloc(MAX_OF(layout->blocks, 1), DENSE_BLOCK_FLOATS * sizeof(float));
+    if (placing->blocks == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    TRY(name_index_init(&placing->places, &exact_names, layout->blocks, err));
+    struct rows rows = dense_rows(layout, placing->blocks);
+    for (size_t i = 0; i < rows.count; i++) {
+        name_index_add(&placing->places, (struct bytes){&rows.ids[i], sizeof *rows.ids}, i);
+    }
+    TRY(model_reader_visit_table(reader, table, place_blocks, placing, err));
+    dense_from_blocks(layout, placing->blocks, reader->dense);
+    return STATUS_OK;
+}
+
 static enum status load_dense(struct model_reader *reader, struct error *err)
 {
     const struct parameters *parameters = &reader->setup.parameters;
@@ -159,20 +214,11 @@ static enum status load_dense(struct model_reader *reader, struct error *err)
     enum status status = reader->dense == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
     for (size_t t = parameters->sparse_tables; status == STATUS_OK && t < parameters->schema.count;
          t++) {
-        const struct dense_layout *layout = &parameters->dense[t - parameters->sparse_tables];
-        float *blocks = memory_aligned(layout->blocks, DENSE_BLOCK_FLOATS * sizeof(float));
-        struct table *table = NULL;
-        status =
-            blocks == NULL ? FAIL_NO_MEMORY(err) : model_reader_load_table(reader, t, &table, err);
-        if (status == STATUS_OK) {
-            struct rows rows = dense_rows(layout, blocks);
-            table_read(table, READ_SERVING, &rows);
-            dense_from_blocks(layout, blocks, reader->dense);
-        }
-        if (table != NULL) {
-            table_destroy(table);
-        }
-        free(blocks);
+        struct placing placing = {0};
+        status = load_dense_table(reader, t, &parameters->dense[t - parameters->sparse_tables],
+                                  &placing, err);
+        name_index_fini(&placing.places);
+        free(placing.blocks);
     }
     return status;
 }
@@ -268,6 +314,52 @@ enum status model_reader_open(struct model_reader *reader, const struct job *pla
         return FAIL_WRAP(err, status, "%s/step-%" PRIu64, reader->dir, reader->manifest.step);
     }
     return load_dense(reader, err);
+}
+
+static enum status note_save(void *save_id, const struct manifest *manifest, struct error *err)
+{
+    (void)err;
+    *(uint64_t *)save_id = manifest->save_id;
+    return STATUS_OK;
+}
+
+/* After a file was missing: STATUS_AGAIN if the selector has come to mean another checkpoint. */
+static enum status look_for_successor(struct model_reader *reader,
+                                      struct checkpoint_selector selector, enum status failure,
+                                      struct error *err)
+{
+    uint64_t save_id;
+    struct error unused;
+    enum status status = checkpoint_select(&reader->store.session, reader->dir, selector, note_save,
+                                           &save_id, &unused);
+    if (status == STATUS_OK && save_id != reader->manifest.save_id) {
+        return STATUS_AGAIN;
+    }
+    return status == STATUS_INVALID ? fail_removed(reader, err) : failure;
+}
+
+enum status model_reader_use(struct model_reader *reader, const struct job *place,
+                             struct checkpoint_selector selector, const _Atomic bool *stop,
+                             model_user use, void *context, struct error *err)
+{
+    for (int attempt = 1;; attempt++) {
+        enum status status = model_reader_open(reader, place, selector, stop, err);
+        if (status == STATUS_OK) {
+            status = use(context, reader, err);
+        }
+        if (status != STATUS_OK && reader->lacks_file) {
+            status = look_for_successor(reader, selector, status, err);
+        }
+        if (status != STATUS_AGAIN) {
+            return status;
+        }
+        if (attempt == ATTEMPTS_MAX) {
+            return fail_removed(reader, err);
+        }
+        log_info("%s/step-%" PRIu64 " was pruned meanwhile; going on with its successor",
+                 reader->dir, reader->manifest.step);
+        model_reader_close(reader);
+    }
 }
 
 void model_reader_close(struct model_reader *reader)

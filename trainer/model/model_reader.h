@@ -14,6 +14,7 @@ struct model_reader {
     struct job job;     /* The checkpoint's data and model settings; the rest are defaults. */
     struct setup setup; /* Its tables are the manifest's, in order, less the optimizer's state. */
     float *dense;       /* [dense_floats] */
+    bool lacks_file;    /* A read has found a file of rows missing. */
 };
 
 /* Opens a checkpoint in the checkpoint.dir of `place`, through its servers if it has any. `place`
@@ -22,6 +23,12 @@ struct model_reader {
 MUST_USE enum status model_reader_open(struct model_reader *reader, const struct job *place,
                                        struct checkpoint_selector selector,
                                        const _Atomic bool *stop, struct error *err);
+typedef enum status (*model_user)(void *context, struct model_reader *reader, struct error *err);
+/* The same, and then calls `use`. If a live job prunes the checkpoint meanwhile, it does both again
+ * with the successor. */
+MUST_USE enum status model_reader_use(struct model_reader *reader, const struct job *place,
+                                      struct checkpoint_selector selector, const _Atomic bool *stop,
+                                      model_user use, void *context, struct error *err);
 void model_reader_close(struct model_reader *reader);
 
 /* Whole rows as a checkpoint has them, `row_bytes` apart. */
