@@ -1,5 +1,9 @@
 #include "trainer/exchange/row_arrays.h"
 
+enum {
+    WRITE_BYTES = 64 << 10
+};
+
 struct splitting {
     struct row_array *arrays;
     size_t count;
@@ -14,6 +18,9 @@ static enum status split_block(void *context, const struct row_block *block, str
         for (size_t i = 0; array->size > 0 && i < block->count; i++) {
             buffer_append(&splitting->bytes, (const uint8_t *)row_block_at(block, i) + array->start,
                           array->size);
+            if (splitting->bytes.size >= WRITE_BYTES) {
+                TRY(atomic_file_flush(array->output, &array->offset, &splitting->bytes, err));
+            }
         }
         TRY(atomic_file_flush(array->output, &array->offset, &splitting->bytes, err));
     }

@@ -32,16 +32,26 @@ static enum status locate(sherd_model *model, const char *path,
     return STATUS_OK;
 }
 
+static enum status load_tables(void *context, struct model_reader *reader, struct error *err)
+{
+    sherd_model *model = context;
+    enum status status = STATUS_OK;
+    for (size_t t = 0; status == STATUS_OK && t < reader->setup.features->table_count; t++) {
+        status = model_reader_load_table(reader, t, &model->tables[t], err);
+    }
+    for (size_t t = 0; status != STATUS_OK && t < TABLES_MAX && model->tables[t] != NULL; t++) {
+        table_destroy(model->tables[t]);
+        model->tables[t] = NULL;
+    }
+    return status;
+}
+
 static enum status load(sherd_model *model, const char *path, struct error *err)
 {
     struct checkpoint_selector selector;
     TRY(locate(model, path, &selector, err));
     struct job place = {.checkpoint.dir = {model->dir, model->dir}};
-    TRY(model_reader_open(&model->reader, &place, selector, NULL, err));
-    for (size_t t = 0; t < model->reader.setup.features->table_count; t++) {
-        TRY(model_reader_load_table(&model->reader, t, &model->tables[t], err));
-    }
-    return STATUS_OK;
+    return model_reader_use(&model->reader, &place, selector, NULL, load_tables, model, err);
 }
 
 enum sherd_status sherd_model_open(const char *path, sherd_model **model, struct sherd_error *err)
