@@ -120,7 +120,6 @@ static enum status open_client(sherd_client *client, const struct sherd_options 
     }
     session->name = session->join.name;
     session->may_go_on = true;
-    session->own_dir = session->join.dir;
     TRY(session_join(session, err));
     TRY(session_synchronize(session, err));
     client->step = session->step;

@@ -122,3 +122,15 @@ def test_a_save_holds_one_instant_while_sends_go_on(cluster):
     client = Client(cluster, [server.restart()], [table(dim=16)], dir="out", resume=1)
     assert (client.prefetch(ids).wait() == 1).all()
     assert server.jobs()[0]["rows"] == len(ids)
+
+
+def test_resuming_takes_the_newest_checkpoint_whatever_the_job_is_called(cluster):
+    servers = cluster.servers(2)
+    client = Client(cluster, servers, job="monday", dir="out", resume=1)
+    client.send(0, IDS, STEP).wait()
+    client.checkpoint().wait()
+    client.close()
+    for server in servers:
+        server.restart()
+    client = Client(cluster, servers, job="tuesday", dir="out", resume=1)
+    assert client.first_sequence() == 1 and client.read(IDS) == [[1, 0]] * len(IDS)
