@@ -88,14 +88,20 @@ static enum status explain_loss(const struct session *session, uint64_t step, co
                 step, session->join.dir, advice, way);
 }
 
-/* Leaves a mark in the directory, since whoever runs the job again knows nothing of this. */
+/* Whoever runs the job again knows nothing of the loss, unless the directory says so. */
+static void mark_loss(struct session *session, uint64_t step, uint64_t fresh)
+{
+    struct message mark = {.type = MESSAGE_VANISHED, .vanished = {step, fresh}};
+    struct error cause;
+    if (session_call(session, &mark, &cause) != STATUS_OK) {
+        log_warning("cannot keep the next run from starting from nothing: %s", cause.message);
+    }
+}
+
 static enum status fail_vanished(struct session *session, uint64_t step, uint64_t fresh,
                                  const char *advice, struct error *err)
 {
-    struct message mark = {.type = MESSAGE_VANISHED, .vanished = {step, fresh}};
-    if (session_call(session, &mark, err) != STATUS_OK) {
-        log_warning("cannot keep the next run from starting from nothing: %s", err->message);
-    }
+    mark_loss(session, step, fresh);
     return explain_loss(session, step, advice, err);
 }
 
@@ -137,10 +143,18 @@ static enum status resume(struct start *start, bool is_rollback, struct error *e
     }
     enum status status = session_try_checkpoints(
         session, dir, NULL, true, is_rollback ? resume_own_run : start_from, start, err);
+    /* The loss of one disk of several shows as damage, which only --fresh would pass over. */
+    if (status == STATUS_CORRUPT && session->saved_step > 0 && session->run.fresh != 0) {
+        mark_loss(session, session->saved_step, session->run.fresh);
+    }
     bool replaces = is_rollback ? session->saved_step == 0 : session->is_fresh;
     if (status == STATUS_CORRUPT && replaces && (session->starts_anew || session->is_fresh)) {
-        log_warning("%s; starting afresh", err->message);
-        return STATUS_END;
+        struct error damage = *err;
+        status = is_rollback ? STATUS_END : check_for_loss(session, err);
+        if (status == STATUS_END) {
+            log_warning("%s; starting afresh", damage.message);
+        }
+        return status;
     }
     if (status == STATUS_END && session->saved_step > 0) {
         return fail_vanished(session, session->saved_step, session->run.fresh, RESTORE_ADVICE, err);

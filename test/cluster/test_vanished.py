@@ -50,6 +50,17 @@ def test_the_fresh_that_began_the_lost_run_is_no_consent(cluster):
     assert stray_files(server.root / "out") == []
 
 
+def test_nor_is_it_when_one_of_two_disks_is_lost(cluster):
+    servers = [cluster.server(root=f"disk-{i}") for i in range(2)]
+    job = cluster.job(ENDLESS, servers)
+    (rank,), _ = first_save(job, "--fresh")
+    servers[1].process.kill()
+    shutil.rmtree(servers[1].root / "out")
+    servers[1].start()
+    rank.wait(2)
+    assert "vanished" in job.train("--fresh", status=2)[0].stderr
+
+
 def test_a_rank_that_alone_remembers_leaves_the_mark(cluster):
     server = cluster.server(root="disk")
     job = cluster.job(ENDLESS | {"train.mode": "sync"}, [server], trainers=2)
