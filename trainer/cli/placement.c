@@ -63,9 +63,8 @@ static const struct launcher *find_launcher(void)
     return NULL;
 }
 
-enum status placement_read(struct job *job, struct placement *placement, struct error *err)
+static enum status read_variables(struct job *job, struct placement *placement, struct error *err)
 {
-    *placement = (struct placement){0};
     const struct launcher *launcher = find_launcher();
     if (launcher == NULL || job->cluster.pservers.count == 0) {
         return STATUS_OK;
@@ -81,4 +80,21 @@ enum status placement_read(struct job *job, struct placement *placement, struct 
     placement->rank_variable = launcher->rank;
     return flag_integer(launcher->rank, variable(launcher->rank), 0, job->cluster.trainers - 1,
                         &placement->rank, err);
+}
+
+enum status placement_find(struct job *job, const char *rank_flag, struct placement *placement,
+                           struct error *err)
+{
+    *placement = (struct placement){0};
+    if (rank_flag != NULL) {
+        placement->rank_variable = "--rank";
+        return flag_integer("--rank", rank_flag, 0, JOB_TRAINERS_MAX, &placement->rank, err);
+    }
+    TRY(read_variables(job, placement, err));
+    if (job->cluster.trainers > 1 && job->cluster.pservers.count > 0 &&
+        placement->rank_variable == NULL) {
+        return FAIL(err, STATUS_INVALID, "the job has %zu trainers; give this one a --rank",
+                    (size_t)job->cluster.trainers);
+    }
+    return STATUS_OK;
 }

@@ -6,11 +6,12 @@
 
 struct placement {
     uint64_t rank;
-    const char *rank_variable; /* NULL if the environment places nothing; the rank is then 0. */
+    const char *rank_variable; /* Or "--rank". NULL if nothing places it; the rank is then 0. */
     const char *size_variable; /* NULL unless it has set cluster.trainers. */
 };
 
-/* For a trainer without --rank. Leaves alone a job that has no servers or asks for one trainer,
- * and sets cluster.trainers only where the job does not. */
-MUST_USE enum status placement_read(struct job *job, struct placement *placement,
-                                    struct error *err);
+/* From the value of --rank, or if that is NULL, from the variables. Those leave alone a job that
+ * has no servers or asks for one trainer, and set cluster.trainers only where the job does not. A
+ * second call gives the same. */
+MUST_USE enum status placement_find(struct job *job, const char *rank_flag,
+                                    struct placement *placement, struct error *err);

@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/client/session_catalog.h"
+#include "trainer/cli/placement.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/cli/written_key.h"
 #include "trainer/data/infer/defaults.h"
@@ -121,6 +122,9 @@ enum status resolve_roles(struct invocation *invocation,
     bool is_launch = command == command_launch;
     invocation->trains = is_launch || command == command_train;
     struct job *job = &invocation->job;
+    if (command == command_train) { /* A wrong rank must not wait for the servers. */
+        TRY(placement_find(job, invocation->rank, &(struct placement){0}, err));
+    }
     bool only_scores = invocation->input != NULL || invocation->format != NULL;
     struct restoring restoring = {.invocation = invocation,
                                   .takes_roles =

@@ -14,17 +14,10 @@ static void note_checked(void)
 enum status command_train(struct invocation *invocation, struct error *err)
 {
     struct job *job = &invocation->job;
-    struct placement placement = {0};
-    if (invocation->rank == NULL) {
-        TRY(placement_read(job, &placement, err));
-    }
+    struct placement placement;
+    TRY(placement_find(job, invocation->rank, &placement, err));
     uint64_t rank = placement.rank;
-    const char *rank_origin = invocation->rank != NULL ? "--rank" : placement.rank_variable;
-    TRY(flag_integer("--rank", invocation->rank, 0, JOB_TRAINERS_MAX, &rank, err));
-    if (job->cluster.trainers > 1 && job->cluster.pservers.count > 0 && rank_origin == NULL) {
-        return FAIL(err, STATUS_INVALID, "the job has %zu trainers; give this one a --rank",
-                    (size_t)job->cluster.trainers);
-    }
+    const char *rank_origin = placement.rank_variable;
     if (job->cluster.trainers > 1) {
         char name[32];
         snprintf(name, sizeof name, "trainer[%zu]", (size_t)rank);
