@@ -65,6 +65,7 @@ enum status record_list_store(const struct value_target *target, const struct no
     const struct conf_key *key = target->key;
     ASSERT(key->shape->key_count <= SHAPE_KEYS_MAX);
     const char *example = key->shape->keys[0].path;
+    *line = node->line;
     if (node->kind != NODE_LIST) {
         return FAIL(err, STATUS_INVALID, "needs a list, with items such as '- {%s: ...}'", example);
     }

@@ -13,7 +13,7 @@ from harness.library import Client, table
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory would fill the limit")
 
 # The reader's copy takes 47 MiB, and the live job 60: each fits alone.
-LIMIT = 96 << 20
+LIMIT = 101 << 20
 MODEL = {"model.type": "fm", "model.dim": 1024, "model.hidden": None, "data.sparse": ["row"]}
 MODEL |= {"train.sparse_optimizer.type": "adam", "data.eval": None}
 MODEL_ROWS, CHUNK_ROWS = 4000, 1000

@@ -122,7 +122,8 @@ def twice(text):
 )
 def test_another_encoding_names_the_key(cluster, plain_rows, write_trained, write_new, shown):
     rows = "label,town\n" + "1,Bern\n" * plain_rows + "1,Zürich\n0,Málaga\n"
-    job = trained_job(cluster, write_trained(rows))
+    # Only a model that hashes its values as they are spelled takes bytes that are not UTF-8.
+    job = trained_job(cluster, write_trained(rows), {"data.ids": "literal"})
     log = predict(job, write_new(rows)).stderr
     assert f"such as {shown[0]}" in log and f"had {shown[1]}" in log and "data.encoding" in log
     assert "warning" not in predict(job, write_trained(rows + "0,Århus\n")).stderr
