@@ -191,8 +191,8 @@ static inline uint32_t *write_starts(uint32_t *out, uint64_t delimiters, uint32_
     return end;
 }
 
-enum status cells_split(struct cells *cells, const char *text, size_t size, char delimiter,
-                        struct error *err)
+__attribute__((always_inline)) static inline enum status
+split_blocks(struct cells *cells, const char *text, size_t size, char delimiter, struct error *err)
 {
     uint32_t *starts = reserve_starts(cells, size);
     if (starts == NULL) {
@@ -218,6 +218,24 @@ enum status cells_split(struct cells *cells, const char *text, size_t size, char
     cells->text = text;
     cells->starts = starts;
     return STATUS_OK;
+}
+
+/* The same code, which these instructions make a quarter shorter. */
+__attribute__((target("avx,bmi,bmi2,popcnt"))) static enum status
+split_blocks_bmi(struct cells *cells, const char *text, size_t size, char delimiter,
+                 struct error *err)
+{
+    return split_blocks(cells, text, size, delimiter, err);
+}
+
+enum status cells_split(struct cells *cells, const char *text, size_t size, char delimiter,
+                        struct error *err)
+{
+    if (__builtin_cpu_supports("avx") && __builtin_cpu_supports("bmi") &&
+        __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt")) {
+        return split_blocks_bmi(cells, text, size, delimiter, err);
+    }
+    return split_blocks(cells, text, size, delimiter, err);
 }
 
 #else
@@ -279,5 +297,6 @@ enum status cells_copy_padded(struct buffer *copy, struct bytes text, struct err
         return FAIL_NO_MEMORY(err);
     }
     buffer_append(copy, text.data, text.size);
+    memset(copy->data + copy->size, 0, CELLS_PADDING_BYTES); /* So that ASCII is seen as such. */
     return STATUS_OK;
 }
