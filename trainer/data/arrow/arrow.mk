@@ -8,17 +8,20 @@ ARROW_LIBRARIES := $(if $(ARROW_ROOT),$(wildcard $(ARROW_ROOT)/libparquet.so.* \
     $(ARROW_ROOT)/libarrow.so.*))
 ARROW_LICENSES := $(if $(ARROW_ROOT),$(wildcard $(ARROW_ROOT)-*.dist-info/licenses/*.txt))
 
-# The work is all in Arrow's library, so the cheapest optimization will do.
-$(BUILD)/obj/arrow/plugin.o: $(addprefix trainer/data/arrow/,plugin.cc plugin.h arrow.mk) \
-    $(ARROW_LIBRARIES)
+ARROW_OBJECTS := $(addprefix $(BUILD)/obj/arrow/,plugin.o flat_column.o)
+
+# plugin.cc only calls Arrow's library, so the cheapest optimization will do.
+$(BUILD)/obj/arrow/plugin.o: ARROW_OPTIMIZATION := -O1
+$(ARROW_OBJECTS): $(BUILD)/obj/arrow/%.o: trainer/data/arrow/%.cc \
+    $(addprefix trainer/data/arrow/,plugin.h flat_column.h arrow.mk) $(ARROW_LIBRARIES)
 	@mkdir -p $(@D)
 	$(CXX) -std=c++20 -I. -isystem $(ARROW_ROOT)/include -fPIC -fvisibility=hidden -DNDEBUG \
-	    -Wall -Wextra $(FATAL_WARNINGS) $(CPPFLAGS) $(CFLAGS) -O1 -g0 -c $< -o $@
+	    -Wall -Wextra $(FATAL_WARNINGS) $(CPPFLAGS) $(CFLAGS) $(ARROW_OPTIMIZATION) -g0 -c $< -o $@
 
 # It finds Arrow's libraries beside itself: links here, and copies once it is installed.
-$(ARROW_PLUGIN): $(BUILD)/obj/arrow/plugin.o
+$(ARROW_PLUGIN): $(ARROW_OBJECTS)
 	ln -sfr $(ARROW_LIBRARIES) $(@D)
-	$(CXX) -shared -pthread $(LDFLAGS) $< $(ARROW_LIBRARIES) -Wl,--no-undefined,-rpath,'$$ORIGIN' -o $@
+	$(CXX) -shared -pthread $(LDFLAGS) $^ $(ARROW_LIBRARIES) -Wl,--no-undefined,-rpath,'$$ORIGIN' -o $@
 
 # A sanitizer can pass Arrow's exceptions on only if the C++ runtime is there from the start.
 ifneq ($(SANITIZE),)

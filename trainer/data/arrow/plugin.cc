@@ -8,6 +8,7 @@
 #include <parquet/arrow/writer.h>
 #include <unistd.h>
 
+#include "trainer/data/arrow/flat_column.h"
 #include "trainer/data/arrow/plugin.h"
 
 using arrow::Result;
@@ -19,10 +20,8 @@ namespace
 
 /* A batch is small enough for the caches, however large its row group. */
 constexpr int64_t BATCH_BYTES = 4 << 20;
-constexpr int64_t BATCH_ROWS_MAX = 16384;
+constexpr int64_t BATCH_ROWS_MAX = 4096;
 constexpr int64_t READ_BYTES = 64 << 10;
-/* Arrow indexes a dictionary before it hands it over, which pays only if rows repeat entries. */
-constexpr int64_t DICTIONARY_BYTES_PER_ROW_MAX = 1;
 
 class Input final : public arrow::io::RandomAccessFile
 {
@@ -111,8 +110,8 @@ template <typename Work> status guard(status failure, error *err, Work work)
 
 /* Checks each batch, and lets no exception into C. */
 struct Checked final : arrow::RecordBatchReader {
-    shared_ptr<parquet::arrow::FileReader> parquet; /* It must outlive its batches' reader. */
     shared_ptr<arrow::RecordBatchReader> batches;
+    bool is_ipc = false;
 
     shared_ptr<arrow::Schema> schema() const override
     {
@@ -122,10 +121,49 @@ struct Checked final : arrow::RecordBatchReader {
     Status ReadNext(shared_ptr<arrow::RecordBatch> *out) override
     try {
         ARROW_RETURN_NOT_OK(batches->ReadNext(out));
-        /* Arrow works out Parquet's offsets itself, but takes IPC's from the file. */
-        return !*out ? Status::OK() : parquet ? (*out)->Validate() : (*out)->ValidateFull();
+        /* IPC's offsets come straight from the file. */
+        return *out && is_ipc ? (*out)->ValidateFull() : Status::OK();
     } catch (const std::exception &cause) {
         return Status::Invalid(cause.what());
+    }
+};
+
+/* The flat columns of a row group, and after them the others, which Arrow reads. */
+struct RowGroup final : arrow::RecordBatchReader {
+    shared_ptr<parquet::arrow::FileReader> file; /* It must outlive the readers below. */
+    std::vector<std::unique_ptr<FlatColumn>> flat;
+    shared_ptr<arrow::RecordBatchReader> others; /* Null if there are none. */
+    shared_ptr<arrow::Schema> joint_schema;
+    int64_t rows_left = 0, batch_rows = 0;
+
+    shared_ptr<arrow::Schema> schema() const override
+    {
+        return joint_schema;
+    }
+
+    Status ReadNext(shared_ptr<arrow::RecordBatch> *out) override
+    {
+        int64_t rows = std::min(rows_left, batch_rows);
+        shared_ptr<arrow::RecordBatch> rest;
+        if (others) {
+            ARROW_RETURN_NOT_OK(others->ReadNext(&rest));
+            ARROW_RETURN_NOT_OK(rest ? rest->Validate() : Status::OK());
+            rows = rest ? rest->num_rows() : 0;
+        }
+        *out = nullptr;
+        if (rows <= 0) {
+            return Status::OK();
+        }
+        arrow::ArrayDataVector columns;
+        for (const auto &column : flat) {
+            columns.push_back(column->read(rows));
+        }
+        if (rest) {
+            columns.insert(columns.end(), rest->column_data().begin(), rest->column_data().end());
+        }
+        rows_left -= rows;
+        *out = arrow::RecordBatch::Make(joint_schema, rows, std::move(columns));
+        return Status::OK();
     }
 };
 
@@ -135,6 +173,7 @@ struct arrow_file {
     arrow_container container;
     shared_ptr<Input> input;
     shared_ptr<parquet::FileMetaData> footer;
+    shared_ptr<arrow::Schema> schema;
     shared_ptr<arrow::ipc::RecordBatchFileReader> ipc;
     std::vector<int> ipc_fields; /* Those that `ipc` reads. */
     int narrow_field = 0;        /* One that is cheap to read. */
@@ -187,7 +226,7 @@ Status open_ipc(arrow_file &file, const std::vector<int> &fields)
 
 Status open_file(arrow_file &file, ArrowSchema *out, size_t *block_count)
 {
-    shared_ptr<arrow::Schema> schema;
+    shared_ptr<arrow::Schema> &schema = file.schema;
     if (file.container == CONTAINER_PARQUET) {
         ARROW_ASSIGN_OR_RAISE(auto reader, open_parquet(file, parquet::ArrowReaderProperties()));
         ARROW_RETURN_NOT_OK(reader->GetSchema(&schema));
@@ -207,39 +246,49 @@ Status open_file(arrow_file &file, ArrowSchema *out, size_t *block_count)
     return arrow::ExportSchema(*schema, out);
 }
 
-bool has_small_dictionary(const parquet::ColumnChunkMetaData &chunk)
+int64_t choose_batch_rows(const parquet::RowGroupMetaData &group, const arrow_selection &selection)
 {
-    for (const auto &pages : chunk.encoding_stats()) {
-        if (pages.page_type != parquet::PageType::DICTIONARY_PAGE &&
-            pages.encoding != parquet::Encoding::RLE_DICTIONARY &&
-            pages.encoding != parquet::Encoding::PLAIN_DICTIONARY) {
-            return false;
-        }
-    }
-    return chunk.has_dictionary_page() &&
-           chunk.data_page_offset() - chunk.dictionary_page_offset() <=
-               READ_BYTES + chunk.num_values() * DICTIONARY_BYTES_PER_ROW_MAX;
-}
-
-Status read_row_group(arrow_file &file, const arrow_selection &selection, Checked &out)
-{
-    auto group = file.footer->RowGroup(int(selection.block));
-    parquet::ArrowReaderProperties wanted;
-    std::vector<int> leaves;
     double bytes = 1;
     for (size_t i = 0; i < selection.count; i++) {
-        int leaf = leaves.emplace_back(selection.leaves[i].leaf);
-        auto chunk = group->ColumnChunk(leaf);
+        auto chunk = group.ColumnChunk(selection.leaves[i].leaf);
         bytes +=
             std::max(double(chunk->total_uncompressed_size()), 4.0 * double(chunk->num_values()));
-        bool is_flat = file.footer->schema()->GetColumnRoot(leaf)->is_primitive() &&
-                       file.footer->schema()->Column(leaf)->max_repetition_level() == 0;
-        wanted.set_read_dictionary(leaf, is_flat && has_small_dictionary(*chunk));
     }
-    double rows = BATCH_BYTES * double(group->num_rows()) / bytes;
-    wanted.set_batch_size(int64_t(std::clamp<double>(rows, 1, BATCH_ROWS_MAX)));
-    ARROW_ASSIGN_OR_RAISE(out.parquet, open_parquet(file, wanted));
-    return out.parquet->GetRecordBatchReader({int(selection.block)}, leaves).Value(&out.batches);
+    double rows = BATCH_BYTES * double(group.num_rows()) / bytes;
+    return int64_t(std::clamp<double>(rows, 1, BATCH_ROWS_MAX));
+}
+
+Result<shared_ptr<arrow::RecordBatchReader>> read_row_group(arrow_file &file,
+                                                            const arrow_selection &selection)
+{
+    int block = int(selection.block);
+    auto out = std::make_shared<RowGroup>();
+    auto described = file.footer->RowGroup(block);
+    out->rows_left = described->num_rows();
+    out->batch_rows = choose_batch_rows(*described, selection);
+    parquet::ArrowReaderProperties wanted;
+    wanted.set_batch_size(out->batch_rows);
+    ARROW_ASSIGN_OR_RAISE(out->file, open_parquet(file, wanted));
+    auto group = out->file->parquet_reader()->RowGroup(block);
+    arrow::FieldVector fields;
+    std::vector<int> others;
+    for (size_t i = 0; i < selection.count; i++) {
+        int leaf = selection.leaves[i].leaf;
+        const auto &field = file.schema->field(selection.leaves[i].field);
+        if (FlatColumn::can_read(*file.footer->schema(), leaf, *field->type())) {
+            out->flat.push_back(FlatColumn::open(*group, leaf, field->type()));
+            fields.push_back(field->WithType(out->flat.back()->type()));
+        } else {
+            others.push_back(leaf);
+        }
+    }
+    if (!others.empty()) {
+        ARROW_ASSIGN_OR_RAISE(out->others, out->file->GetRecordBatchReader({block}, others));
+        auto rest = out->others->schema();
+        fields.insert(fields.end(), rest->fields().begin(), rest->fields().end());
+    }
+    out->joint_schema = arrow::schema(std::move(fields));
+    return out;
 }
 
 Result<shared_ptr<arrow::RecordBatchReader>> read_ipc(arrow_file &file,
@@ -366,11 +415,9 @@ status read_block(arrow_file *file, const arrow_selection *selection, ArrowArray
 {
     return guard(STATUS_INVALID, err, [&] {
         auto reader = std::make_shared<Checked>();
-        if (file->container == CONTAINER_PARQUET) {
-            ARROW_RETURN_NOT_OK(read_row_group(*file, *selection, *reader));
-        } else {
-            ARROW_ASSIGN_OR_RAISE(reader->batches, read_ipc(*file, *selection));
-        }
+        reader->is_ipc = file->container != CONTAINER_PARQUET;
+        ARROW_ASSIGN_OR_RAISE(reader->batches,
+                              (reader->is_ipc ? read_ipc : read_row_group)(*file, *selection));
         return arrow::ExportRecordBatchReader(reader, out);
     });
 }

@@ -220,7 +220,7 @@ struct walk {
 };
 
 /* Goes down through structs, to a list or the leaf. False if a null is on the way. */
-static bool enter_structs(const struct arrow_column *column, struct walk *walk)
+static inline bool enter_structs(const struct arrow_column *column, struct walk *walk)
 {
     for (; !arrow_is_null(walk->array, walk->at); walk->depth++) {
         if (walk->depth == column->depth || column->steps[walk->depth].nesting != NESTING_STRUCT) {
@@ -232,8 +232,9 @@ static bool enter_structs(const struct arrow_column *column, struct walk *walk)
     return false;
 }
 
-static bool append_value(const struct arrow_column *column, struct walk walk, size_t limit,
-                         struct buffer *out)
+/* Inlined: a walk that is passed in memory stalls the core on each value. */
+__attribute__((always_inline)) static inline bool
+append_value(const struct arrow_column *column, struct walk walk, size_t limit, struct buffer *out)
 {
     char room[VALUE_TEXT_BYTES_MAX];
     struct bytes text = {"", 0};
