@@ -154,11 +154,11 @@ static bool is_null(struct bytes item)
     return false;
 }
 
-static struct bytes take_bare(struct list_reader *list)
+static struct bytes take_bare(struct list_reader *list, char closer)
 {
     const char *start = list->at;
     const char *stop = start;
-    while (stop < list->end && *stop != ',' && *stop != list->split &&
+    while (stop < list->end && *stop != ',' && *stop != list->split && *stop != closer &&
            !(list->by_spaces && is_space(*stop))) {
         stop++;
     }
@@ -177,16 +177,40 @@ static void skip_spaces(struct list_reader *list)
     }
 }
 
+/* In a Python list, NumPy 2 prints its numbers and strings as np.int64(7) and np.str_('a'). */
+static bool enter_numpy_scalar(struct list_reader *list)
+{
+    if (list->end - list->at < 3 || memcmp(list->at, "np.", 3) != 0) {
+        return false;
+    }
+    const char *at = list->at + 3;
+    while (at < list->end && (isalnum((unsigned char)*at) || *at == '_')) {
+        at++;
+    }
+    bool is_call = at + 1 < list->end && *at == '(';
+    list->at = is_call ? at + 1 : list->at;
+    return is_call;
+}
+
+/* NumPy prints an array of over 1,000 items as [1 2 3 ... 7 8 9]. */
+static bool is_at_gap(const struct list_reader *list)
+{
+    return list->end - list->at > 4 && memcmp(list->at, "...", 3) == 0 && is_space(list->at[3]);
+}
+
 bool list_next(struct list_reader *list, struct bytes *item)
 {
     skip_spaces(list);
-    if (list->at == list->end) {
+    if (list->at == list->end || list->is_cut) {
         return false;
     }
+    bool is_wrapped = enter_numpy_scalar(list);
     if ((*list->at != '"' && *list->at != '\'') || !take_quoted(list, item)) {
-        *item = take_bare(list);
+        *item = take_bare(list, is_wrapped ? ')' : ',');
     }
+    list->at += is_wrapped && list->at < list->end && *list->at == ')';
     skip_spaces(list);
+    list->is_cut = is_at_gap(list);
     list->at += list->at < list->end && (*list->at == ',' || *list->at == list->split);
     return !list->unescaped.failed;
 }
@@ -195,5 +219,10 @@ enum status list_close(struct list_reader *list, enum status status, struct erro
 {
     bool has_failed = list->unescaped.failed;
     buffer_fini(&list->unescaped);
+    if (status == STATUS_OK && list->is_cut) {
+        return FAIL(err, STATUS_INVALID,
+                    "NumPy has left out the middle of this list, at '...'; write the file as "
+                    "Parquet, or turn each array into a list with tolist() first");
+    }
     return has_failed ? FAIL_NO_MEMORY(err) : status;
 }
