@@ -11,6 +11,9 @@ struct label_evidence {
     bool has_non_feature; /* One cannot be a feature: it has no index, or one that comes again. */
     bool has_weight;      /* One has another value than 1. */
     bool has_two_labels;
+    /* An index is lower than the one before it: the first token's, or a later one's. */
+    bool has_first_unsorted, has_rest_unsorted;
+    bool has_rest_one, has_rest_valued; /* A later token has the value 1, or another. */
     float first_label;
 };
 
@@ -20,4 +23,11 @@ void label_evidence_add(struct label_evidence *evidence, const struct job *job, 
 static inline bool label_evidence_is_proof(const struct label_evidence *evidence)
 {
     return evidence->has_non_feature && !evidence->has_non_label;
+}
+
+/* Whether the first tokens alone are out of order, or alone have other values than 1. */
+static inline bool label_evidence_stands_out(const struct label_evidence *evidence)
+{
+    return (evidence->has_first_unsorted && !evidence->has_rest_unsorted) ||
+           (evidence->has_weight && evidence->has_rest_one && !evidence->has_rest_valued);
 }

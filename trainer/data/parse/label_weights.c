@@ -35,8 +35,9 @@ enum status label_weights_find(const struct layout_request *request, struct reco
         return STATUS_OK;
     }
     layout->has_label_weights = label_evidence_is_proof(&evidence);
-    /* Where any number is a label, every row would be in doubt. */
-    bool is_telling = !value_labels_are_real(job) && !value_labels_are_mapped(job);
+    /* Where any number is a label, every row could start with one, so it takes a further sign. */
+    bool is_telling = (!value_labels_are_real(job) && !value_labels_are_mapped(job)) ||
+                      label_evidence_stands_out(&evidence);
     if (job->data.ids == IDS_CANONICAL && is_telling && evidence.has_weight &&
         !evidence.has_non_label && !evidence.has_non_feature &&
         (evidence.has_two_labels || evidence.rows < ALIKE_ROWS_MIN)) {
