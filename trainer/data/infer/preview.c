@@ -47,7 +47,9 @@ static enum status read_row(struct preview *preview, const struct data_file *fil
     }
     bool is_class = !value_labels_are_real(preview->recipe.job);
     *row =
-        (struct preview_row){.path = file->path,
+        (struct preview_row){.layout = preview->probe.layout,
+                             .cells = &preview->builder.cells,
+                             .path = file->path,
                              .line = preview->probe.line,
                              .label = is_class ? MAX_OF(storage->labels[0], 0) : storage->labels[0],
                              .weight = storage->weights[0],

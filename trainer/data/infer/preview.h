@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trainer/data/dataset.h"
+#include "trainer/data/parse/column_layout.h"
 
 struct preview_value {
     size_t field;
@@ -12,6 +13,8 @@ struct preview_value {
 
 /* Valid during the visit. */
 struct preview_row {
+    const struct layout *layout;
+    const struct cells *cells; /* Unused in a line format. */
     const char *path;
     uint64_t line;
     float label, weight;
