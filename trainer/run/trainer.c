@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/client/session_save.h"
 #include "common/client/session_synchronize.h"
+#include "trainer/data/infer/doubts.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/resume.h"
 #include "trainer/run/save.h"
@@ -28,6 +29,9 @@ static enum status initialize(struct trainer *trainer, struct error *err)
     TRY(setup_init(&trainer->setup, job, err));
     TRY(job->data.watch ? watcher_init(&trainer->rounds.watcher, job, err)
                         : dataset_open_train(job, &trainer->train, err));
+    if (trainer->options->rank == 0 && !job->data.watch) {
+        TRY(doubts_warn(trainer->train, trainer->setup.features, err));
+    }
     return dataset_open_eval(job, &trainer->eval, err);
 }
 
