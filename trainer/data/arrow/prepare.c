@@ -10,7 +10,8 @@
 #include <xxhash.h>
 
 enum {
-    MASK_ROWS = 56 /* Their bits fit a uint64_t, wherever in a byte they start. */
+    CACHED_ENTRIES_MAX = 1024, /* The ids of a larger dictionary leave the cache between runs. */
+    MASK_ROWS = 56             /* Their bits fit a uint64_t, wherever in a byte they start. */
 };
 
 /* A column's values in one batch. A row's place in an array is the row plus its `shift`. */
@@ -86,6 +87,9 @@ static bool is_null(const struct leaf *leaf, int64_t row)
 static inline float number_at(const struct arrow_column *column, const struct ArrowArray *values,
                               int64_t at)
 {
+    if (column->type == TYPE_BOOLEAN) {
+        return arrow_bit(values->buffers[1], at);
+    }
     if (column->type == TYPE_SIGNED) {
         return (float)(double)arrow_signed(values->buffers[1], column->width, at);
     }
@@ -141,24 +145,13 @@ enum status arrow_prepare_numbers(const struct arrow_run *run)
     return STATUS_OK;
 }
 
-/* Arrow makes a new copy of a Parquet dictionary for each batch. */
-static bool has_same_entries(const struct arrow_column *column, const struct ArrowArray *a,
-                             const struct ArrowArray *b)
+/* The batch before is still held, so the same buffers have the same content. */
+static bool has_same_entries(const struct ArrowArray *a, const struct ArrowArray *b)
 {
-    if (a->length != b->length || a->offset != 0 || b->offset != 0 || a->length == 0 ||
-        a->n_buffers != b->n_buffers || a->n_buffers == 0) {
-        return false;
-    }
-    if (memcmp((const void *)a->buffers, (const void *)b->buffers,
-               (size_t)a->n_buffers * sizeof(void *)) == 0) {
-        return true;
-    }
-    if (column->type != TYPE_BYTES || a->null_count != 0 || b->null_count != 0 ||
-        memcmp(a->buffers[1], b->buffers[1], (size_t)((a->length + 1) * column->width)) != 0) {
-        return false;
-    }
-    size_t bytes = (size_t)arrow_signed(a->buffers[1], column->width, a->length);
-    return bytes == 0 || memcmp(a->buffers[2], b->buffers[2], bytes) == 0;
+    return a->length == b->length && a->offset == b->offset && a->n_buffers == b->n_buffers &&
+           a->n_buffers > 0 &&
+           memcmp((const void *)a->buffers, (const void *)b->buffers,
+                  (size_t)a->n_buffers * sizeof(void *)) == 0;
 }
 
 bool arrow_id_cache_follow(struct arrow_id_cache *cache, const struct arrow_column *column,
@@ -172,7 +165,7 @@ bool arrow_id_cache_follow(struct arrow_id_cache *cache, const struct arrow_colu
     struct leaf leaf;
     find_leaf(column, batch, &leaf);
     cache->dictionary = leaf.array->dictionary;
-    if (before != NULL && has_same_entries(column, before, cache->dictionary)) {
+    if (before != NULL && has_same_entries(before, cache->dictionary)) {
         return true;
     }
     buffer_clear(&cache->ids);
@@ -233,6 +226,9 @@ static enum status look_up_ids(const struct arrow_run rows, const struct leaf *l
     uint64_t entry_count = (uint64_t)entries->length;
     int64_t first = rows.first + leaf->shift;
     bool is_usual = rows.column->index_width == sizeof(int32_t) && rows.column->index_is_signed;
+    for (int64_t i = 0; is_usual && entry_count > CACHED_ENTRIES_MAX && i < rows.count; i++) {
+        __builtin_prefetch(&ids[MIN_OF(((const uint32_t *)indexes)[first + i], entry_count)]);
+    }
     for (int64_t i = 0; i < rows.count; i++) {
         uint64_t index = is_usual ? (uint64_t)((const int32_t *)indexes)[first + i]
                                   : arrow_index(rows.column, leaf->array, first + i);

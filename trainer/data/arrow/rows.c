@@ -11,40 +11,49 @@ enum {
     PREPARED_BYTES = 32 << 10
 };
 
-static bool can_prepare(const struct layout *layout, const uint32_t *places, size_t count,
-                        bool as_numbers)
+static bool can_prepare_numbers(const struct layout *layout)
 {
-    for (size_t i = 0; i < count; i++) {
-        const struct named_column *column = names_at(layout, places[i]);
+    for (size_t i = 0; i < layout->dense_count; i++) {
+        const struct named_column *column = names_at(layout, layout->inputs[i]);
         if (column == NULL || column->is_list ||
-            (as_numbers && column->kind != KIND_ANY && column->kind != KIND_INTEGER &&
-             column->kind != KIND_FLOAT)) {
+            (column->kind != KIND_ANY && column->kind != KIND_BOOLEAN &&
+             column->kind != KIND_INTEGER && column->kind != KIND_FLOAT)) {
             return false;
         }
     }
-    return layout->folder_cells.size == 0;
+    return true;
+}
+
+/* Whether each row has one id, which is that of the whole value. */
+static bool can_prepare_id(const struct named_column *column, const struct field_rule *rule)
+{
+    return column != NULL && !column->is_list && rule->split == 0 && !rule->is_valued &&
+           !rule->has_buckets && !rule->is_numeric;
 }
 
 enum status arrow_rows_plan(const struct layout_request *request, struct layout *layout,
                             struct error *err)
 {
-    size_t dense = request->features->dense_count;
-    size_t fields = request->features->field_count;
-    if (!request->is_for_feed) {
+    /* A folder's cell has the place that a prepared column would have. */
+    if (!request->is_for_feed || layout->folder_cells.size > 0) {
         return STATUS_OK;
     }
-    if (can_prepare(layout, layout->inputs, dense, true)) {
-        layout->prepared_numbers = dense;
-    }
+    layout->prepared_numbers = can_prepare_numbers(layout) ? layout->dense_count : 0;
     const struct recipe *recipe = recipe_of(request->features);
-    if (recipe->is_plain && can_prepare(layout, layout->inputs + dense, fields, false)) {
-        uint64_t *seeds = arena_alloc(&layout->arena, fields * sizeof *seeds);
-        if (seeds == NULL) {
-            return FAIL_NO_MEMORY(err);
-        }
-        layout->seeds = memcpy(seeds, recipe->seeds, fields * sizeof *seeds);
-        layout->prepared_ids = fields;
+    size_t fields = recipe->features.field_count;
+    struct prepared_field *prepared = arena_alloc(&layout->arena, fields * sizeof *prepared);
+    if (prepared == NULL) {
+        return FAIL_NO_MEMORY(err);
     }
+    size_t count = 0;
+    for (size_t i = 0; i < fields; i++) {
+        if (can_prepare_id(names_at(layout, layout->inputs[layout->dense_count + i]),
+                           &recipe->rules[i])) {
+            prepared[count++] = (struct prepared_field){i, recipe->seeds[i]};
+        }
+    }
+    layout->prepared_fields = prepared;
+    layout->prepared_ids = recipe->is_plain && count < fields ? 0 : count;
     return names_order_cells(layout, err);
 }
 
@@ -121,9 +130,11 @@ enum status arrow_rows_start(struct arrow_rows *rows, const struct job *job,
     return status;
 }
 
-static const struct arrow_column *column_of_field(const struct arrow_rows *rows, size_t field)
+static const struct arrow_column *column_of_id(const struct arrow_rows *rows, size_t index)
 {
-    return rows->columns[rows->layout->inputs[rows->layout->dense_count + field]];
+    const struct layout *layout = rows->layout;
+    return rows
+        ->columns[layout->inputs[layout->dense_count + layout->prepared_fields[index].field]];
 }
 
 static enum status load_batch(struct arrow_rows *rows, struct error *err)
@@ -137,7 +148,7 @@ static enum status load_batch(struct arrow_rows *rows, struct error *err)
     }
     bool has_memory = true;
     for (size_t i = 0; i < rows->layout->prepared_ids; i++) {
-        has_memory &= arrow_id_cache_follow(&rows->caches[i], column_of_field(rows, i), &batch);
+        has_memory &= arrow_id_cache_follow(&rows->caches[i], column_of_id(rows, i), &batch);
     }
     ARROW_RELEASE(&rows->batch);
     rows->batch = batch;
@@ -167,9 +178,9 @@ static enum status prepare(struct arrow_rows *rows, size_t bytes_max, struct err
     }
     struct arrow_run run = {NULL, &rows->batch, rows->next, count, rows->prepared.data, stride};
     for (size_t i = 0; i < layout->prepared_ids; i++, run.out += sizeof(uint64_t)) {
-        run.column = column_of_field(rows, i);
-        enum status status =
-            arrow_prepare_ids(&run, rows->job, layout->seeds[i], bytes_max, &rows->caches[i]);
+        run.column = column_of_id(rows, i);
+        enum status status = arrow_prepare_ids(&run, rows->job, layout->prepared_fields[i].seed,
+                                               bytes_max, &rows->caches[i]);
         if (status != STATUS_OK) {
             return fail_column(status, run.column, bytes_max, err);
         }

@@ -57,6 +57,20 @@ static enum status take_member(void *context, const struct json_member *member, 
     return STATUS_OK;
 }
 
+static enum status check_encoding(const struct layout *layout, const struct cells *cells,
+                                  struct error *err)
+{
+    if (value_check_utf8(buffer_bytes(&cells->cleaned), err) == STATUS_OK) {
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < cells->count; i++) {
+        if (value_check_utf8(cells_at(cells, i), err) != STATUS_OK) {
+            return FAIL_WRAP(err, STATUS_INVALID, "column '%.200s'", layout->named[i].name);
+        }
+    }
+    return STATUS_OK;
+}
+
 static enum status split(const struct layout *layout, struct bytes row, struct cells *cells,
                          struct error *err)
 {
@@ -73,6 +87,9 @@ static enum status split(const struct layout *layout, struct bytes row, struct c
             return FAIL(err, STATUS_INVALID, "column '%.200s' %s", layout->named[i].name,
                         flaw_of(member->shape));
         }
+        if (member->shape == SHAPE_ARRAY && layout->named[i].refuses_lists) {
+            return names_refuse_lists(&layout->named[i], err);
+        }
         if (member->shape != SHAPE_ESCAPED) {
             cells_append(cells, member->value);
             continue;
@@ -85,7 +102,8 @@ static enum status split(const struct layout *layout, struct bytes row, struct c
             return FAIL_WRAP(err, status, "column '%.200s'", layout->named[i].name);
         }
     }
-    return cells_end_appending(cells, err);
+    TRY(cells_end_appending(cells, err));
+    return check_encoding(layout, cells, err);
 }
 
 struct sample {

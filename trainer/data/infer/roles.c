@@ -327,14 +327,15 @@ static enum status index_excluded(struct roles *roles, struct error *err)
 static enum status check_excluded_exist(const struct roles *roles, struct error *err)
 {
     const struct job *job = roles->job;
+    const struct survey_column *columns = roles->survey.columns;
     for (size_t i = 0; i < job->data.exclude.count; i++) {
         const char *name = job->data.exclude.items[i];
         if (name_index_find(&roles->loose_columns, text_bytes(name)).count > 0) {
             continue;
         }
         const char *nearest = "";
-        for (size_t j = 0, best = SIZE_MAX; j < roles->survey.count; j++) {
-            const char *other = roles->survey.columns[j].name;
+        for (size_t j = 0, best = SIZE_MAX; columns != NULL && j < roles->survey.count; j++) {
+            const char *other = columns[j].name;
             size_t distance = spelling_distance(name, strlen(name), other, strlen(other));
             nearest = distance < best ? other : nearest;
             best = MIN_OF(best, distance);

@@ -93,7 +93,8 @@ static enum status note_list(struct survey_column *column, struct bytes cell, st
     bool has_fraction = false;
     for (struct bytes item; has_numbers && list_next(&list, &item); size++) {
         float number = 0;
-        has_numbers = item.size == 0 || number_parse(item.data, item.size, &number);
+        has_numbers =
+            item.size == 0 || number_parse(item.data, item.size, &number) || value_is_boolean(item);
         has_fraction |= number != floorf(number);
         points += text_has(item, '.');
     }
@@ -109,6 +110,13 @@ static enum status note_list(struct survey_column *column, struct bytes cell, st
     return list_close(&list, STATUS_OK, err);
 }
 
+/* Or missing. A boolean is a number only where the job says so. */
+static bool is_number(struct bytes text, enum decimal_mark mark, float *number)
+{
+    struct error ignored;
+    return !value_is_boolean(text) && value_number(text, mark, number, &ignored) == STATUS_OK;
+}
+
 static enum status note_cells(struct surveyor *surveyor, struct error *err)
 {
     struct probe *probe = &surveyor->probe;
@@ -120,8 +128,7 @@ static enum status note_cells(struct surveyor *surveyor, struct error *err)
     for (size_t i = 0; i < surveyor->survey->count; i++) {
         struct survey_column *column = &surveyor->survey->columns[i];
         struct bytes cell = cells_at(&probe->cells, i);
-        if (!column->has_text &&
-            value_number(cell, probe->layout->decimal_mark, &number, err) != STATUS_OK) {
+        if (!column->has_text && !is_number(cell, probe->layout->decimal_mark, &number)) {
             column->has_text = true;
             column->first_text = arena_printf(&surveyor->survey->arena, "%.*s", QUOTED(cell));
         }
@@ -200,8 +207,8 @@ static enum status note_line(struct surveyor *surveyor, struct error *err)
         uint64_t id;
         float number;
         if (value_id(item->text, &id, err) != STATUS_OK) {
-            bool is_number = value_number(item->text, DECIMAL_POINT, &number, err) == STATUS_OK;
-            *(is_number ? &column->has_fraction : &column->has_text) = true;
+            bool is_fraction = is_number(item->text, DECIMAL_POINT, &number);
+            *(is_fraction ? &column->has_fraction : &column->has_text) = true;
         }
         column->is_target = strcmp(column->name, data->label) == 0 ||
                             (data->weight != NULL && strcmp(column->name, data->weight) == 0);

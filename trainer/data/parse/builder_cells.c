@@ -90,7 +90,7 @@ __attribute__((flatten, noinline)) static void hash_plain(const struct builder *
 }
 
 static enum status read_fields(struct builder *builder, const struct layout *layout,
-                               struct error *err)
+                               struct bytes row, struct error *err)
 {
     const struct features *features = &builder->recipe->features;
     const uint32_t *columns = layout->inputs + features->dense_count;
@@ -98,8 +98,12 @@ static enum status read_fields(struct builder *builder, const struct layout *lay
         hash_plain(builder, columns);
         return STATUS_OK;
     }
-    for (size_t i = 0; i < features->field_count; i++) {
-        if (columns[i] != LAYOUT_ABSENT) {
+    for (size_t i = 0, taken = 0; i < features->field_count; i++) {
+        if (taken < layout->prepared_ids && layout->prepared_fields[taken].field == i) {
+            uint64_t id;
+            memcpy(&id, (const char *)row.data + taken++ * sizeof id, sizeof id);
+            TRY(entries_add_id(&builder->entries, i, id, err));
+        } else if (columns[i] != LAYOUT_ABSENT) {
             struct bytes cell = cells_at(&builder->cells, columns[i]);
             bool is_list = columns[i] < layout->named_count && layout->named[columns[i]].is_list;
             enum status status = is_list ? entries_add_list(&builder->entries, i, cell, err)
@@ -151,8 +155,8 @@ enum status builder_read_cells(struct builder *builder, const struct layout *lay
     }
     TRY(layout->prepared_numbers > 0 ? copy_numbers(builder, layout, text, err)
                                      : read_dense(builder, layout, err));
-    if (layout->prepared_ids == 0) {
-        return read_fields(builder, layout, err);
+    if (layout->prepared_ids == 0 || !builder->recipe->is_plain) {
+        return read_fields(builder, layout, text, err);
     }
     copy_ids(builder, layout->prepared_ids, text);
     return STATUS_OK;

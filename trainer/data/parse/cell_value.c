@@ -32,6 +32,11 @@ bool value_is_missing_word(struct bytes text)
     return false;
 }
 
+bool value_is_boolean(struct bytes text)
+{
+    return is_word(text, "true") || is_word(text, "false");
+}
+
 /* Where a number belongs, more words can only mean that there is none. */
 static bool is_missing_number(struct bytes text)
 {
@@ -67,6 +72,10 @@ enum status value_number(struct bytes text, enum decimal_mark mark, float *out, 
     }
     if (is_missing_number(text)) {
         *out = NAN;
+        return STATUS_OK;
+    }
+    if (value_is_boolean(text)) {
+        *out = is_word(text, "true") ? 1 : 0;
         return STATUS_OK;
     }
     const char *advice = "write plain digits with no unit, leave a missing value empty, or move "
@@ -122,8 +131,13 @@ enum status value_vector(struct bytes text, size_t count, float *out, struct err
 
 enum status value_check_encoding(const struct job_data *data, struct bytes text, struct error *err)
 {
+    return data->ids == IDS_CANONICAL ? value_check_utf8(text, err) : STATUS_OK;
+}
+
+enum status value_check_utf8(struct bytes text, struct error *err)
+{
     const uint8_t *bytes = text.data;
-    for (size_t at = 0; data->ids == IDS_CANONICAL && at < text.size; at++) {
+    for (size_t at = 0; at < text.size; at++) {
         uint64_t eight;
         while (at + sizeof eight < text.size &&
                (memcpy(&eight, bytes + at, sizeof eight), (eight & 0x8080808080808080) == 0)) {

@@ -36,13 +36,16 @@ static inline bool value_is_missing(struct bytes text)
            value_is_missing_word(text);
 }
 
+/* `true` or `false`, in any letter case. */
+bool value_is_boolean(struct bytes text);
+
 enum decimal_mark {
     DECIMAL_POINT,
     DECIMAL_COMMA,
     DECIMAL_EITHER
 };
 
-/* A missing number is NAN. */
+/* A missing number is NAN, and a boolean is 0 or 1. */
 MUST_USE enum status value_number(struct bytes text, enum decimal_mark mark, float *out,
                                   struct error *err);
 MUST_USE enum status value_weight(struct bytes text, enum decimal_mark mark, float *out,
@@ -52,6 +55,8 @@ MUST_USE enum status value_vector(struct bytes text, size_t count, float *out, s
 /* Fails, naming data.encoding, unless `text` is UTF-8 or the job takes any bytes as they are. */
 MUST_USE enum status value_check_encoding(const struct job_data *data, struct bytes text,
                                           struct error *err);
+/* The same, whatever the job. */
+MUST_USE enum status value_check_utf8(struct bytes text, struct error *err);
 /* Decimal digits that fit 64 bits. A negative id stands for the same bits as in an int64_t. */
 MUST_USE enum status value_id(struct bytes text, uint64_t *out, struct error *err);
 

@@ -29,8 +29,14 @@ struct named_column {
     const char *flaw; /* Why the job cannot use it, or NULL. */
     enum column_kind kind;
     bool is_list;
-    bool is_absent; /* The job names it, but the file lacks it. */
-    bool is_unread; /* It is only listed: its cells are empty. */
+    bool refuses_lists; /* The job has one value for it in each row. */
+    bool is_absent;     /* The job names it, but the file lacks it. */
+    bool is_unread;     /* It is only listed: its cells are empty. */
+};
+
+struct prepared_field {
+    size_t field;
+    uint64_t seed;
 };
 
 /* Read-only once made; any thread. The places count a row's cells from 0. */
@@ -47,10 +53,10 @@ struct layout {
     struct named_column *named;
     size_t named_count;
     struct name_index index; /* Of `named`, if `split` needs one. */
-    /* A packed row may bring all dense inputs as floats, and all fields as ids. Else these are 0.
-     */
+    /* A packed row may bring all dense inputs as floats, and some fields as ids: under a plain
+     * recipe, all or none. */
     size_t prepared_numbers, prepared_ids;
-    const uint64_t *seeds;      /* [prepared_ids] */
+    const struct prepared_field *prepared_fields; /* [prepared_ids], rising. */
     struct buffer folder_cells; /* Of struct folder_cell: those that follow a row's own. */
     struct arena arena;
 

@@ -117,6 +117,11 @@ static enum status add(struct entries *entries, size_t field, uint64_t id, float
     return STATUS_OK;
 }
 
+enum status entries_add_id(struct entries *entries, size_t field, uint64_t id, struct error *err)
+{
+    return add(entries, field, id, 1, err);
+}
+
 static size_t find_bucket(const struct field_rule *rule, float number)
 {
     if (rule->bound_count == 0) {

@@ -47,3 +47,6 @@ MUST_USE enum status entries_end_row(struct entries *entries, struct batch_stora
 /* Fills the batch's fields and tables. */
 MUST_USE enum status entries_finish(struct entries *entries, struct unique *unique,
                                     struct batch_storage *storage, struct error *err);
+/* Adds an id that is made already. No watcher sees it. */
+MUST_USE enum status entries_add_id(struct entries *entries, size_t field, uint64_t id,
+                                    struct error *err);

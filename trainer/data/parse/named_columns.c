@@ -9,11 +9,22 @@ const struct named_column *names_at(const struct layout *layout, uint32_t place)
     return place < layout->named_count ? &layout->named[place] : NULL;
 }
 
+static int compare_fields(const void *field, const void *prepared)
+{
+    size_t a = *(const size_t *)field;
+    size_t b = ((const struct prepared_field *)prepared)->field;
+    return (a > b) - (a < b);
+}
+
 static bool is_prepared(const struct layout *layout, size_t index)
 {
-    size_t input = index - layout_first_input(layout);
-    return index >= layout_first_input(layout) &&
-           (input < layout->dense_count ? layout->prepared_numbers : layout->prepared_ids) > 0;
+    size_t first_field = layout_first_input(layout) + layout->dense_count;
+    if (index < first_field) {
+        return index >= layout_first_input(layout) && layout->prepared_numbers > 0;
+    }
+    return layout->prepared_ids > 0 &&
+           bsearch(&(size_t){index - first_field}, layout->prepared_fields, layout->prepared_ids,
+                   sizeof *layout->prepared_fields, compare_fields) != NULL;
 }
 
 /* A new list of named columns, made from the layout's. */
@@ -103,19 +114,30 @@ static enum status place_names(const struct layout_request *request, struct layo
     return status;
 }
 
-/* A plain recipe has room for one id in each field, and would take a whole list for one value. */
-static enum status check_lists(const struct layout_request *request, const struct layout *layout,
+enum status names_refuse_lists(const struct named_column *column, struct error *err)
+{
+    return FAIL(err, STATUS_INVALID,
+                "column '%.200s' holds lists, but the job has one value for it in each row; name "
+                "it in data.lists",
+                column->name);
+}
+
+/* A plain recipe has room for one id in each field, and would take a whole list for one value. So
+ * would any other, of a list that comes after rows with none. */
+static enum status check_lists(const struct layout_request *request, struct layout *layout,
                                struct error *err)
 {
     for (size_t i = layout->dense_count; i < layout->input_count; i++) {
-        const struct named_column *column = names_at(layout, layout->inputs[i]);
-        if (column != NULL && column->is_list && recipe_of(request->features)->is_plain) {
-            return FAIL(
-                err, STATUS_INVALID,
-                "column '%.200s' holds lists, but the job has one value for it in each row; "
-                "name it in data.lists",
-                column->name);
+        if (layout->inputs[i] >= layout->named_count) {
+            continue;
         }
+        const struct recipe *recipe = recipe_of(request->features);
+        struct named_column *column = &layout->named[layout->inputs[i]];
+        if (column->is_list && recipe->is_plain) {
+            return names_refuse_lists(column, err);
+        }
+        column->refuses_lists |=
+            !column->is_list && !recipe->rules[i - layout->dense_count].has_brackets;
     }
     return STATUS_OK;
 }

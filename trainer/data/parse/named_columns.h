@@ -26,3 +26,6 @@ MUST_USE enum status names_check_inputs(const struct layout *layout, struct erro
 bool names_agree(const struct named_column *a, const struct named_column *b);
 /* Such as "lists of text". */
 const char *names_describe(const struct named_column *column);
+
+/* The error for a list in a column that `refuses_lists`. */
+MUST_USE enum status names_refuse_lists(const struct named_column *column, struct error *err);
