@@ -16,8 +16,8 @@ import pyarrow as pa
 import pytest
 from checkpoint_reader import Checkpoint
 from harness import BUILD, SANITIZED, audit, clicks
-from harness.watching import WATCH, WatchedFolder, stop
 from harness.shims import Fault
+from harness.watching import WATCH, WatchedFolder, stop
 from pyarrow import csv as arrow_csv
 from pyarrow import ipc, parquet
 
@@ -415,3 +415,41 @@ def test_kuairand_scores_alike_from_parquet_csv_and_json_lines(cluster):
     assert len(set(expected.split())) > 9000
     assert scores(job, write_csv(cluster.dir / "eval.csv", table.to_pylist())) == expected
     assert scores(job, write_json(cluster.dir / "eval.jsonl", table.to_pylist())) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_dictionary": False, "data_page_version": "2.0"},
+        {"dictionary_pagesize_limit": 2000, "data_page_size": 500, "write_batch_size": 100},
+        {"row_group_size": 4500, "write_statistics": False},
+    ],
+)
+def test_flat_columns_stay_in_line_with_lists_across_pages_and_batches(cluster, options):
+    draw = random.Random(1)
+
+    def maybe(value):
+        return value if draw.random() < 0.7 else None
+
+    rows = [
+        {
+            "label": draw.randrange(2),
+            "user": maybe("u" * draw.randrange(20) + str(draw.randrange(300))),
+            "late": maybe("x") if i > 5000 else None,
+            "item": maybe(draw.randrange(50)),
+            "price": maybe(draw.randrange(99) / 4),
+            "new": maybe(draw.random() < 0.5),
+            "tags": [draw.randrange(9) for _ in range(draw.randrange(3))],
+        }
+        for i in range(9000)
+    ]
+    path = cluster.dir / "rows.parquet"
+    parquet.write_table(pa.Table.from_pylist(rows), path, **options)
+    fields = {"pair": {"cross": ["user", "item"]}, "price": {"buckets": "log"}}
+    settings = {"data.dense": ["price", "new"], "data.sparse": ["user", "tags", "late", "item"]}
+    job = lr_job(cluster, "rows.parquet", settings | {"data.fields": fields})
+    job.train()
+    expected = scores(job, write_csv(cluster.dir / "rows.csv", rows))
+    assert len(set(expected.split())) > 8000
+    assert scores(job, path) == expected

@@ -286,3 +286,55 @@ def test_zstd_may_have_any_window_and_frames_to_skip(cluster):
 def test_other_packings_are_named(cluster, name, start, kind):
     rows = start + random.Random(1).randbytes(40)
     assert f"{name} is {kind};" in Model(cluster, rows, name).refusal()
+
+
+def test_booleans_are_numbers_where_the_job_says_so(cluster):
+    rows = 'label,new,flags\n1,True,"[true, false]"\n0,FALSE,"[False, True]"\n'
+    model = Model(cluster, rows, dense=["new", "flags"]).train()
+    expected = model.scores('new,flags\n1,"[1, 0]"\n0,"[0, 1]"\n')
+    assert expected[0] != expected[1] and model.scores(rows) == expected
+    assert "inferred data.dense: []" in Model(cluster, rows).train().log
+
+
+def test_numpys_scalars_are_items_and_its_cut_arrays_are_refused(cluster):
+    rows = 'label,ids,tags,emb\n1,"[1, 2]","[a, b]","[0.5, 2]"\n0,[3],[c],"[1.5, 1]"\n'
+    model = Model(cluster, rows).train()
+    row = """"[np.int64(1), np.int64(2)]","[np.str_('a'), 'b']","[np.float32(0.5), 2]"\n"""
+    assert model.scores("ids,tags,emb\n" + row) == model.scores(rows)[:1]
+    for cut in ["[1 2 3 ... 7 8 9],[a],", "[1],['a' 'b' ... 'y' 'z'],"]:
+        assert "left out the middle" in model.predict(f"ids,tags,emb\n{cut}\n", status=2).stderr
+    assert len(model.scores('ids,tags,emb\n[1],"[a, ... and more]",\n')) == 1
+
+
+def test_json_lines_refuse_a_late_list_and_another_encoding(cluster):
+    model = Model(cluster, ROWS, sparse=["item", "town"]).train()
+    rows = '{"item": null, "town": "Oslo"}\n' * 200 + '{"item": [7, 8], "town": "Oslo"}\n'
+    message = model.predict(rows, status=2).stderr
+    assert "new:201: column 'item' holds lists" in message and "data.lists" in message
+    row = '{"item": 7, "town": "Zürich"}\n'.encode("cp1252")
+    message = model.predict(row, status=2).stderr
+    assert "column 'town'" in message and "data.encoding" in message
+    assert model.scores(row, "--set", "data.encoding=cp1252") == model.scores(ROWS)[:1]
+
+
+@pytest.mark.parametrize(
+    "rows, name, data, warning, sound",
+    [
+        ("label,n\n1,950\n0,1.234\n", "t.csv", {"dense": "n"}, "'1.234' is read", ("950", "9.5")),
+        ("label:1 usr:3\n", "t.slot", {"sparse": "user"}, "such as 'user'", ("usr", "user")),
+        ("label,a\nyess,x\n", "t.csv", {"positive": "yes"}, "positive lists", ("yess", "yes")),
+    ],
+)
+def test_training_warns_of_likely_mistakes(cluster, rows, name, data, warning, sound):
+    assert warning in Model(cluster, rows, name, **data).train().log
+    assert "warning" not in Model(cluster, rows.replace(*sound), name, **data).train().log
+
+
+@pytest.mark.parametrize("setting", ["model.task=regression", "data.positive=[4]"])
+def test_a_doubtful_label_and_weight_is_refused_whatever_the_labels(cluster, setting):
+    model = Model(cluster, "4 1:1 5:1\n2 3:1 6:1\n", "t.libsvm")
+    model.run("--set", setting)
+    for rows in ["4:2.5 1:0.5 5:3\n2:1 3:1 6:1\n", "2:2.5 3:1 6:1\n"]:
+        assert "cannot tell" in model.predict(rows, "--set", setting, status=2).stderr
+    expected = model.scores("0 1:0.5 5:3\n0 3:2 6:1\n", "--set", setting)
+    assert model.scores("1:0.5 5:3\n3:2 6:1\n", "--set", setting) == expected
