@@ -174,9 +174,9 @@ SHERD_API void sherd_model_close(sherd_model *model);
 SHERD_API uint64_t sherd_model_step(const sherd_model *model);
 
 /* Fills scores[count] as `trainer predict` would. Each row is a line of text in the format that the
- * model was trained on. For CSV and TSV, `header` is a line that names their columns, or NULL for
- * those of data.columns; for other formats it is NULL. A wrong row fails the call with
- * SHERD_INVALID and its index. Any number of threads may call at once. */
+ * model was trained on, or CSV for Parquet and JSON Lines. For CSV and TSV, `header` is a line that
+ * names their columns, or NULL for those of data.columns; for other formats it is NULL. A wrong row
+ * fails the call with SHERD_INVALID and its index. Any number of threads may call at once. */
 SHERD_API enum sherd_status sherd_model_score(sherd_model *model, const char *header,
                                               const char *const *rows, size_t count, float *scores,
                                               struct sherd_error *err);
