@@ -24,6 +24,7 @@ struct server {
     struct service service;
     int listener;
     struct shutdown shutdown;
+    struct task_pool appliers;
     struct io_thread **threads;
     size_t thread_count;
     struct acceptor acceptor;
@@ -109,10 +110,12 @@ static enum status start(struct server *server, struct error *err)
 
     budget_init(&server->budget, settings->memory);
     server->service.budget = &server->budget;
+    TRY(task_pool_init(&server->appliers, settings->threads, "sherd-apply", err));
     struct shard_host host = {.root = settings->resolved_root,
                               .wake = wake_threads,
                               .context = server,
-                              .budget = &server->budget};
+                              .budget = &server->budget,
+                              .appliers = &server->appliers};
     server->service.jobs = jobs_create(&host);
     server->threads = calloc(settings->threads, sizeof(struct io_thread *));
     if (server->service.jobs == NULL || server->threads == NULL) {
@@ -200,6 +203,7 @@ static void stop(struct server *server)
         io_thread_stop(server->threads[i]);
     }
     jobs_destroy(server->service.jobs);
+    task_pool_fini(&server->appliers);
     for (size_t i = 0; i < server->thread_count; i++) {
         io_thread_destroy(server->threads[i]);
     }

@@ -19,3 +19,11 @@ bool cpu_has_bf16(void);
 
 /* The cores that this process may use: its affinity mask, capped by its cgroup's quota. */
 size_t cpu_count(void);
+
+/* For each turn of a loop that waits for another core. */
+static inline void cpu_relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}

@@ -109,9 +109,9 @@ static enum status sum_repeats(sherd_handle *handle, struct rows *rows, struct e
     }
     for (size_t t = 0; t < schema->count; t++) {
         if (!schema->tables[t].dense && rows[t].count > 1) {
-            merge_reset(&handle->sums[t], schema->tables[t].dim);
-            TRY(merge_add(&handle->sums[t], &rows[t], err));
-            rows[t] = merge_result(&handle->sums[t]);
+            TRY(tree_sum_reset(&handle->sums[t], schema->tables[t].dim, rows[t].count, err));
+            TRY(tree_sum_add(&handle->sums[t], 0, &rows[t], NULL, err));
+            TRY(tree_sum_result(&handle->sums[t], &rows[t], err));
         }
     }
     return STATUS_OK;

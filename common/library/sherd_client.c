@@ -165,7 +165,7 @@ static void free_handles(struct handle_queue *handles)
         call_destroy(handle->call);
         buffer_fini(&handle->blocks);
         for (size_t t = 0; handle->sums != NULL && t < handle->client->schema.count; t++) {
-            merge_fini(&handle->sums[t]);
+            tree_sum_fini(&handle->sums[t]);
         }
         free(handle->sums);
     }

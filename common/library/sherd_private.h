@@ -5,7 +5,7 @@
 #include "common/client/session.h"
 #include "common/client/sherd.h"
 #include "common/table/dense.h"
-#include "common/table/merge.h"
+#include "common/table/tree_sum.h"
 
 #include <sys/queue.h>
 
@@ -16,9 +16,9 @@ struct sherd_handle {
     uint64_t started_ms, timeout_ms;
     enum status refusal; /* With `cause`, if the call could not even start. */
     struct error cause;
-    struct buffer blocks; /* Of dense variables. */
-    struct merge *sums;   /* [tables], from its first send on. */
-    size_t dense_var;     /* For a get, with `dense_values`. */
+    struct buffer blocks;  /* Of dense variables. */
+    struct tree_sum *sums; /* [tables], from its first send on. */
+    size_t dense_var;      /* For a get, with `dense_values`. */
     float *dense_values;
     uint64_t save_ticket;
     bool is_open; /* Under the client's lock. */

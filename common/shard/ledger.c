@@ -267,10 +267,15 @@ enum status ledger_complete(struct ledger *ledger, size_t rank)
     return ledger->ranks[rank].staged ? STATUS_AGAIN : STATUS_OK;
 }
 
+bool ledger_may_step(const struct ledger *ledger)
+{
+    return ledger->sync && ledger->phase == PHASE_RUNNING && ledger->applying == 0 &&
+           (ledger->cutting ? ledger->step < ledger->target_step : !is_held(ledger));
+}
+
 bool ledger_claim_step(struct ledger *ledger)
 {
-    if (!ledger->sync || ledger->phase != PHASE_RUNNING || ledger->applying > 0 ||
-        (ledger->cutting ? ledger->step >= ledger->target_step : is_held(ledger))) {
+    if (!ledger_may_step(ledger)) {
         return false;
     }
     bool anyone = false;

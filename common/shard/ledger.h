@@ -124,6 +124,8 @@ void ledger_end_apply(struct ledger *ledger);
 enum status ledger_batch_barrier(struct ledger *ledger, size_t rank, uint64_t step);
 enum status ledger_fetch_barrier(struct ledger *ledger, size_t rank, uint64_t step);
 enum status ledger_complete(struct ledger *ledger, size_t rank);
+/* Whether a sync step would be due once all ranks had come. */
+bool ledger_may_step(const struct ledger *ledger);
 /* If true, apply all that is staged, then call ledger_end_step. */
 bool ledger_claim_step(struct ledger *ledger);
 void ledger_end_step(struct ledger *ledger, uint64_t generation);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/budget.h"
+#include "common/base/task_pool.h"
 #include "common/shard/ledger_ranks.h"
 #include "common/table/schema.h"
 
@@ -12,7 +13,8 @@ struct shard_host {
     void (*wake)(void *context);
     void *context;
     struct budget *budget; /* Of all the host's shards; NULL for no limit. Must outlive them. */
-    bool is_embedded;      /* In the process of the job's one trainer. */
+    struct task_pool *appliers; /* For sync steps. With NULL, whoever waits for one applies it. */
+    bool is_embedded;           /* In the process of the job's one trainer. */
 };
 
 struct request {

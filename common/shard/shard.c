@@ -30,8 +30,10 @@ static enum status set_up(struct shard *shard, const struct join_request *join, 
     TRY(schema_decode(join->schema, &shard->schema, err));
     TRY(ledger_init(&shard->ledger, join, err));
     shard->staged = calloc(join->trainers, sizeof *shard->staged);
-    shard->sums = calloc(shard->schema.count, sizeof *shard->sums);
-    return shard->staged == NULL || shard->sums == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    size_t parts = shard->host.appliers == NULL ? 1 : shard->host.appliers->size;
+    shard->applied.sums = calloc(parts * shard->schema.count, sizeof *shard->applied.sums);
+    shard->applied.sum_count = shard->applied.sums == NULL ? 0 : parts * shard->schema.count;
+    return shard->staged == NULL || shard->applied.sums == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 /* A job that trains needs this reader's memory. */
@@ -84,6 +86,11 @@ void shard_destroy(struct shard *shard)
     if (shard == NULL) {
         return;
     }
+    shard_lock(shard);
+    while (shard->applied.parts_left > 0) {
+        monitor_wait(&shard->monitor);
+    }
+    shard_unlock(shard);
     if (shard->reclaimable.reclaim != NULL) {
         /* In this order, no other job finds the memory taken and nobody to take it from. */
         shard_lock(shard);
@@ -92,17 +99,17 @@ void shard_destroy(struct shard *shard)
         budget_remove_reclaimable(&shard->reclaimable);
     }
     shard_release_directory(shard);
-    for (size_t t = 0; shard->sums != NULL && t < shard->schema.count; t++) {
+    for (size_t t = 0; t < MIN_OF(shard->schema.count, TABLES_MAX); t++) {
         table_destroy(shard->tables[t]);
-        merge_fini(&shard->sums[t]);
     }
+    shard_free_sums(shard);
+    free(shard->applied.sums);
     for (size_t rank = 0; shard->staged != NULL && rank < shard->ledger.trainers; rank++) {
         buffer_fini(&shard->staged[rank]);
     }
     buffer_fini(&shard->round);
     buffer_fini(&shard->taken);
     buffer_fini(&shard->checksums);
-    free(shard->sums);
     free(shard->staged);
     buffer_fini(&shard->last_save_entries);
     ledger_fini(&shard->ledger);

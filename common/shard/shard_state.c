@@ -27,6 +27,14 @@ void shard_unlock(struct shard *shard)
     monitor_unlock(&shard->monitor);
 }
 
+void shard_free_sums(struct shard *shard)
+{
+    for (size_t i = 0; i < shard->applied.sum_count; i++) {
+        tree_sum_fini(&shard->applied.sums[i]);
+    }
+    buffer_fini(&shard->applied.sends);
+}
+
 void shard_drop_tables(struct shard *shard)
 {
     shard_publish(shard);
@@ -35,6 +43,7 @@ void shard_drop_tables(struct shard *shard)
     }
     shard->is_evicting = shard->has_been_under_limit = false;
     shard->staged_bytes = 0;
+    shard_free_sums(shard);
     for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
         buffer_fini(&shard->staged[rank]);
     }
@@ -43,7 +52,6 @@ void shard_drop_tables(struct shard *shard)
     for (size_t t = 0; t < shard->schema.count; t++) {
         struct table *table = shard->tables[t];
         shard->tables[t] = NULL;
-        merge_fini(&shard->sums[t]);
         shard_unlock(shard);
         table_destroy(table);
         shard_lock(shard);

@@ -5,13 +5,26 @@
 #include "common/base/thread.h"
 #include "common/checkpoint/folder.h"
 #include "common/shard/request.h"
-#include "common/table/merge.h"
 #include "common/table/snapshot.h"
+#include "common/table/tree_sum.h"
 #include "common/table/writes.h"
 
 /* With this many bytes of rows copied aside for a save, updates wait for the disk. */
 enum {
     SAVE_BACKLOG_BYTES_MAX = 8 << 20
+};
+
+/* The sync step that is being applied, in parts that each own a run of partitions. */
+struct applied_step {
+    uint64_t generation, step;
+    double weight;
+    struct buffer sends;   /* Of struct listed_send. */
+    struct tree_sum *sums; /* [sum_count], which is [the most parts][tables] */
+    size_t sum_count;
+    struct pool_task task;
+    /* Under the lock. */
+    size_t parts_left;
+    size_t written[TABLES_MAX];
 };
 
 struct shard {
@@ -36,7 +49,7 @@ struct shard {
     struct buffer checksums;    /* Likewise: of the data files, since the last load. */
     uint64_t final_rows;        /* Once the job has finished, and the tables are gone. */
     struct buffer *staged;      /* For each rank, its sends in this step. */
-    struct merge *sums;         /* For each table; used by whoever applies the step. */
+    struct applied_step applied;
 
     /* For reports, under no lock. Until the first commit, the time is that of the job's start. */
     _Atomic uint64_t failed_saves, saved_at_us;
@@ -58,6 +71,8 @@ void shard_publish(struct shard *shard);
 /* Needs the lock, and the disk lock unless the job is a reader, which never saves. Waits until
  * nobody uses the tables, and frees them. */
 void shard_drop_tables(struct shard *shard);
+/* While no step is being applied. */
+void shard_free_sums(struct shard *shard);
 /* Needs the lock. Ends a use of the tables that `reading` counts. */
 void shard_end_reading(struct shard *shard);
 /* Needs the lock. The ledger's part of a STATE reply, and the tables' size. */

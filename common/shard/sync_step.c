@@ -4,12 +4,14 @@
 #include "common/wire/payload.h"
 
 enum {
-    STAGED_BYTES_MAX_LOG2 = 34
+    STAGED_BYTES_MAX_LOG2 = 34,
+    /* Fewer rows than this take less time than waking a thread for them. */
+    PART_ROWS_MIN = 1024
 };
 
 /* Before each send's payload in a rank's staging buffer. */
 struct staged_send {
-    uint64_t worker, kind;
+    uint64_t worker, leaf, kind;
     uint64_t payload_bytes;
     double weight, unit;
 };
@@ -24,9 +26,10 @@ enum status sync_step_stage(struct shard *shard, const struct request *request, 
         !payload_append(request->message, &shard->schema, request->rows, staged)) {
         return FAIL_NO_MEMORY(err);
     }
-    *(struct staged_send *)(staged->data + start) = (struct staged_send){
-        send->worker, send->kind, staged->size - start - sizeof(struct staged_send), send->weight,
-        send->weight_unit == 0 ? 1 : send->weight_unit};
+    *(struct staged_send *)(staged->data + start) =
+        (struct staged_send){send->worker, send->leaf,
+                             send->kind,   staged->size - start - sizeof(struct staged_send),
+                             send->weight, send->weight_unit == 0 ? 1 : send->weight_unit};
     return buffer_extend(staged, round_up(staged->size, sizeof(uint64_t)) - staged->size) == NULL
                ? FAIL_NO_MEMORY(err)
                : STATUS_OK;
@@ -48,13 +51,20 @@ static double step_unit(const struct shard *shard)
     return unit;
 }
 
-/* Adds one worker's staged gradients to the sums, in the order in which it made them. Whole rows go
- * straight into the tables. */
-static enum status sum_worker(struct shard *shard, const struct buffer *staged, size_t worker,
-                              uint64_t step, double unit, double *weight, struct error *err)
+/* One table's rows of one staged send. */
+struct listed_send {
+    struct rows rows;
+    uint32_t leaf;
+};
+
+/* Lists one worker's staged gradients, in the order in which it made them. Whole rows go straight
+ * into the tables. */
+static enum status list_sends(struct shard *shard, const struct buffer *staged, size_t worker,
+                              double unit, struct weight_sum *weight, struct error *err)
 {
     static const struct message gradient = {.type = MESSAGE_SEND, .send.kind = WRITE_GRADIENT};
     static const struct message whole = {.type = MESSAGE_SEND, .send.kind = WRITE_WHOLE};
+    struct applied_step *applied = &shard->applied;
     for (size_t at = 0; at < staged->size;) {
         const struct staged_send *send = (const struct staged_send *)(staged->data + at);
         at += sizeof *send + round_up(send->payload_bytes, sizeof(uint64_t));
@@ -65,60 +75,159 @@ static enum status sum_worker(struct shard *shard, const struct buffer *staged, 
         TRY(payload_parse(send->kind == WRITE_WHOLE ? &whole : &gradient, &shard->schema,
                           (struct bytes){send + 1, send->payload_bytes}, rows, err));
         if (send->kind == WRITE_WHOLE) {
-            TRY(shard_write_rows(shard, (struct table_update){.kind = WRITE_WHOLE, .step = step},
-                                 rows, 1, err));
+            struct table_update update = {.kind = WRITE_WHOLE, .step = applied->step};
+            TRY(shard_write_rows(shard, update, rows, 1, err));
             continue;
         }
         for (size_t t = 0; t < shard->schema.count; t++) {
-            weight_unit_convert(rows[t].values, rows[t].count * shard->sums[t].width, send->unit,
-                                unit);
-            TRY(merge_add(&shard->sums[t], &rows[t], err));
+            weight_unit_convert(rows[t].values, rows[t].count * shard->schema.tables[t].dim,
+                                send->unit, unit);
+            struct listed_send listed = {rows[t], (uint32_t)send->leaf};
+            buffer_append(&applied->sends, &listed, sizeof listed);
         }
-        *weight += send->weight * (send->unit / unit);
+        weight_sum_add(weight, (uint32_t)send->leaf, send->weight * (send->unit / unit));
+    }
+    return applied->sends.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+/* The order is by rank, then by worker, whatever the order of arrival. */
+static enum status list_step(struct shard *shard, struct error *err)
+{
+    double unit = step_unit(shard);
+    struct weight_sum weight = {0};
+    buffer_clear(&shard->applied.sends);
+    for (size_t rank = 0; rank < shard->job.trainers; rank++) {
+        for (size_t worker = 0; worker < shard->job.workers; worker++) {
+            TRY(list_sends(shard, &shard->staged[rank], worker, unit, &weight, err));
+        }
+    }
+    shard->applied.weight = weight_sum_total(&weight);
+    return STATUS_OK;
+}
+
+static size_t count_rows(const struct applied_step *applied, size_t first, size_t stride)
+{
+    const struct listed_send *sends = (const struct listed_send *)applied->sends.data;
+    size_t rows = 0;
+    for (size_t i = first; i < applied->sends.size / sizeof *sends; i += stride) {
+        rows += sends[i].rows.count;
+    }
+    return rows;
+}
+
+static enum status sum_part(struct shard *shard, size_t part, struct rows *sums, struct error *err)
+{
+    const struct applied_step *applied = &shard->applied;
+    const struct listed_send *sends = (const struct listed_send *)applied->sends.data;
+    size_t tables = shard->schema.count;
+    for (size_t t = 0; t < tables; t++) {
+        struct tree_sum *sum = &applied->sums[part * tables + t];
+        sum->part = part;
+        sum->parts = applied->task.parts;
+        TRY(tree_sum_reset(sum, shard->schema.tables[t].dim,
+                           count_rows(applied, t, tables) / sum->parts, err));
+        for (size_t i = t; i < applied->sends.size / sizeof *sends; i += tables) {
+            TRY(tree_sum_add(sum, sends[i].leaf, &sends[i].rows, NULL, err));
+        }
+        TRY(tree_sum_result(sum, &sums[t], err));
     }
     return STATUS_OK;
 }
 
-/* The order of the sum is by rank, then by worker, whatever the order of arrival. */
-static enum status apply_step(struct shard *shard, uint64_t step, struct error *err)
+/* Needs the lock, which it lets go of for a while. */
+static void end_step(struct shard *shard)
 {
+    struct applied_step *applied = &shard->applied;
+    struct rows written[TABLES_MAX];
     for (size_t t = 0; t < shard->schema.count; t++) {
-        merge_reset(&shard->sums[t], shard->schema.tables[t].dim);
+        written[t].count = applied->written[t];
     }
-    double unit = step_unit(shard);
-    double weight = 0;
+    monitor_unlock(&shard->monitor);
+    shard_advance_tables(shard, applied->step, written);
+    shard_lock(shard);
     for (size_t rank = 0; rank < shard->job.trainers; rank++) {
-        for (size_t worker = 0; worker < shard->job.workers; worker++) {
-            TRY(sum_worker(shard, &shard->staged[rank], worker, step, unit, &weight, err));
-        }
         buffer_clear(&shard->staged[rank]);
     }
-    struct rows sums[TABLES_MAX] = {0};
-    for (size_t t = 0; t < shard->schema.count; t++) {
-        sums[t] = merge_result(&shard->sums[t]);
+    shard->staged_bytes = 0;
+    ledger_end_step(&shard->ledger, applied->generation);
+}
+
+/* Half a step in the tables must be neither trained on nor saved, so a failure ends the job. */
+static void end_part(struct shard *shard, const struct rows *rows, enum status status,
+                     const struct error *cause)
+{
+    struct applied_step *applied = &shard->applied;
+    shard_lock(shard);
+    if (status != STATUS_OK) {
+        ledger_fail(&shard->ledger, status, cause->message);
     }
-    TRY(shard_write_rows(shard, (struct table_update){.kind = WRITE_GRADIENT, .step = step}, sums,
-                         weight, err));
-    shard_advance_tables(shard, step, sums);
-    return STATUS_OK;
+    for (size_t t = 0; status == STATUS_OK && t < shard->schema.count; t++) {
+        applied->written[t] += rows[t].count;
+    }
+    if (applied->parts_left == 1) {
+        end_step(shard);
+    }
+    applied->parts_left--;
+    shard_unlock(shard);
+}
+
+enum status sync_step_write_part(struct shard *shard, const struct rows *rows, struct error *err)
+{
+    struct table_update update = {.kind = WRITE_GRADIENT, .step = shard->applied.step};
+    enum status status = shard_write_rows(shard, update, rows, shard->applied.weight, err);
+    end_part(shard, rows, status, err);
+    return status;
+}
+
+static void apply_part(void *shard, size_t part)
+{
+    struct rows sums[TABLES_MAX];
+    struct error err;
+    enum status status = sum_part(shard, part, sums, &err);
+    if (status == STATUS_OK) {
+        (void)!sync_step_write_part(shard, sums, &err);
+    } else {
+        end_part(shard, sums, status, &err);
+    }
+}
+
+bool sync_step_claim(struct shard *shard, size_t parts, double weight)
+{
+    struct applied_step *applied = &shard->applied;
+    if (shard_backlog_bytes(shard) > SAVE_BACKLOG_BYTES_MAX || !ledger_claim_step(&shard->ledger)) {
+        return false;
+    }
+    applied->generation = shard->ledger.generation;
+    applied->step = shard->ledger.step + 1;
+    applied->weight = weight;
+    applied->parts_left = parts;
+    memset(applied->written, 0, shard->schema.count * sizeof *applied->written);
+    return true;
 }
 
 void sync_step_apply_if_due(struct shard *shard)
 {
-    struct ledger *ledger = &shard->ledger;
-    if (shard_backlog_bytes(shard) > SAVE_BACKLOG_BYTES_MAX || !ledger_claim_step(ledger)) {
+    struct applied_step *applied = &shard->applied;
+    struct task_pool *appliers = shard->host.appliers;
+    if (!sync_step_claim(shard, 1, 0)) {
         return;
     }
-    uint64_t generation = ledger->generation;
-    uint64_t step = ledger->step + 1;
     /* Every rank is at its barrier or complete, so nothing is staged while the lock is free. */
     monitor_unlock(&shard->monitor);
     struct error err;
-    enum status status = apply_step(shard, step, &err);
-    shard_lock(shard);
+    enum status status = list_step(shard, &err);
+    size_t parts =
+        appliers == NULL ? 0 : MIN_OF(count_rows(applied, 0, 1) / PART_ROWS_MIN, appliers->size);
+    applied->task =
+        (struct pool_task){.run = apply_part, .context = shard, .parts = MAX_OF(parts, 1)};
     if (status != STATUS_OK) {
-        ledger_fail(ledger, status, err.message);
+        end_part(shard, NULL, status, &err);
+    } else if (parts == 0) {
+        apply_part(shard, 0);
     }
-    shard->staged_bytes = 0;
-    ledger_end_step(ledger, generation);
+    shard_lock(shard);
+    if (status == STATUS_OK && parts > 0) {
+        applied->parts_left = parts;
+        task_pool_submit(appliers, &applied->task);
+    }
 }

@@ -38,7 +38,7 @@ static enum status check_send(const struct shard *shard, const struct request *r
 {
     const struct send_request *send = &request->message->send;
     if (send->worker >= shard->job.workers || send->sequence == UINT64_MAX ||
-        send->steps > UINT32_MAX) {
+        send->steps > UINT32_MAX || send->leaf > UINT32_MAX) {
         return FAIL(err, STATUS_INVALID, "a send's worker or sequence number is out of range");
     }
     if (shard->job.read_only || (send->kind == WRITE_TRADE && shard->job.sync)) {
@@ -52,6 +52,9 @@ static enum status check_send(const struct shard *shard, const struct request *r
         !(send->weight_unit >= WEIGHT_UNIT_MIN && send->weight_unit <= WEIGHT_UNIT_MAX)) {
         return FAIL(err, STATUS_INVALID, "a send's weight_unit is out of range");
     }
+    if (send->own_parts > 0) {
+        return STATUS_OK;
+    }
     return rows_check_sound(&shard->schema, (enum table_write)send->kind, request->rows, err);
 }
 
@@ -60,6 +63,20 @@ static bool is_retry(const struct ledger *ledger, const struct request *request)
     const struct send_request *send = &request->message->send;
     return send->kind != WRITE_FIRST && send->kind != WRITE_WHOLE &&
            send->sequence < ledger->accepted[request->seat.rank * ledger->workers + send->worker];
+}
+
+/* The one trainer's send is the whole step, so it is also its barrier, and need not be staged. */
+static enum status claim_step(struct shard *shard, const struct send_request *send)
+{
+    struct ledger *ledger = &shard->ledger;
+    if (!ledger_may_step(ledger) || shard_backlog_bytes(shard) > SAVE_BACKLOG_BYTES_MAX) {
+        return STATUS_AGAIN;
+    }
+    enum verdict verdict = ledger_claim_send(ledger, 0, send);
+    (void)ledger_batch_barrier(ledger, 0, ledger->step);
+    bool is_claimed = sync_step_claim(shard, send->own_parts, send->weight);
+    ASSERT(verdict == VERDICT_STAGE && is_claimed);
+    return STATUS_OK;
 }
 
 /* Needs the lock. Sets `apply` if the caller is to write the rows now. With `refuses_rows`, `err`
@@ -89,6 +106,9 @@ static enum status claim(struct shard *shard, const struct request *request, boo
         ledger->applying++;
         *apply = true;
         return STATUS_OK;
+    }
+    if (send->own_parts > 0) {
+        return claim_step(shard, send);
     }
     if (!ledger->sync && shard_backlog_bytes(shard) > SAVE_BACKLOG_BYTES_MAX) {
         return STATUS_AGAIN;

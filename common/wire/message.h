@@ -118,6 +118,10 @@ struct send_request {
     uint64_t kind; /* A table_write. */
     uint64_t bf16; /* The values travel as bfloat16. */
     uint64_t worker, sequence;
+    uint64_t leaf; /* In sync mode, its place in the step's sum, as in tree_sum.h. */
+    /* It does not travel. If it is set, an embedded trainer's threads will write the rows as the
+     * whole step, in so many parts. Only the ids need be there yet. */
+    size_t own_parts;
     uint64_t steps;     /* How far it moves the job's step, outside sync mode. */
     double weight;      /* The values are divided by it. */
     double weight_unit; /* Both `weight` and the values have been divided by it. 0 means 1. */

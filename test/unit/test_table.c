@@ -1,7 +1,7 @@
 #include "common/base/thread.h"
 #include "common/table/dense.h"
-#include "common/table/merge.h"
 #include "common/table/snapshot.h"
+#include "common/table/tree_sum.h"
 #include "common/table/writes.h"
 #include "test/unit/unit.h"
 
@@ -350,18 +350,20 @@ END_TEST
 START_TEST(merge_adds_in_the_order_given)
 {
     struct error err;
-    struct merge merge = {0};
-    merge_reset(&merge, 1);
-    ASSERT_OK(merge_add(&merge, &(struct rows){(uint64_t[]){9, 0}, (float[]){1e8F, 2}, 2}, &err));
+    struct tree_sum merge = {0};
+    float first[] = {1e8F, 2}, last[] = {-1e8F, 3}, one = 1;
+    ASSERT_OK(tree_sum_reset(&merge, 1, 0, &err));
+    ASSERT_OK(tree_sum_add(&merge, 0, &(struct rows){(uint64_t[]){9, 0}, first, 2}, NULL, &err));
     for (uint64_t id = 10; id < 1000; id++) {
-        ASSERT_OK(merge_add(&merge, &(struct rows){&id, (float[]){1}, 1}, &err));
+        ASSERT_OK(tree_sum_add(&merge, 0, &(struct rows){&id, &one, 1}, NULL, &err));
     }
-    ASSERT_OK(merge_add(&merge, &(struct rows){(uint64_t[]){9, 0}, (float[]){-1e8F, 3}, 2}, &err));
-    ASSERT_OK(merge_add(&merge, &(struct rows){(uint64_t[]){9}, (float[]){1}, 1}, &err));
-    struct rows sums = merge_result(&merge);
+    ASSERT_OK(tree_sum_add(&merge, 0, &(struct rows){(uint64_t[]){9, 0}, last, 2}, NULL, &err));
+    ASSERT_OK(tree_sum_add(&merge, 0, &(struct rows){(uint64_t[]){9}, &one, 1}, NULL, &err));
+    struct rows sums;
+    ASSERT_OK(tree_sum_result(&merge, &sums, &err));
     ck_assert_uint_eq(sums.count, 992);
     ck_assert(sums.ids[0] == 9 && sums.values[0] == 1 && sums.ids[1] == 0 && sums.values[1] == 5);
-    merge_fini(&merge);
+    tree_sum_fini(&merge);
 }
 END_TEST
 

@@ -60,7 +60,8 @@ struct feed {
 
 static uint64_t batch_number(const struct feed *feed, size_t worker)
 {
-    return position_turn(feed->workers[worker].position) * feed->options.workers + worker;
+    return position_turn(feed->workers[worker].position) * feed->options.all_workers +
+           feed->options.first_worker + worker;
 }
 
 static bool has_passed(const struct feed *feed, size_t worker, const struct queued_window *queued)
@@ -127,10 +128,9 @@ static struct queued_window *take_spare(struct feed *feed)
 static void publish(struct feed *feed, struct queued_window *queued)
 {
     const struct window *window = &queued->window;
-    size_t batch_size = feed->options.batch_size;
+    size_t turn_rows = feed->options.turn_rows;
     uint64_t rows = window->first_row + window->row_count;
-    queued->end_batch =
-        round_up(rows, batch_size * (window->ends_epoch ? feed->options.workers : 1)) / batch_size;
+    queued->end_batch = round_up(rows, turn_rows) / turn_rows * feed->options.all_workers;
     queued->next = NULL;
 
     monitor_lock(&feed->monitor);
@@ -318,9 +318,13 @@ static enum status next_batch(struct feed *feed, size_t worker, struct batch *ba
         return status;
     }
     const struct window *window = &queued->window;
-    uint64_t first = batch_number(feed, worker) * feed->options.batch_size - window->first_row;
+    const struct feed_options *options = &feed->options;
+    uint64_t number = batch_number(feed, worker);
+    uint64_t first = number * options->turn_rows / options->all_workers - window->first_row;
+    uint64_t end = (number + 1) * options->turn_rows / options->all_workers - window->first_row;
     first = MIN_OF(first, window->row_count);
-    size_t count = MIN_OF(feed->options.batch_size, window->row_count - first);
+    size_t count = MIN_OF(end, window->row_count) - first;
+    batch->worker = options->first_worker + worker;
     batch->position = self->position;
     note_progress(feed, window, first + count);
     monitor_unlock(&feed->monitor);
@@ -363,7 +367,7 @@ static enum status start(struct feed *feed, const struct dataset *dataset,
                          struct error *err)
 {
     TRY(parser_shared_init(&feed->shared, dataset, features, options->training, err));
-    TRY(reader_init(&feed->reader, dataset, options, err));
+    TRY(reader_init(&feed->reader, dataset, &feed->options, err));
     feed->workers = memory_aligned(options->workers, sizeof feed->workers[0]);
     if (feed->workers == NULL) {
         return FAIL_NO_MEMORY(err);
@@ -388,7 +392,7 @@ static enum status start(struct feed *feed, const struct dataset *dataset,
 enum status feed_create(const struct dataset *dataset, const struct features *features,
                         const struct feed_options *options, struct feed **out, struct error *err)
 {
-    ASSERT(options->rank < options->trainers && options->workers > 0 && options->batch_size > 0);
+    ASSERT(options->workers > 0 && options->batch_size > 0);
     *out = NULL;
     struct feed *feed = calloc(1, sizeof *feed);
     if (feed == NULL) {
@@ -396,6 +400,10 @@ enum status feed_create(const struct dataset *dataset, const struct features *fe
     }
     feed->options = *options;
     feed->options.first_positions = NULL;
+    feed->options.all_workers = options->all_workers != 0 ? options->all_workers : options->workers;
+    if (options->turn_rows == 0) {
+        feed->options.turn_rows = feed->options.all_workers * options->batch_size;
+    }
     feed->reader_status = STATUS_AGAIN;
     monitor_init(&feed->monitor);
     enum status status = start(feed, dataset, features, options, err);

@@ -1,8 +1,8 @@
 /* feed.h: streams a dataset as batches to a trainer's workers.
  *
- * The batches are a pure function of (files, settings, seed, epoch, rank, trainers, workers).
- * Batch k of an epoch goes to worker k % workers, on its turn k / workers. An epoch's last turn
- * is filled up with empty batches, so all workers see the same positions. */
+ * A worker's batches are a pure function of (files, settings, seed, epoch, the job's workers, its
+ * own number). An epoch's last turn is filled up with empty batches, so all workers of one feed see
+ * the same positions. */
 #pragma once
 
 #include "trainer/data/dataset.h"
@@ -13,9 +13,11 @@
 struct feed;
 
 struct feed_options {
-    size_t rank, trainers; /* This process reads its share of the rows. */
-    size_t workers;
-    size_t batch_size;
+    /* This process feeds `workers` of the job's `all_workers`, from `first_worker` on. */
+    size_t workers, first_worker, all_workers; /* The last is `workers` if it is 0. */
+    size_t batch_size;                         /* The most rows in one batch. */
+    /* The rows of all workers' batches on one turn, shared evenly; 0 if each batch is full. */
+    size_t turn_rows;
     uint64_t epochs; /* Not for a round, which has one for each of its files. */
     bool training;   /* If false: input order, no shuffle, no warning about scales. */
     /* [workers], or NULL for the start. Each worker gets only the batches at or after its own

@@ -24,14 +24,13 @@ enum status reader_init(struct reader *reader, const struct dataset *dataset,
                         const struct feed_options *options, struct error *err)
 {
     const struct job_data *data = &dataset->job->data;
-    *reader = (struct reader){
-        .dataset = dataset, .rank = options->rank, .batch_size = options->batch_size};
+    *reader = (struct reader){.dataset = dataset, .batch_size = options->turn_rows};
     if (options->training && data->shuffle) {
-        reader->shuffle_rows = round_up(data->shuffle_rows, options->batch_size);
+        reader->shuffle_rows = round_up(data->shuffle_rows, options->turn_rows);
     }
     reader->window_rows =
-        round_up(WINDOW_ROWS_MIN, MAX_OF(reader->shuffle_rows, options->batch_size));
-    TRY(share_init(&reader->share, dataset, options->rank, options->trainers, err));
+        round_up(WINDOW_ROWS_MIN, MAX_OF(reader->shuffle_rows, options->turn_rows));
+    TRY(share_init(&reader->share, dataset, 0, 1, err));
     reader->order = memory_aligned(reader->share.file_count, sizeof reader->order[0]);
     return reader->order == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }

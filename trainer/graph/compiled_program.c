@@ -125,11 +125,9 @@ void program_destroy(struct compiled_program *program)
     free(program);
 }
 
-static uint64_t random_key(const struct compiled_program *program, size_t place,
-                           const struct batch *batch)
+static uint64_t random_key(const struct compiled_program *program, const struct batch *batch)
 {
-    uint64_t key = hash_draw(hash_mix(program->options.seed), batch->position);
-    return hash_draw(hash_draw(key, program->options.rank), place);
+    return hash_draw(hash_draw(hash_mix(program->options.seed), batch->position), batch->worker);
 }
 
 enum status program_start(struct compiled_program *program, size_t place, enum pass pass,
@@ -147,7 +145,7 @@ enum status program_start(struct compiled_program *program, size_t place, enum p
     struct device_input step = {.batch = &program->batches[place].batch,
                                 .rows = input->rows,
                                 .dense = input->dense,
-                                .random_key = random_key(program, place, input->batch),
+                                .random_key = random_key(program, input->batch),
                                 .training = training,
                                 .gradient_stays = pass == PASS_TRAIN_REPLICA};
     if (training && program->seconds != NULL) {

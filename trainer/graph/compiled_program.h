@@ -11,7 +11,7 @@ struct compiled_program;
 struct program_options {
     size_t places;
     size_t batch_size; /* The most rows that a batch will have. */
-    uint64_t seed;     /* With a batch's position, rank and place, it keys any random draws. */
+    uint64_t seed;     /* With a batch's position and worker, it keys any random draws. */
     size_t rank;
 };
 
@@ -45,7 +45,7 @@ struct program_output {
 };
 
 /* One thread per place at a time. The output is a pure function of the input: it depends neither
- * on earlier batches nor, but for dropout's masks, on the place. A row's predicted score does not
+ * on earlier batches nor on the place. A row's predicted score does not
  * depend on the rest of its batch, though on a GPU its last bits may depend on the batch's size.
  * Nothing is allocated once the place is warm. */
 MUST_USE enum status program_predict(struct compiled_program *program, size_t place,

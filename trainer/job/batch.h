@@ -40,6 +40,7 @@ struct batch_table {
 
 struct batch {
     uint64_t position;
+    uint64_t worker;                  /* Among all the job's. */
     size_t rows;                      /* May be 0. */
     const float *labels;              /* [rows], 0 to 1; NULL if labels were not asked for. */
     const float *weights;             /* [rows]; NULL if all are 1. */

@@ -12,6 +12,7 @@
 enum {
     JOB_NAME_BYTES_MAX = 200,
     JOB_THREADS_MAX = 1024,
+    JOB_WORKERS_MAX = 1 << 16,
     JOB_TRAINERS_MAX = 65536,
     JOB_EPOCHS_MAX = (1 << 20) - 1,
     JOB_BATCH_SIZE_MAX = 1 << 20,
@@ -184,8 +185,9 @@ struct job_train {
     uint64_t mode; /* A train_mode. */
     uint64_t epochs;
     uint64_t batch_size;
-    uint64_t threads; /* 0 if the job leaves it to the trainer. With GPUs, their count. */
-    uint64_t device;  /* A device_type. */
+    uint64_t virtual_workers; /* 0 until it is decided. */
+    uint64_t threads;         /* 0 if the job leaves it to the trainer. With GPUs, their count. */
+    uint64_t device;          /* A device_type. */
     struct conf_integers devices; /* With DEVICE_CUDA, each worker's GPU. */
     uint64_t precision;           /* A train_precision. */
     bool tf32;

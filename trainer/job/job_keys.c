@@ -174,19 +174,24 @@ const struct conf_key job_keys[] = {
     {KEY(model.layers, CONF_RECORDS, EFFECT_MODEL), .shape = &layer_shape, .max = JOB_LAYERS_MAX,
      .help = "A graph of your own, in place of a preset; see [Models](models.md#layers)."},
 
-    {KEY(train.mode, CONF_CHOICE, EFFECT_UPDATES), .fallback = "async",
+    {KEY(train.mode, CONF_CHOICE, EFFECT_BATCHES), .fallback = "sync",
      .choices = WORDS("async", "sync", "geo"),
-     .help = "`async` applies each gradient on arrival. `sync` makes one update a step from all "
-             "workers. `geo` trains a local copy and trades differences."},
+     .help = "`sync` makes one update a step from all workers, and gives the same bits on any "
+             "hardware. `async` applies each gradient on arrival. `geo` trains a local copy and "
+             "trades differences."},
     {KEY(train.epochs, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1",
      .min = 1, .max = JOB_EPOCHS_MAX,
      .help = "Passes over the training data."},
     {KEY(train.batch_size, CONF_INTEGER, EFFECT_BATCHES), .fallback = "512",
      .min = 1, .max = JOB_BATCH_SIZE_MAX,
-     .help = "Rows in each worker's batch."},
-    {KEY(train.threads, CONF_INTEGER, EFFECT_SCHEDULE), .min = 1, .max = JOB_THREADS_MAX,
+     .help = "Rows in one update of the model."},
+    {KEY(train.virtual_workers, CONF_INTEGER, EFFECT_BATCHES), .min = 1, .max = JOB_WORKERS_MAX,
+     .fallback_help = "one for each 256 rows of a batch",
+     .help = "In sync mode on CPUs, the [slices](modes.md#virtual-workers) that a batch is cut "
+             "into. So many cores can compute at once."},
+    {KEY(train.threads, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = JOB_THREADS_MAX,
      .fallback_help = "the cores that it may use",
-     .help = "Workers in each trainer process."},
+     .help = "Threads in each trainer process. In sync mode they change no bit."},
     {KEY(train.device, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "cpu",
      .choices = WORDS("cpu", "cuda"),
      .help = "Where the dense network runs."},
@@ -269,7 +274,7 @@ const struct conf_key job_keys[] = {
     {KEY(cluster.pservers, CONF_STRINGS, EFFECT_LOCAL),
      .help = "HOST:PORT of each server, in the same order for all trainers. With none, the tables "
              "live in the trainer."},
-    {KEY(cluster.trainers, CONF_INTEGER, EFFECT_BATCHES), .fallback = "1",
+    {KEY(cluster.trainers, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1",
      .min = 1, .max = JOB_TRAINERS_MAX,
      .help = "Trainer processes in the job."},
     {.path = "cluster.rpc_deadline", .type = CONF_DURATION, .tag = EFFECT_LOCAL,

@@ -110,7 +110,7 @@ static enum status prepare(struct scoring *scoring, const struct dataset *datase
     TRY(transfer_wait(fetch, err));
     transfer_read_dense(fetch, scoring->dense);
     struct feed_options options = {
-        .trainers = 1, .workers = scorer->threads, .batch_size = batch_size, .epochs = 1};
+        .workers = scorer->threads, .batch_size = batch_size, .epochs = 1};
     return feed_create(dataset, setup->features, &options, &scoring->group.feed, err);
 }
 

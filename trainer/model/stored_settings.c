@@ -17,7 +17,9 @@ static const struct {
     {"data.ids", NULL},
     {"data.lists", NULL},
     {"data.dense_transform", NULL},
+    {"train.mode", NULL},
     {"train.batch_size", NULL},
+    {"train.virtual_workers", "train.batch_size"},
 };
 
 enum status stored_settings_restore(const struct manifest *manifest, bool is_source,
@@ -52,12 +54,13 @@ static bool is_files(const char *key)
 
 static bool needs_consent(const char *key)
 {
-    return is_files(key) || job_key_effect(key) >= EFFECT_UPDATES;
+    return is_files(key) || strcmp(key, TRAINERS_KEY) == 0 || job_key_effect(key) >= EFFECT_UPDATES;
 }
 
 static bool cuts_batches(const char *key)
 {
-    return job_key_effect(key) == EFFECT_BATCHES || strcmp(key, THREADS_KEY) == 0;
+    return job_key_effect(key) == EFFECT_BATCHES || strcmp(key, WORKERS_KEY) == 0 ||
+           strcmp(key, TRAINERS_KEY) == 0;
 }
 
 static bool is_shape(const char *key)
@@ -137,15 +140,6 @@ struct validation_state stored_settings_validation(const struct manifest *manife
     return (struct validation_state){.evaluated_step = manifest->validation.evaluated_step};
 }
 
-static uint64_t lowest_mark(const struct manifest *manifest, size_t first, size_t count)
-{
-    uint64_t lowest = UINT64_MAX;
-    for (size_t i = first; i < first + count; i++) {
-        lowest = MIN_OF(lowest, integer_at(manifest->marks, i));
-    }
-    return lowest;
-}
-
 void stored_settings_places(const struct manifest *manifest, struct bytes settings, uint64_t *marks,
                             size_t count)
 {
@@ -155,23 +149,30 @@ void stored_settings_places(const struct manifest *manifest, struct bytes settin
         memset(marks, 0, count * sizeof *marks);
         return;
     }
+    struct bytes mode = {0};
+    settings_find(manifest->settings, "train.mode", &mode);
+    bool is_sync = bytes_equal(mode, (struct bytes){"sync", strlen("sync")});
     /* A run that went to its end has been through its last epoch, though no mark says so. */
     bool has_ended = manifest->finished && !has_stopped_early(manifest);
     uint64_t floor =
         has_ended ? position_make(stored_settings_integer(manifest, "train.epochs"), 0) : 0;
-    bool is_recut =
-        count % manifest->trainers != 0 || has_changed(manifest, settings, cuts_batches, &unused);
-    uint64_t epoch_start = position_make(position_epoch(lowest_mark(manifest, 0, stored)), 0);
+    /* Version 1 read the rows in another order. Under data.watch each trainer has its own place. */
+    bool is_recut = manifest->version == 1 ||
+                    has_changed(manifest, settings, cuts_batches, &unused) ||
+                    (manifest->round.size > 0 && count != stored);
+    uint64_t lowest = UINT64_MAX;
+    uint64_t highest = 0;
+    for (size_t i = 0; i < stored; i++) {
+        uint64_t mark = integer_at(manifest->marks, i);
+        highest = MAX_OF(highest, mark);
+        lowest = mark == 0 && is_sync ? lowest : MIN_OF(lowest, mark);
+    }
     for (size_t i = 0; i < count; i++) {
-        uint64_t mark;
+        uint64_t mark = highest; /* Sync workers keep step, but for those whose data has ended. */
         if (is_recut) {
-            mark = epoch_start;
-        } else if (count == stored) {
-            mark = integer_at(manifest->marks, i);
-        } else {
-            /* Another mode: a trainer has one mark where it had one a thread, or the reverse. */
-            size_t rank = i / (count / manifest->trainers);
-            mark = lowest_mark(manifest, rank * manifest->workers, manifest->workers);
+            mark = position_make(position_epoch(MIN_OF(lowest, highest)), 0);
+        } else if (!is_sync || manifest->round.size > 0) {
+            mark = i < stored ? integer_at(manifest->marks, i) : 0;
         }
         marks[i] = MAX_OF(mark, floor);
     }
@@ -187,7 +188,8 @@ uint64_t stored_settings_fresh_key(const struct job *job, struct bytes settings)
     }
     struct setting line;
     while (settings_next(&settings, &line)) {
-        if (strcmp(line.key, THREADS_KEY) != 0 && strcmp(line.key, "train.threads") != 0) {
+        if (strcmp(line.key, THREADS_KEY) != 0 && strcmp(line.key, WORKERS_KEY) != 0 &&
+            strcmp(line.key, "cluster.trainers") != 0) {
             key = hash_bytes(line.value.data, line.value.size, key);
         }
     }

@@ -8,6 +8,8 @@
 /* Keys that the trainer adds to the job's own, as it does THREADS_KEY. */
 #define TRAIN_FILES_KEY "data.train"
 #define EVAL_FILES_KEY "data.eval"
+#define WORKERS_KEY "workers"   /* In all trainers. */
+#define TRAINERS_KEY "trainers" /* Like THREADS_KEY, only outside sync mode. */
 
 /* Gives the job what it leaves unset of the keys that are decided at a job's first start. From the
  * checkpoint of init_from, `is_source`, it takes only those that give the weights their meaning. */

@@ -1,6 +1,13 @@
 #include "trainer/parallel/thread_group.h"
 
+#include "common/base/clock.h"
+#include "common/base/cpu.h"
+
 #include <stdlib.h>
+
+enum {
+    SPIN_US = 300 /* Waking a thread that sleeps can take a fifth of that. */
+};
 
 struct thread_group_member {
     struct thread_group *group;
@@ -68,7 +75,15 @@ enum status thread_group_start(struct thread_group *group, struct error *err)
     for (size_t i = 0; i < group->size; i++) {
         struct thread_group_member *member = &group->members[i];
         *member = (struct thread_group_member){.group = group, .index = i};
-        TRY(thread_start(&member->thread, "sherd-worker", run_member, member, err));
+        enum status status = thread_start(&member->thread, "sherd-worker", run_member, member, err);
+        if (status != STATUS_OK) {
+            monitor_lock(&group->monitor);
+            group->working -= group->size - i;
+            group->has_stopped = true;
+            monitor_notify(&group->monitor);
+            monitor_unlock(&group->monitor);
+            return status;
+        }
     }
     return STATUS_OK;
 }
@@ -110,30 +125,50 @@ void thread_group_end(struct thread_group *group)
     monitor_fini(&group->monitor);
 }
 
+static enum status open_barrier(struct thread_group *group,
+                                enum status (*action)(void *context, struct error *err),
+                                struct error *err)
+{
+    double start_s = group->serial_seconds == NULL ? 0 : clock_seconds();
+    if (action != NULL) {
+        TRY(action(group->context, err));
+    }
+    if (group->serial_seconds != NULL) {
+        *group->serial_seconds += clock_seconds() - start_s;
+    }
+    group->arrived = 0;
+    group->barriers++;
+    if (group->sleepers > 0) {
+        monitor_lock(&group->monitor);
+        monitor_notify(&group->monitor);
+        monitor_unlock(&group->monitor);
+    }
+    return STATUS_OK;
+}
+
 enum status thread_group_barrier(struct thread_group *group,
                                  enum status (*action)(void *context, struct error *err),
                                  struct error *err)
 {
-    monitor_lock(&group->monitor);
-    uint64_t meeting = group->meetings;
-    enum status status = STATUS_OK;
+    uint64_t barrier = group->barriers;
     if (++group->arrived == group->size) {
-        monitor_unlock(&group->monitor);
-        status = action(group->context, err);
-        monitor_lock(&group->monitor);
-        group->arrived = 0;
-        group->meetings += status == STATUS_OK;
-        monitor_notify(&group->monitor);
+        return open_barrier(group, action, err);
     }
-    /* A worker that has ended will never come. The action may still be reading what the waiting
-     * ones gave it, so their memory must outlive thread_group_end. */
-    while (status == STATUS_OK && group->meetings == meeting) {
-        if (group->failure != STATUS_OK || group->working < group->size) {
-            status = FAIL(err, STATUS_CANCELLED, "interrupted");
-        } else {
-            monitor_wait(&group->monitor);
-        }
+    double until_s = group->spins ? clock_seconds() + SPIN_US * 1e-6 : 0;
+    while (group->barriers == barrier && group->spins && clock_seconds() < until_s) {
+        cpu_relax();
     }
+    if (group->barriers != barrier) {
+        return STATUS_OK;
+    }
+    /* A thread that has ended will never come. A failure alone is no reason to leave: the action
+     * may be running, and may leave work to all. */
+    monitor_lock(&group->monitor);
+    group->sleepers++;
+    while (group->barriers == barrier && group->working == group->size) {
+        monitor_wait(&group->monitor);
+    }
+    group->sleepers--;
     monitor_unlock(&group->monitor);
-    return status;
+    return group->barriers != barrier ? STATUS_OK : FAIL(err, STATUS_CANCELLED, "interrupted");
 }

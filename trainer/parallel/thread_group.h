@@ -17,6 +17,8 @@ struct thread_group {
     /* A failure interrupts these, so that no thread stays waiting on them. */
     struct feed *feed;
     struct link *link;
+    bool spins;             /* Each thread has a core, so it waits a moment before it sleeps. */
+    double *serial_seconds; /* Unless NULL, it gains the time of the barriers' actions. */
 
     /* Workers look at it between batches, and end with STATUS_CANCELLED. That is no failure. */
     _Atomic bool should_stop;
@@ -27,8 +29,9 @@ struct thread_group {
     bool has_stopped;
     _Atomic(enum status) failure;
     struct error cause;
-    size_t arrived;
-    uint64_t meetings;
+    _Alignas(CACHE_LINE_BYTES) _Atomic size_t arrived;
+    _Atomic uint64_t barriers; /* That have opened. */
+    _Atomic size_t sleepers;
 };
 
 /* Call thread_group_end afterwards, whatever the result. */
@@ -43,7 +46,8 @@ void thread_group_end(struct thread_group *group);
 /* For workers: STATUS_CANCELLED if the group has failed, or should stop. */
 MUST_USE enum status thread_group_check(const struct thread_group *group, struct error *err);
 
-/* For workers: waits for all the others. The last to come runs `action` while the rest wait. */
+/* For workers: waits for all the others. The last to come runs `action`, if there is one, while the
+ * rest wait. If that succeeds, so does every thread's call. */
 MUST_USE enum status thread_group_barrier(struct thread_group *group,
                                           enum status (*action)(void *context, struct error *err),
                                           struct error *err);

@@ -181,7 +181,7 @@ void progress_add(struct progress *progress, const struct batch *batch,
         progress->loss_sum += output->loss_sum;
         progress->weight += output->weight;
     }
-    if (epoch == progress->epoch && progress->is_binary) {
+    if (epoch == progress->epoch && progress->is_binary && output->scores != NULL) {
         auc_histogram_add(&progress->histogram, output->scores, batch->labels, batch->weights,
                           batch->rows);
     }

@@ -28,7 +28,8 @@ void stopwatch_add(struct stopwatch *sum, const struct stopwatch *part)
     sum->collectives = MAX_OF(sum->collectives, part->collectives);
 }
 
-static void report_stages(const struct stopwatch *sum, double busy, struct buffer *out)
+static void report_stages(const struct stopwatch *sum, double busy, double serial,
+                          struct buffer *out)
 {
     static const char *const names[STAGE_COUNT] = {"read", "fetch", "compute", "reduce", "update"};
     const double *seconds = sum->seconds;
@@ -43,11 +44,12 @@ static void report_stages(const struct stopwatch *sum, double busy, struct buffe
                       percent * seconds[stage]);
     }
     buffer_printf(out, "devices busy in ops: %.1f%%\n", percent * busy);
+    buffer_printf(out, "only one thread can work: %.2f%% of the time\n", percent * serial);
     buffer_printf(out, "collectives a step: %zu\n", sum->collectives);
 }
 
 void stopwatch_log(const struct stopwatch *sum, const struct compiled_program *program,
-                   size_t workers)
+                   size_t workers, double serial_seconds)
 {
     struct buffer text = {0};
     double busy = 0;
@@ -56,7 +58,7 @@ void stopwatch_log(const struct stopwatch *sum, const struct compiled_program *p
     }
     buffer_printf(&text, "time summed over %zu workers:\n", workers);
     report_times(program, &text);
-    report_stages(sum, busy, &text);
+    report_stages(sum, busy, serial_seconds * (double)workers, &text);
     const char *end;
     for (const char *line = buffer_text(&text); (end = strchr(line, '\n')) != NULL;
          line = end + 1) {

@@ -8,8 +8,8 @@ enum stage {
     STAGE_READ,    /* Parsing a batch. */
     STAGE_FETCH,   /* Getting its parameters. */
     STAGE_COMPUTE, /* Forward and backward, and a GPU's copies. */
-    STAGE_REDUCE,  /* Collectives, and an optimizer on the device. */
-    STAGE_UPDATE,  /* Summing and sending gradients; in sync mode, until the step is applied. */
+    STAGE_REDUCE,  /* Sums of gradients, collectives, and an optimizer on the device. */
+    STAGE_UPDATE,  /* Sending gradients; in sync mode, until the step is applied. */
     STAGE_COUNT
 };
 
@@ -27,4 +27,4 @@ void stopwatch_lap(struct stopwatch *stopwatch, enum stage stage);
 void stopwatch_add(struct stopwatch *sum, const struct stopwatch *part);
 /* Logs the time per op and per stage, from the sum over `workers` that have ended. */
 void stopwatch_log(const struct stopwatch *sum, const struct compiled_program *program,
-                   size_t workers);
+                   size_t workers, double serial_seconds);

@@ -3,8 +3,59 @@
 #include "trainer/run/pull_dense_worker.h"
 #include "trainer/run/trainer_ops.h"
 #include "trainer/run/workers/async_worker.h"
+#include "trainer/run/workers/sync_worker.h"
 
 #include <stdlib.h>
+
+/* The barrier goes out only when every server has the gradients. So a successor that finds it on
+ * any server can simply repeat it. No fetch barrier is needed: the next step cannot be applied
+ * before this trainer's next batch barrier, which comes after its reads. */
+static enum status send_step(void *context, struct error *err)
+{
+    struct worker_pool *pool = context;
+    struct sync_state *state = pool->shared;
+    for (size_t s = 0; s < state->subtree_count; s++) {
+        struct send_request send = sync_send_of(pool, s);
+        transfer_send(&state->subtrees[s].sums, &send);
+    }
+    for (size_t s = 0; s < state->subtree_count; s++) {
+        TRY(transfer_wait(&state->subtrees[s].sums, err));
+    }
+    struct message barrier = {.type = MESSAGE_BATCH_BARRIER, .barrier.step = state->step++};
+    call_start(state->barrier.call, &barrier, NULL);
+    return STATUS_OK;
+}
+
+static enum status await_step(void *context, struct error *err)
+{
+    struct worker_pool *pool = context;
+    TRY(transfer_wait(&((struct sync_state *)pool->shared)->barrier, err));
+    return thread_group_check(&pool->group, err);
+}
+
+/* The next step is read and indexed while the servers apply this one. */
+static enum status take_sync_steps(void *context, size_t thread, struct error *err)
+{
+    struct worker_pool *pool = context;
+    const struct sync_state *state = pool->shared;
+    for (;;) {
+        TRY(sync_read(pool, thread, err));
+        TRY(thread_group_barrier(&pool->group, sync_turn, err));
+        if (!state->has_step) {
+            return thread_group_barrier(&pool->group, await_step, err);
+        }
+        TRY(sync_index(pool, thread, err));
+        TRY(thread_group_barrier(&pool->group, await_step, err));
+        TRY(sync_fetch(pool, thread, err));
+        TRY(thread_group_barrier(&pool->group, sync_plan, err));
+        TRY(sync_compute(pool, thread, err));
+        TRY(thread_group_barrier(&pool->group, NULL, err));
+        for (size_t s = 0; s < state->subtree_count; s++) {
+            sync_sum(pool, thread, s);
+        }
+        TRY(thread_group_barrier(&pool->group, send_step, err));
+    }
+}
 
 struct async_state {
     struct slow_start start;
@@ -95,6 +146,8 @@ static void fini(struct worker_pool *pool)
 _Static_assert(DENSE_STALENESS_MAX == 1, "async_lag gives this number, plus 1");
 
 const struct trainer_ops dist_multi_trainer = {
+    .sync_mode =
+        &(const struct mode){.init = sync_init, .fini = sync_fini, .work = take_sync_steps},
     .async_mode = &(const struct mode){.init = init, .fini = fini, .work = work},
     .async_lag = "and parameters lag by at most 2 batches a worker",
     .park_notice = "a server is stopping or is full: saving a checkpoint, then waiting for it"};

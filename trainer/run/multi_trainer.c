@@ -2,8 +2,49 @@
  * batch is best trained while it is still in the cache. */
 #include "trainer/run/trainer_ops.h"
 #include "trainer/run/workers/async_worker.h"
+#include "trainer/run/workers/sync_worker.h"
+#include "trainer/store/embedded.h"
 
 #include <stdlib.h>
+
+/* Waits while the job is held. Once the step is claimed, nothing may keep a part from its write. */
+static enum status claim_step(void *context, struct error *err)
+{
+    struct worker_pool *pool = context;
+    const struct sync_state *state = pool->shared;
+    struct send_request send = sync_send_of(pool, 0);
+    send.own_parts = pool->threads;
+    transfer_send(&state->subtrees[0].sums, &send);
+    return transfer_wait(&state->subtrees[0].sums, err);
+}
+
+static enum status end_step(void *context, struct error *err)
+{
+    struct worker_pool *pool = context;
+    TRY(thread_group_check(&pool->group, err));
+    return sync_turn(pool, err);
+}
+
+/* Each thread sums and applies the rows that it has read, so no row moves between cores. */
+static enum status take_sync_steps(void *context, size_t thread, struct error *err)
+{
+    struct worker_pool *pool = context;
+    const struct sync_state *state = pool->shared;
+    TRY(sync_read(pool, thread, err));
+    TRY(thread_group_barrier(&pool->group, sync_turn, err));
+    while (state->has_step) {
+        TRY(sync_index(pool, thread, err));
+        TRY(sync_fetch(pool, thread, err));
+        TRY(thread_group_barrier(&pool->group, sync_plan, err));
+        TRY(sync_compute(pool, thread, err));
+        TRY(sync_read(pool, thread, err));
+        TRY(thread_group_barrier(&pool->group, claim_step, err));
+        TRY(embedded_write_part(pool->store->link, sync_sum(pool, thread, 0), pool->store->is_bf16,
+                                err));
+        TRY(thread_group_barrier(&pool->group, end_step, err));
+    }
+    return STATUS_OK;
+}
 
 static enum status train_in_turn(struct worker_pool *pool, size_t index, struct error *err)
 {
@@ -59,6 +100,8 @@ static void fini(struct worker_pool *pool)
 }
 
 const struct trainer_ops multi_trainer = {
+    .sync_mode =
+        &(const struct mode){.init = sync_init, .fini = sync_fini, .work = take_sync_steps},
     .async_mode = &(const struct mode){.init = init, .fini = fini, .work = work},
     .async_lag = "each applied at once",
     .park_notice = "memory is near its limit: saving a checkpoint"};

@@ -15,9 +15,14 @@ static enum status describe(struct trainer *trainer, struct error *err)
 {
     buffer_clear(&trainer->settings);
     setup_describe(&trainer->setup, &trainer->settings);
-    buffer_printf(&trainer->settings, TRAIN_FILES_KEY "=%s\n" THREADS_KEY "=%zu\n",
-                  trainer->job->data.watch ? "watched" : dataset_identity(trainer->train),
-                  trainer->threads);
+    const struct job *job = trainer->job;
+    buffer_printf(&trainer->settings, TRAIN_FILES_KEY "=%s\n" WORKERS_KEY "=%zu\n",
+                  job->data.watch ? "watched" : dataset_identity(trainer->train),
+                  workers_of(job, 0, trainer->threads).all);
+    if (job->train.mode != TRAIN_SYNC) {
+        buffer_printf(&trainer->settings, TRAINERS_KEY "=%" PRIu64 "\n" THREADS_KEY "=%zu\n",
+                      job->cluster.trainers, trainer->threads);
+    }
     if (trainer->job->train.early_stopping > 0) {
         buffer_printf(&trainer->settings, EVAL_FILES_KEY "=%s\n", dataset_identity(trainer->eval));
     }
@@ -70,6 +75,21 @@ static enum status fit_gpus(const struct trainer *trainer, const struct manifest
                     trainer->dir, manifest->step, *threads, gpus);
     }
     return STATUS_OK;
+}
+
+/* In sync mode, the GPUs of all trainers share each batch as virtual workers do. */
+static enum status check_same_workers(const struct trainer *trainer,
+                                      const struct manifest *manifest, struct error *err)
+{
+    uint64_t stored = stored_settings_integer(manifest, WORKERS_KEY);
+    size_t workers = workers_of(trainer->job, 0, trainer->threads).all;
+    if (stored == 0 || stored == workers || manifest->finished || trainer->options->resume) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "%s/step-%" PRIu64 " was saved with %" PRIu64 " workers, and the job now has %zu. "
+                "List as many GPUs, or pass --resume to go on from the start of its epoch",
+                trainer->dir, manifest->step, stored, workers);
 }
 
 static bool has_changed(const struct trainer *trainer, const struct manifest *manifest)
@@ -128,7 +148,11 @@ static enum status read_newest(void *context, const struct manifest *manifest, s
         return STATUS_OK;
     }
     TRY(check_finished(trainer, manifest, err));
-    /* The batches depend on the count of threads, so a run keeps the one that it began with. */
+    if (trainer->job->train.mode == TRAIN_SYNC) {
+        return check_same_workers(trainer, manifest, err);
+    }
+    /* Here the batches depend on the count of threads, so a run keeps the one that it began with.
+     */
     uint64_t threads = stored_settings_integer(manifest, THREADS_KEY);
     if (trainer->job->train.device == DEVICE_CUDA) {
         TRY(fit_gpus(trainer, manifest, &threads, err));
@@ -160,6 +184,10 @@ enum status resume_look_back(struct trainer *trainer, struct error *err)
 {
     TRY(data_changes_start(trainer, err));
     trainer->threads = setup_threads(&trainer->setup, trainer->options->cores);
+    if (workers_are_virtual(trainer->job) && trainer->job->train.threads == 0) {
+        size_t slices = workers_of(trainer->job, trainer->options->rank, 1).count;
+        trainer->threads = MIN_OF(trainer->threads, MAX_OF(THREADS_PER_SLICE * slices, 1));
+    }
     TRY(describe(trainer, err));
     struct session *session = &trainer->store.session;
     session->fresh_key = stored_settings_fresh_key(trainer->job, buffer_bytes(&trainer->settings));
@@ -223,7 +251,8 @@ static enum status seed(void *context, struct error *err)
     TRY(pretraining_seed(&trainer->setup, &trainer->store, trainer->options->stop, err));
     const struct job_train *train = &trainer->job->train;
     uint64_t *epochs = &trainer->store.session.epochs;
-    *epochs = train->eval_each_epoch ? MIN_OF(MAX_OF(*epochs, 1), train->epochs) : train->epochs;
+    *epochs = workers_meet_each_epoch(trainer->job) ? MIN_OF(MAX_OF(*epochs, 1), train->epochs)
+                                                    : train->epochs;
     trainer->stops_early = false;
 
     float *dense = memory_aligned(trainer->setup.parameters.dense_floats, sizeof(float));

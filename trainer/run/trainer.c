@@ -13,6 +13,11 @@
 
 #include <math.h>
 
+static struct workers share_of(const struct trainer *trainer)
+{
+    return workers_of(trainer->job, trainer->options->rank, trainer->threads);
+}
+
 /* Checks everything that needs no peer: the settings, the model and the data. */
 static enum status initialize(struct trainer *trainer, struct error *err)
 {
@@ -48,7 +53,7 @@ static enum status init_trainer_env(struct trainer *trainer, struct error *err)
         TRY(warm_start_prepare(&trainer->setup, &trainer->store, own_dir, &trainer->settings, err));
     }
     struct program_options options = {.places = trainer->threads,
-                                      .batch_size = job->train.batch_size,
+                                      .batch_size = share_of(trainer).slice_rows,
                                       .seed = job->seed,
                                       .rank = trainer->options->rank};
     return trainer->was_finished
@@ -83,17 +88,36 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
                : FAIL(err, STATUS_INVALID, "checkpoint.dir is over %d bytes long", DIR_BYTES - 1);
 }
 
+static void announce_cores(const struct trainer *trainer)
+{
+    const struct job *job = trainer->job;
+    struct workers share = share_of(trainer);
+    bool has_more = job->cluster.trainers * MAX_OF(trainer->options->cores, trainer->threads) >
+                    THREADS_PER_SLICE * share.all;
+    log_info("sync mode: batches of %" PRIu64 " in %zu slice%s, so the job can use %zu cores%s",
+             job->train.batch_size, share.all, share.all == 1 ? "" : "s",
+             THREADS_PER_SLICE * share.all,
+             has_more ? "; to use more, raise train.batch_size or train.virtual_workers, which "
+                        "changes the model"
+                      : "");
+    if (job->cluster.trainers > share.all) {
+        log_warning("only %zu of the %" PRIu64 " trainers will have rows to train", share.all,
+                    job->cluster.trainers);
+    }
+}
+
 static void announce(const struct trainer *trainer)
 {
     const struct job *job = trainer->job;
-    uint64_t workers = job->cluster.trainers * trainer->threads;
-    log_info("job %s: %" PRIu64 " x %zu workers, %zu servers, %s kernels", job->name,
+    log_info("job %s: %" PRIu64 " x %zu threads, %zu servers, %s kernels", job->name,
              job->cluster.trainers, trainer->threads, job->cluster.pservers.count,
              job->train.device == DEVICE_CUDA ? "CUDA" : cpu_level_name(cpu_level()));
     program_announce_precision(&job->train);
-    if (job->train.mode == TRAIN_SYNC) {
-        log_info("sync mode: the effective batch size is %" PRIu64,
-                 workers * job->train.batch_size);
+    if (workers_are_virtual(job)) {
+        announce_cores(trainer);
+    } else if (job->train.mode == TRAIN_SYNC) {
+        log_info("sync mode: batches of %" PRIu64 ", shared among %zu GPUs", job->train.batch_size,
+                 share_of(trainer).all);
     } else if (job->train.mode == TRAIN_GEO) {
         log_info("geo mode: trading differences every %" PRIu64 " batches of each worker",
                  job->train.geo_steps);
@@ -109,9 +133,10 @@ static void announce(const struct trainer *trainer)
 static const struct mode *mode_of(const struct trainer *trainer)
 {
     const struct job_train *train = &trainer->job->train;
-    const struct mode *modes[] = {[TRAIN_ASYNC] = trainer->ops->async_mode,
-                                  [TRAIN_SYNC] = &sync_mode,
-                                  [TRAIN_GEO] = &geo_mode};
+    const struct mode *modes[] = {
+        [TRAIN_ASYNC] = trainer->ops->async_mode,
+        [TRAIN_SYNC] = workers_are_virtual(trainer->job) ? trainer->ops->sync_mode : &gpu_sync_mode,
+        [TRAIN_GEO] = &geo_mode};
     return train->dense_sync == DENSE_SYNC_NCCL ? &nccl_mode : modes[train->mode];
 }
 
@@ -130,6 +155,8 @@ static enum status run_workers(struct trainer *trainer, enum outcome *outcome, s
                                .program = trainer->program,
                                .progress = &trainer->progress,
                                .threads = trainer->threads,
+                               .cores = trainer->options->cores,
+                               .share = share_of(trainer),
                                .mode = mode_of(trainer)};
     status = rounds_note_start(trainer, worker_pool_start(&pool, err), err);
     if (status == STATUS_OK) {
@@ -170,7 +197,8 @@ static enum status conclude(struct trainer *trainer, struct error *err)
 static enum status review(struct trainer *trainer, enum outcome *outcome, struct error *err)
 {
     struct session *session = &trainer->store.session;
-    if (!trainer->stops_early && session->epochs < trainer->job->train.epochs) {
+    if (trainer->job->train.eval_each_epoch && !trainer->stops_early &&
+        session->epochs < trainer->job->train.epochs) {
         TRY(validation_run(trainer, trainer->summary->steps, err));
     }
     if (trainer->stops_early || session->epochs >= trainer->job->train.epochs) {

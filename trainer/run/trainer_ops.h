@@ -5,7 +5,7 @@
 #include "trainer/run/workers/device_worker.h"
 
 struct trainer_ops {
-    const struct mode *async_mode;
+    const struct mode *sync_mode, *async_mode; /* The first is for CPUs. */
     const char *async_lag;   /* For the log: how old the parameters are that a batch sees. */
     const char *park_notice; /* For the log: why a shard may ask for a last save. */
 };

@@ -11,6 +11,7 @@
 #include "trainer/run/workers/worker_pool.h"
 
 enum {
+    THREADS_PER_SLICE = 2, /* One computes, and one reads the next. */
     POLL_MS = 50,
     /* How long a trainer that is leaving waits for a server's state. */
     LAST_LOOK_MS = 2000

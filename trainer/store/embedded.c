@@ -5,6 +5,7 @@
 #include "common/base/thread.h"
 #include "common/shard/catalog.h"
 #include "common/shard/dispatch.h"
+#include "common/shard/sync_step.h"
 #include "common/wire/payload.h"
 
 #include <stdlib.h>
@@ -100,15 +101,20 @@ static enum status serve(struct embedded *embedded, struct embedded_call *call, 
     }
 }
 
+static void round_floats(float *rounded, const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        rounded[i] = bf16_to_float(bf16_from_float(values[i]));
+    }
+}
+
 /* There is no wire here, but the same job must give the same bits as on servers. */
 static void round_as_on_the_wire(const struct embedded_call *call, const struct rows *source)
 {
     const struct schema *schema = call->base.link->schema;
     for (size_t t = 0; t < schema->count; t++) {
         size_t count = source[t].count * payload_width(&call->request, &schema->tables[t]);
-        for (size_t i = 0; i < count; i++) {
-            call->rows[t].values[i] = bf16_to_float(bf16_from_float(source[t].values[i]));
-        }
+        round_floats(call->rows[t].values, source[t].values, count);
     }
 }
 
@@ -131,7 +137,7 @@ static enum status round_send(struct embedded_call *call, struct error *err)
 static enum status serve_now(struct embedded_call *call, struct error *err)
 {
     const struct message *request = &call->request;
-    if (request->type == MESSAGE_SEND && request->send.bf16) {
+    if (request->type == MESSAGE_SEND && request->send.bf16 && request->send.own_parts == 0) {
         TRY(round_send(call, err));
     }
     TRY(serve((struct embedded *)call->base.link, call, err));
@@ -181,6 +187,15 @@ static void embedded_destroy(struct link *link)
     shard_destroy(embedded->shard);
     monitor_fini(&embedded->monitor);
     free(embedded);
+}
+
+enum status embedded_write_part(struct link *link, const struct rows *rows, bool is_bf16,
+                                struct error *err)
+{
+    for (size_t t = 0; is_bf16 && t < link->schema->count; t++) {
+        round_floats(rows[t].values, rows[t].values, rows[t].count * link->schema->tables[t].dim);
+    }
+    return sync_step_write_part(((struct embedded *)link)->shard, rows, err);
 }
 
 enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err)

@@ -6,3 +6,8 @@
 
 /* `memory_bytes` limits the whole process, as budget_init takes it. */
 MUST_USE enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err);
+
+/* After a send with `own_parts`, so many threads each write their partitions of its rows. They may
+ * round them in place. The last one ends the step. */
+MUST_USE enum status embedded_write_part(struct link *link, const struct rows *rows, bool is_bf16,
+                                         struct error *err);

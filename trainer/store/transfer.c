@@ -8,6 +8,7 @@ enum status transfer_init(struct transfer *transfer, const struct store *store, 
 {
     size_t tables = store->parameters->stored.count;
     *transfer = (struct transfer){.parameters = store->parameters,
+                                  .dense = store->parameters->dense,
                                   .is_bf16 = store->is_bf16,
                                   .call = call_create(store->link, true),
                                   .rows = calloc(tables, sizeof *transfer->rows),
@@ -23,9 +24,9 @@ void transfer_fini(struct transfer *transfer)
     buffer_fini(&transfer->storage);
 }
 
-static const struct dense_layout *layout_of(const struct parameters *parameters, size_t table)
+static const struct dense_layout *layout_of(const struct transfer *transfer, size_t table)
 {
-    return &parameters->dense[table - parameters->sparse_tables];
+    return &transfer->dense[table - transfer->parameters->sparse_tables];
 }
 
 static void set_ids(struct transfer *transfer, const struct batch_table *tables, bool with_dense)
@@ -37,7 +38,7 @@ static void set_ids(struct transfer *transfer, const struct batch_table *tables,
     }
     for (size_t t = parameters->sparse_tables; t < parameters->schema.count; t++) {
         transfer->rows[t] =
-            with_dense ? dense_rows(layout_of(parameters, t), NULL) : (struct rows){0};
+            with_dense ? dense_rows(layout_of(transfer, t), NULL) : (struct rows){0};
     }
 }
 
@@ -77,7 +78,7 @@ void transfer_read_dense(const struct transfer *transfer, float *dense)
 {
     const struct parameters *parameters = transfer->parameters;
     for (size_t t = parameters->sparse_tables; t < parameters->schema.count; t++) {
-        dense_from_blocks(layout_of(parameters, t), transfer->values[t], dense);
+        dense_from_blocks(layout_of(transfer, t), transfer->values[t], dense);
     }
 }
 
@@ -87,7 +88,7 @@ enum status transfer_point_at(struct transfer *transfer, const struct batch_tabl
     const struct parameters *parameters = transfer->parameters;
     TRY(transfer_prepare(transfer, NULL, dense != NULL, READ_TRAINING, err));
     for (size_t t = parameters->sparse_tables; dense != NULL && t < parameters->schema.count; t++) {
-        dense_to_blocks(layout_of(parameters, t), dense, transfer->rows[t].values);
+        dense_to_blocks(layout_of(transfer, t), dense, transfer->rows[t].values);
     }
     for (size_t t = 0; tables != NULL && t < parameters->sparse_tables; t++) {
         transfer->rows[t] = (struct rows){tables[t].ids, (float *)values[t], tables[t].count};

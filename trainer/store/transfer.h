@@ -8,6 +8,7 @@
 
 struct transfer {
     const struct parameters *parameters;
+    const struct dense_layout *dense; /* The blocks that it moves: at first the parameters' own. */
     bool is_bf16;
     struct call *call;
     struct rows *rows;    /* For each table of the schema. */

@@ -182,8 +182,7 @@ static void *count_batches(void *argument)
 static enum status run(struct counting *counting, const struct dataset *dataset,
                        const _Atomic bool *stop, struct error *err)
 {
-    struct feed_options options = {
-        .trainers = 1, .workers = 1, .batch_size = BATCH_ROWS, .epochs = 1};
+    struct feed_options options = {.workers = 1, .batch_size = BATCH_ROWS, .epochs = 1};
     TRY(feed_create(dataset, counting->features, &options, &counting->feed, err));
     struct thread thread = {0};
     TRY(thread_start(&thread, "sherd-census", count_batches, counting, err));

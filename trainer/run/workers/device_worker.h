@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "trainer/job/workers.h"
 #include "trainer/model/setup.h"
 #include "trainer/parallel/replicas.h"
 #include "trainer/parallel/thread_group.h"
@@ -27,7 +28,8 @@ struct worker_pool {
     struct store *store; /* Its session is synchronized. */
     struct compiled_program *program;
     struct progress *progress;
-    size_t threads;
+    size_t threads, cores;
+    struct workers share;
     const struct mode *mode;
 
     void *shared;              /* The mode's own. */
@@ -38,6 +40,7 @@ struct worker_pool {
     struct thread_group group;
     bool has_group;
     uint64_t first_step, first_batches;
+    double serial_seconds; /* For train.debug. */
 };
 
 /* How workers turn batches into updates. */

@@ -1,7 +1,7 @@
 /* Geo mode, for slow networks. A trainer reads a period's batches ahead, fetches all their rows in
  * one request, trains on that local copy, and trades the differences in one more. The optimizer's
  * state travels with the rows, so nothing outlives a period, and nothing is lost with a trainer. */
-#include "common/table/merge.h"
+#include "common/table/tree_sum.h"
 #include "common/table/writes.h"
 #include "trainer/run/workers/worker_pool.h"
 
@@ -14,7 +14,7 @@ struct geo_state {
     bool is_full;
     uint64_t step;         /* Of the job, at the last trade. */
     struct buffer *queues; /* For each worker, a struct batch * for each turn. */
-    struct merge ids[TABLES_MAX];
+    struct tree_sum ids[TABLES_MAX];
     struct batch_table wanted[TABLES_MAX];
 
     struct table *copy[TABLES_MAX];
@@ -39,7 +39,7 @@ static enum status add_turn(void *context, struct error *err)
             const struct batch *batch = batch_at(state, i, state->turns);
             struct rows ids = {batch->tables[t].ids, NULL,
                                batch->rows ? batch->tables[t].count : 0};
-            TRY(merge_add(&state->ids[t], &ids, err));
+            TRY(tree_sum_add(&state->ids[t], 0, &ids, NULL, err));
         }
         id_count += state->ids[t].count;
     }
@@ -58,8 +58,7 @@ static enum status fetch_copy(void *context, struct error *err)
     struct geo_state *state = pool->shared;
     const struct parameters *parameters = &pool->setup->parameters;
     for (size_t t = 0; t < parameters->sparse_tables; t++) {
-        struct rows ids = merge_result(&state->ids[t]);
-        state->wanted[t] = (struct batch_table){ids.ids, ids.count};
+        state->wanted[t] = (struct batch_table){tree_sum_ids(&state->ids[t]), state->ids[t].count};
     }
     TRY(transfer_fetch(&state->base, state->wanted, true, READ_WHOLE, err));
     TRY(transfer_wait(&state->base, err));
@@ -96,7 +95,7 @@ static enum status trade(void *context, struct error *err)
     TRY(transfer_wait(&state->trade, err));
     state->step = state->trade.call->replies[0]->step_reply.step;
     for (size_t t = 0; t < schema->count; t++) {
-        merge_reset(&state->ids[t], 0);
+        TRY(tree_sum_reset(&state->ids[t], 0, 0, err));
     }
     state->turns = state->data_rows = state->batches = 0;
     state->is_full = false;
@@ -112,8 +111,7 @@ static enum status read_period(struct worker_pool *pool, size_t index, struct er
         if (queue->size / sizeof(struct batch *) == state->turns) {
             struct batch *batch = NULL;
             if (!buffer_reserve(queue, queue->size + sizeof(struct batch *)) ||
-                !(batch =
-                      batch_create(pool->setup->features, pool->setup->job->train.batch_size))) {
+                !(batch = batch_create(pool->setup->features, pool->share.slice_rows))) {
                 return FAIL_NO_MEMORY(err);
             }
             buffer_append(queue, &batch, sizeof(struct batch *));
@@ -214,7 +212,7 @@ static void fini(struct worker_pool *pool)
         buffer_fini(&state->queues[i]);
     }
     for (size_t t = 0; t < TABLES_MAX; t++) {
-        merge_fini(&state->ids[t]);
+        tree_sum_fini(&state->ids[t]);
         table_destroy(state->copy[t]);
     }
     transfer_fini(&state->base);

@@ -62,7 +62,7 @@ enum status places_join(struct worker_pool *pool, struct replicas_options option
     }
     enum status status = run_joiners(joiners, pool->threads, err);
     size_t ranks = pool->threads * (options.id != NULL ? job->cluster.trainers : 1);
-    if (status == STATUS_OK && job->train.device == DEVICE_CUDA && ranks > 1) {
+    if (status == STATUS_OK && ranks > 1) {
         log_info("%zu GPUs passed NCCL's self-test in %.1f ms", ranks,
                  1000 * joiners->test_seconds);
     }
@@ -85,8 +85,7 @@ enum status places_leave(struct worker_pool *pool, size_t place, enum status sta
 enum status places_await_release(const struct worker_pool *pool, uint64_t step, struct error *err)
 {
     const struct session *session = &pool->store->session;
-    bool must_wait = pool->replicas != NULL && pool->setup->job->train.device == DEVICE_CUDA &&
-                     session->join.rank == 0 && session->eval_steps > 0;
+    bool must_wait = pool->replicas != NULL && session->join.rank == 0 && session->eval_steps > 0;
     while (must_wait && step >= session->hold_step) {
         TRY(places_check(pool, err));
         clock_sleep_ms(1);

@@ -18,7 +18,7 @@ static enum status sum_rows(struct step_sum *sum, const struct worker_pool *pool
 {
     const struct parameters *parameters = &pool->setup->parameters;
     for (size_t t = 0; t < parameters->sparse_tables; t++) {
-        merge_reset(&sum->tables[t], parameters->schema.tables[t].dim);
+        TRY(tree_sum_reset(&sum->tables[t], parameters->schema.tables[t].dim, 0, err));
     }
     for (size_t i = 0; i < pool->threads; i++) {
         const struct batch *batch = pool->workers[i].batches[slot];
@@ -31,7 +31,7 @@ static enum status sum_rows(struct step_sum *sum, const struct worker_pool *pool
                                     batch->tables[t].count};
             weight_unit_convert(gradient.values, gradient.count * sum->tables[t].width,
                                 output->unit, unit);
-            TRY(merge_add(&sum->tables[t], &gradient, err));
+            TRY(tree_sum_add(&sum->tables[t], 0, &gradient, NULL, err));
         }
         *weight += output->weight / unit;
     }
@@ -62,7 +62,8 @@ enum status step_sum_send(struct step_sum *sum, const struct worker_pool *pool, 
     struct batch_table ids[TABLES_MAX];
     const float *values[TABLES_MAX];
     for (size_t t = 0; t < pool->setup->parameters.sparse_tables; t++) {
-        struct rows rows = merge_result(&sum->tables[t]);
+        struct rows rows;
+        TRY(tree_sum_result(&sum->tables[t], &rows, err));
         ids[t] = (struct batch_table){.ids = rows.ids, .count = rows.count};
         values[t] = rows.values;
     }
@@ -77,6 +78,6 @@ enum status step_sum_send(struct step_sum *sum, const struct worker_pool *pool, 
 void step_sum_fini(struct step_sum *sum)
 {
     for (size_t t = 0; t < COUNT_OF(sum->tables); t++) {
-        merge_fini(&sum->tables[t]);
+        tree_sum_fini(&sum->tables[t]);
     }
 }

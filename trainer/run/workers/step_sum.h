@@ -1,13 +1,13 @@
-/* step_sum.h: the one send that a trainer makes in a sync step. One thread at a time, while the
- * other workers wait. */
+/* step_sum.h: the one send that a trainer makes in a sync step on GPUs. One thread at a time, while
+ * the other workers wait. */
 #pragma once
 
-#include "common/table/merge.h"
+#include "common/table/tree_sum.h"
 #include "trainer/run/workers/device_worker.h"
 
 /* Starts as {0}. */
 struct step_sum {
-    struct merge tables[TABLES_MAX];
+    struct tree_sum tables[TABLES_MAX];
 };
 
 /* The unit of the send's weight and gradients, as in weight_unit.h. */

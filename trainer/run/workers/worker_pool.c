@@ -4,11 +4,15 @@
 #include "common/base/text.h"
 #include "trainer/graph/graph_text.h"
 #include "trainer/run/workers/checksum_relay.h"
+#include "trainer/run/workers/sync_worker.h"
 
 #include <stdlib.h>
 
 size_t worker_pool_senders(const struct job *job, size_t threads)
 {
+    if (workers_are_virtual(job)) {
+        return sync_senders(job);
+    }
     return job->train.mode == TRAIN_ASYNC ? threads : 1;
 }
 
@@ -20,7 +24,7 @@ static enum status work(void *context, size_t worker, struct error *err)
     if (status == STATUS_DIVERGED) {
         uint64_t batches = progress_batches(pool->progress) - pool->first_batches;
         uint64_t steps =
-            pool->setup->job->train.mode == TRAIN_SYNC ? batches / pool->threads : batches;
+            pool->setup->job->train.mode == TRAIN_SYNC ? batches / pool->share.count : batches;
         error_set(err,
                   "training diverged at step %" PRIu64 ": %s; lower the learning rates, or scale "
                   "the dense columns (data.dense_transform: log1p)",
@@ -40,9 +44,9 @@ static enum status init_worker(const struct worker_pool *pool, struct device_wor
                                struct error *err)
 {
     const struct setup *setup = pool->setup;
-    for (size_t i = 0; i < COUNT_OF(worker->batches); i++) {
+    for (size_t i = 0; i < COUNT_OF(worker->batches) && !workers_are_virtual(setup->job); i++) {
         TRY(transfer_init(&worker->fetches[i], pool->store, err));
-        worker->batches[i] = batch_create(setup->features, setup->job->train.batch_size);
+        worker->batches[i] = batch_create(setup->features, pool->share.slice_rows);
         if (worker->batches[i] == NULL) {
             return FAIL_NO_MEMORY(err);
         }
@@ -62,25 +66,35 @@ static void fini_worker(struct device_worker *worker)
     free(worker->dense);
 }
 
-static enum status open_feed(struct worker_pool *pool, struct error *err)
+/* Where a worker goes on. In sync mode a trainer may have fewer sends than marks. */
+static uint64_t position_of(const struct worker_pool *pool, size_t worker)
 {
     const struct job *job = pool->setup->job;
     const struct session *session = &pool->store->session;
-    /* A job that meets after each epoch has all the earlier ones behind it. */
-    uint64_t floor = job->train.eval_each_epoch && !job->data.watch
-                         ? position_make(MAX_OF(session->epochs, 1) - 1, 0)
-                         : 0;
-    uint64_t positions[JOB_THREADS_MAX];
-    for (size_t i = 0; i < pool->threads; i++) {
-        positions[i] = MAX_OF(session->marks[i % session->join.workers], floor);
+    if (pool->share.count == 0) {
+        return position_make(JOB_EPOCHS_MAX + 1, 0);
     }
-    struct feed_options options = {.rank = session->join.rank,
-                                   .trainers = session->join.trainers,
-                                   .workers = pool->threads,
-                                   .batch_size = job->train.batch_size,
-                                   .epochs = MIN_OF(session->epochs, job->train.epochs),
+    uint64_t mark = session->marks[job->train.mode == TRAIN_ASYNC ? worker : 0];
+    /* A job that meets after each epoch has all the earlier ones behind it. */
+    bool meets = workers_meet_each_epoch(job) && !job->data.watch;
+    return meets ? MAX_OF(mark, position_make(MAX_OF(session->epochs, 1) - 1, 0)) : mark;
+}
+
+static enum status open_feed(struct worker_pool *pool, uint64_t *positions, struct error *err)
+{
+    const struct job *job = pool->setup->job;
+    const struct workers *share = &pool->share;
+    struct feed_options options = {.workers = MAX_OF(share->count, 1),
+                                   .first_worker = MIN_OF(share->first, share->all - 1),
+                                   .all_workers = share->all,
+                                   .turn_rows = share->turn_rows,
+                                   .batch_size = share->slice_rows,
+                                   .epochs = MIN_OF(pool->store->session.epochs, job->train.epochs),
                                    .training = true,
                                    .first_positions = positions};
+    for (size_t i = 0; i < options.workers; i++) {
+        positions[i] = position_of(pool, i);
+    }
     if (checksums_are_taken(pool->dataset)) {
         options.report = checksum_relay_report;
         options.report_context = pool->report = call_create(pool->store->link, false);
@@ -110,14 +124,20 @@ enum status worker_pool_start(struct worker_pool *pool, struct error *err)
     if (train->debug) {
         TRY(report_start_timing(pool->program, err));
     }
-    TRY(open_feed(pool, err));
+    uint64_t *positions = calloc(pool->share.count + 1, sizeof *positions);
+    enum status status = positions == NULL ? FAIL_NO_MEMORY(err) : open_feed(pool, positions, err);
+    free(positions);
+    TRY(status);
     TRY(progress_start(pool->progress, pool->feed, pool->store->session.epochs, err));
-    pool->group = (struct thread_group){.size = pool->threads,
-                                        .work = work,
-                                        .conclude = conclude,
-                                        .context = pool,
-                                        .feed = pool->feed,
-                                        .link = pool->store->link};
+    pool->group =
+        (struct thread_group){.size = pool->threads,
+                              .work = work,
+                              .conclude = conclude,
+                              .context = pool,
+                              .feed = pool->feed,
+                              .link = pool->store->link,
+                              .spins = pool->threads <= pool->cores,
+                              .serial_seconds = train->debug ? &pool->serial_seconds : NULL};
     pool->has_group = true;
     return thread_group_start(&pool->group, err);
 }
@@ -141,7 +161,7 @@ void worker_pool_end(struct worker_pool *pool)
         for (size_t i = 0; i < pool->threads; i++) {
             stopwatch_add(&sum, &pool->workers[i].stopwatch);
         }
-        stopwatch_log(&sum, pool->program, pool->threads);
+        stopwatch_log(&sum, pool->program, pool->threads, pool->serial_seconds);
     }
     if (pool->feed != NULL) {
         if (feed_skipped_rows(pool->feed) > 0) {

@@ -4,9 +4,9 @@
 
 #include "trainer/run/workers/device_worker.h"
 
-extern const struct mode sync_mode, nccl_mode, geo_mode;
+extern const struct mode gpu_sync_mode, nccl_mode, geo_mode;
 
-/* In sync and geo mode a trainer's workers send together, as one. */
+/* Streams of sends from each trainer. Only in async mode does each worker have its own. */
 size_t worker_pool_senders(const struct job *job, size_t threads);
 
 /* Starts the workers; the last to run out of data sends complete. Call worker_pool_end afterwards,

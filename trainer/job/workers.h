@@ -1,0 +1,53 @@
+/* workers.h: how a job's rows are divided among workers, and those among trainers. Any thread.
+ *
+ * In sync mode on CPUs the workers are virtual: the job fixes their number, and any threads of any
+ * trainers run them. Otherwise each thread or GPU is a worker. */
+#pragma once
+
+#include "trainer/job/job.h"
+
+enum {
+    SLICE_ROWS = 256 /* What a virtual worker takes of a batch, unless the job says otherwise. */
+};
+
+struct workers {
+    size_t all;          /* In the job. */
+    size_t first, count; /* This trainer's. With more trainers than workers, it may have none. */
+    size_t turn_rows;    /* When each of them all takes a slice. */
+    size_t slice_rows;   /* The most that one takes. */
+};
+
+static inline size_t workers_for_batch(size_t batch_size)
+{
+    return (batch_size - 1) / SLICE_ROWS + 1;
+}
+
+static inline bool workers_are_virtual(const struct job *job)
+{
+    return job->train.mode == TRAIN_SYNC && job->train.device == DEVICE_CPU;
+}
+
+/* Whether all trainers wait for each other at the end of each epoch. In sync mode no step may mix
+ * two epochs, since the trainers' share of the workers would decide which steps do. */
+static inline bool workers_meet_each_epoch(const struct job *job)
+{
+    return job->train.eval_each_epoch ||
+           (job->train.mode == TRAIN_SYNC && job->cluster.trainers > 1);
+}
+
+static inline struct workers workers_of(const struct job *job, size_t rank, size_t threads)
+{
+    size_t trainers = job->cluster.trainers;
+    size_t batch_size = job->train.batch_size;
+    struct workers workers = {.all = trainers * threads};
+    if (workers_are_virtual(job)) {
+        size_t wanted = job->train.virtual_workers;
+        workers.all = wanted != 0 ? MIN_OF(wanted, batch_size) : workers_for_batch(batch_size);
+    }
+    /* Rounded up, so that rank 0 always has one. */
+    workers.first = (rank * workers.all + trainers - 1) / trainers;
+    workers.count = ((rank + 1) * workers.all + trainers - 1) / trainers - workers.first;
+    workers.turn_rows = job->train.mode == TRAIN_SYNC ? batch_size : batch_size * workers.all;
+    workers.slice_rows = (workers.turn_rows - 1) / workers.all + 1;
+    return workers;
+}
