@@ -43,7 +43,7 @@ struct replica_rig {
     pthread_barrier_t updated;
 };
 
-/* For 50 resident steps on the CPU, with the default build strategy. */
+/* For 50 resident steps, with the default build strategy. A run needs gpus_assign first. */
 struct replica_rig *replica_rig_create(size_t ranks, enum optimizer_type optimizer);
 void replica_rig_destroy(struct replica_rig *rig);
 

@@ -35,15 +35,13 @@ static void *emulation_symbol(const char *name)
     return dlsym(library, name);
 }
 
-static struct replica_rig *variant(int number, size_t ranks, bool on_gpus)
+static struct replica_rig *variant(int number, size_t ranks)
 {
     struct replica_rig *rig = replica_rig_create(ranks, variants[number].optimizer);
     rig->job.train.build_strategy.reduce = variants[number].reduce;
     rig->job.train.build_strategy.fuse_all_reduce = variants[number].fused;
     rig->options.resident = variants[number].resident;
-    if (on_gpus) {
-        gpus_assign(&rig->job, 0, ranks);
-    }
+    gpus_assign(&rig->job, 0, ranks);
     return rig;
 }
 
@@ -63,18 +61,9 @@ static void compare_with_a_run_by_hand(const struct replica_rig *rig, double tol
     replica_rig_destroy(expected);
 }
 
-START_TEST(cpu_places_give_the_bits_of_the_shards)
-{
-    struct replica_rig *rig = variant(_i % VARIANTS, _i < VARIANTS ? 1 : 3, false);
-    ASSERT_OK(replica_rig_run(rig, &err));
-    compare_with_a_run_by_hand(rig, 0);
-    replica_rig_destroy(rig);
-}
-END_TEST
-
 START_TEST(gpus_match_the_cpu_after_50_steps)
 {
-    struct replica_rig *rig = variant(_i % VARIANTS, (size_t)1 << _i / VARIANTS, true);
+    struct replica_rig *rig = variant(_i % VARIANTS, (size_t)1 << _i / VARIANTS);
     ASSERT_OK(replica_rig_run(rig, &err));
     compare_with_a_run_by_hand(rig, 1e-4);
     replica_rig_destroy(rig);
@@ -85,7 +74,7 @@ START_TEST(a_run_on_gpus_repeats_its_bits)
 {
     struct replica_rig *rigs[2];
     for (size_t i = 0; i < 2; i++) {
-        rigs[i] = variant(0, gpus_count(), true);
+        rigs[i] = variant(0, gpus_count());
         ASSERT_OK(replica_rig_run(rigs[i], &err));
     }
     assert_close(rigs[0]->row, rigs[1]->row, rigs[0]->row_floats, 0);
@@ -96,8 +85,8 @@ END_TEST
 
 START_TEST(an_uploaded_state_goes_on_where_it_was)
 {
-    struct replica_rig *rig = variant(1, MIN_OF(gpus_count(), 2), _i);
-    struct replica_rig *expected = variant(1, rig->ranks, false);
+    struct replica_rig *rig = variant(1, MIN_OF(gpus_count(), 2));
+    struct replica_rig *expected = variant(1, rig->ranks);
     for (int round = 0; round < 2; round++) {
         rig->steps = expected->steps = 10;
         ASSERT_OK(replica_rig_run(rig, &err));
@@ -106,7 +95,7 @@ START_TEST(an_uploaded_state_goes_on_where_it_was)
         replica_rig_run_by_hand(expected);
     }
     ck_assert_float_eq(rig->row[rig->row_floats - 1], 20);
-    assert_close(rig->row, expected->row, rig->row_floats, _i ? 1e-4 : 0);
+    assert_close(rig->row, expected->row, rig->row_floats, 1e-4);
     replica_rig_destroy(rig);
     replica_rig_destroy(expected);
 }
@@ -117,7 +106,7 @@ START_TEST(the_strategy_decides_the_collectives_and_the_scale)
     /* The model has 14 variables. Of 2 owners, each has a reduce and a broadcast, and one variable
      * lies across both. Unless it is fused with the gradient, the tail goes alone. */
     static const size_t collectives[VARIANTS] = {1, 2 + 1 + 2, 15 + 1 + 2, 14 + 1, 1, 1 + 1};
-    struct replica_rig *rig = variant(_i, 2, false);
+    struct replica_rig *rig = variant(_i, 2);
     rig->steps = 8;
     rig->job.train.build_strategy.gradient_scale = _i % 2 ? SCALE_SUM : SCALE_MEAN;
     ASSERT_OK(replica_rig_run(rig, &err));
@@ -163,7 +152,7 @@ static enum status run_two_trainers(struct replica_rig *rig)
 
 START_TEST(an_all_reduce_spans_trainers)
 {
-    struct replica_rig *rig = variant(_i, gpus_count() / 2 * 2, false);
+    struct replica_rig *rig = variant(_i, gpus_count() / 2 * 2);
     ASSERT_OK(run_two_trainers(rig));
     compare_with_a_run_by_hand(rig, 1e-4);
     replica_rig_destroy(rig);
@@ -172,7 +161,7 @@ END_TEST
 
 START_TEST(a_dead_trainer_ends_the_others_wait)
 {
-    struct replica_rig *rig = variant(0, 2, false);
+    struct replica_rig *rig = variant(0, 2);
     rig->options.deadline_ms = gpus_are_emulated() ? 2000 : 30000;
     rig->members[1].leaves_after = 3;
     ck_assert_int_eq(run_two_trainers(rig), STATUS_UNAVAILABLE);
@@ -181,19 +170,9 @@ START_TEST(a_dead_trainer_ends_the_others_wait)
 }
 END_TEST
 
-START_TEST(cpu_places_cannot_span_trainers)
-{
-    struct replica_rig *rig = variant(0, 1, false);
-    rig->options.id = &(struct communicator_id){0};
-    ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_INVALID);
-    ASSERT_CONTAINS(err.message, "needs train.device: cuda");
-    replica_rig_destroy(rig);
-}
-END_TEST
-
 START_TEST(an_absent_place_ends_the_others_wait)
 {
-    struct replica_rig *rig = variant(0, 3, false);
+    struct replica_rig *rig = variant(0, 3);
     rig->options.deadline_ms = 50;
     rig->members[2].absent = true;
     ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_UNAVAILABLE);
@@ -205,7 +184,7 @@ END_TEST
 
 START_TEST(divergence_on_one_place_stops_all)
 {
-    struct replica_rig *rig = variant(0, _i ? gpus_count() : 3, _i);
+    struct replica_rig *rig = variant(0, gpus_count());
     rig->members[0].sample->columns[0] = INFINITY;
     ck_assert_int_eq(replica_rig_run(rig, &err), STATUS_DIVERGED);
     ck_assert_int_eq(rig->members[rig->ranks - 1].status, STATUS_DIVERGED);
@@ -216,7 +195,7 @@ END_TEST
 /* The loss stays finite, and so would Adam's step. */
 START_TEST(a_gradient_that_a_shard_would_refuse_is_divergence)
 {
-    struct replica_rig *rig = variant(0, 1, _i);
+    struct replica_rig *rig = variant(0, 1);
     rig->steps = 1;
     rig->members[0].sample->columns[0] = 1e25F;
     rig->members[0].sample->columns[2] = -1e25F;
@@ -233,10 +212,10 @@ static void *abort_soon(void *replicas)
     return NULL;
 }
 
-/* On the CPU a place is missing; on GPUs the collective itself hangs. */
+/* First a place is missing; then the collective itself hangs. */
 START_TEST(another_thread_can_abort)
 {
-    struct replica_rig *rig = variant(0, 2, _i);
+    struct replica_rig *rig = variant(0, 2);
     rig->options.deadline_ms = UINT32_MAX;
     rig->members[1].absent = !_i;
     setenv("SHERD_EMULATED_FAULT", "hang", 1);
@@ -256,7 +235,7 @@ START_TEST(the_self_test_names_rank_cause_and_remedy)
     static const char *const faults[][2] = {{"hang", "not all of the 2 ranks"},
                                             {"shared_memory", "shared memory segment"},
                                             {"wrong_sum", "wrong numbers"}};
-    struct replica_rig *rig = variant(0, 2, true);
+    struct replica_rig *rig = variant(0, 2);
     rig->options.deadline_ms = 1000;
     setenv("SHERD_EMULATED_FAULT", faults[_i][0], 1);
     ck_assert_int_ne(replica_rig_run(rig, &err), STATUS_OK);
@@ -271,7 +250,7 @@ END_TEST
 
 START_TEST(an_absent_trainer_fails_the_connection)
 {
-    struct replica_rig *rig = variant(0, 2, true);
+    struct replica_rig *rig = variant(0, 2);
     struct communicator_id id;
     rig->job.cluster.trainers = 2;
     rig->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
@@ -285,7 +264,7 @@ END_TEST
 
 START_TEST(a_communicator_that_never_lets_go_is_left_behind)
 {
-    struct replica_rig *rig = variant(0, 2, true);
+    struct replica_rig *rig = variant(0, 2);
     struct communicator_id id;
     rig->job.cluster.trainers = 2;
     rig->options = (struct replicas_options){.id = &id, .resident = true, .deadline_ms = 100};
@@ -314,7 +293,7 @@ END_TEST
 START_TEST(the_host_does_not_wait_before_the_collectives)
 {
     long (*kernels_run)(void) = (long (*)(void))emulation_symbol("emulation_kernels_run");
-    struct replica_rig *rig = variant(0, 1, true);
+    struct replica_rig *rig = variant(0, 1);
     rig->steps = 1;
     ASSERT_OK(replica_rig_run(rig, &err));
     struct program_input input = rig->members[0].sample->input;
@@ -335,7 +314,7 @@ END_TEST
 START_TEST(a_step_that_was_given_up_ends_before_the_next_begins)
 {
     long (*kernels_run)(void) = (long (*)(void))emulation_symbol("emulation_kernels_run");
-    struct replica_rig *rig = variant(0, 1, true);
+    struct replica_rig *rig = variant(0, 1);
     const struct program_input *input = &rig->members[0].sample->input;
     struct program_output output;
     ASSERT_OK(replica_rig_compile(rig, &err));
@@ -358,7 +337,7 @@ START_TEST(no_failed_call_goes_unnoticed)
     long (*fail_call)(long) = (long (*)(long))emulation_symbol("emulation_fail_call");
     long call = 1;
     for (bool reached = true; reached; call += _i == 1 ? 1 : 7) {
-        struct replica_rig *rig = variant(1, _i, true);
+        struct replica_rig *rig = variant(1, _i);
         rig->steps = 1;
         fail_call(call);
         enum status status = replica_rig_run(rig, &err);
@@ -374,21 +353,19 @@ void unit_register(TCase *tests)
 {
     gpus_choose_library();
     int sizes = 1 + (gpus_count() >= 2) + (gpus_count() >= 4);
-    tcase_add_loop_test(tests, cpu_places_give_the_bits_of_the_shards, 0, 2 * VARIANTS);
     tcase_add_loop_test(tests, gpus_match_the_cpu_after_50_steps, 0, sizes * VARIANTS);
     tcase_add_test(tests, a_run_on_gpus_repeats_its_bits);
-    tcase_add_loop_test(tests, an_uploaded_state_goes_on_where_it_was, 0, 2);
-    tcase_add_loop_test(tests, the_strategy_decides_the_collectives_and_the_scale, 0, VARIANTS);
-    tcase_add_test(tests, cpu_places_cannot_span_trainers);
-    tcase_add_test(tests, an_absent_place_ends_the_others_wait);
-    tcase_add_loop_test(tests, divergence_on_one_place_stops_all, 0, 2);
-    tcase_add_loop_test(tests, a_gradient_that_a_shard_would_refuse_is_divergence, 0, 2);
+    tcase_add_test(tests, an_uploaded_state_goes_on_where_it_was);
+    tcase_add_test(tests, divergence_on_one_place_stops_all);
+    tcase_add_test(tests, a_gradient_that_a_shard_would_refuse_is_divergence);
     if (gpus_count() >= 2) {
+        tcase_add_loop_test(tests, the_strategy_decides_the_collectives_and_the_scale, 0, VARIANTS);
         tcase_add_loop_test(tests, an_all_reduce_spans_trainers, 0, 2);
         tcase_add_test(tests, a_dead_trainer_ends_the_others_wait);
         tcase_add_test(tests, an_absent_trainer_fails_the_connection);
     }
     if (gpus_are_emulated()) {
+        tcase_add_test(tests, an_absent_place_ends_the_others_wait);
         tcase_add_loop_test(tests, another_thread_can_abort, 0, 2);
         tcase_add_loop_test(tests, the_self_test_names_rank_cause_and_remedy, 0, 3);
         tcase_add_test(tests, a_communicator_that_never_lets_go_is_left_behind);

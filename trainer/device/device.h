@@ -11,7 +11,7 @@
 enum {
     /* The CUDA library is built apart from the trainer. Raise this with any change to the types
      * that this header declares or includes, so that a stale library is refused. */
-    DEVICE_INTERFACE = 4
+    DEVICE_INTERFACE = 5
 };
 
 /* What a device must hold. The pointers must outlive it. */
@@ -67,7 +67,8 @@ struct device_ops {
     enum status (*end)(struct device *device, struct error *err);
     enum status (*finish)(struct device *device, struct device_output *output, struct error *err);
 
-    /* The rest is for use between one step's `end` and the next one's `begin`. */
+    /* The rest is for replicas, between one step's `end` and the next one's `begin`. The CPU
+     * device has none of it. */
 
     /* Allocates ARRAY_MODEL, as zeros. */
     enum status (*hold_model)(struct device *device, size_t floats, struct error *err);
@@ -79,9 +80,6 @@ struct device_ops {
                         struct error *err);
     /* Updates ARRAY_MODEL from ARRAY_GRADIENT. May only be queued. */
     enum status (*update)(struct device *device, const struct update *update, struct error *err);
-
-    /* A device has one of the two: arrays in host memory, or collectives of its own. */
-    float *(*address)(struct device *device, struct span span);
     const struct collective_ops *collectives;
 };
 

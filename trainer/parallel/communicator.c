@@ -3,12 +3,9 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
-#include <string.h>
-
 enum {
     FLUSH_TIMEOUT_MS = 5000,
-    LOOK_INTERVAL_MS = 25,
-    SUM_FLOATS = 1024
+    LOOK_INTERVAL_MS = 25
 };
 
 /* The part of a wait that a device's `const` patience may change. */
@@ -107,12 +104,10 @@ void communicator_init(struct communicator *communicator)
 void communicator_disconnect(struct communicator *communicator, size_t place)
 {
     struct device *device = communicator->devices[place];
-    if (device->ops->collectives != NULL) {
-        struct timer timer;
-        struct wait wait = wait_start(communicator, FLUSH_TIMEOUT_MS, &timer);
-        wait.lookout.look = NULL;
-        device->ops->collectives->disconnect(device, &wait.base);
-    }
+    struct timer timer;
+    struct wait wait = wait_start(communicator, FLUSH_TIMEOUT_MS, &timer);
+    wait.lookout.look = NULL;
+    device->ops->collectives->disconnect(device, &wait.base);
 }
 
 void communicator_fini(struct communicator *communicator)
@@ -153,7 +148,7 @@ enum status communicator_connect(struct communicator *communicator, size_t place
     struct timer timer;
     struct wait wait = wait_start(communicator, timeout_ms, &timer);
     enum status status = meet(&wait, err);
-    if (status == STATUS_OK && device->ops->collectives != NULL && communicator->ranks > 1) {
+    if (status == STATUS_OK && communicator->ranks > 1) {
         status =
             device->ops->collectives->connect(device, &communicator->id, communicator->ranks,
                                               communicator->first_rank + place, &wait.base, err);
@@ -161,39 +156,7 @@ enum status communicator_connect(struct communicator *communicator, size_t place
     return conclude(communicator, place, status, err);
 }
 
-static float *address(const struct communicator *communicator, size_t place, struct span span)
-{
-    struct device *device = communicator->devices[place];
-    return device->ops->address(device, span);
-}
-
-/* Each place does a share of the span, on behalf of all. */
-static void run_in_memory(const struct communicator *communicator, size_t place,
-                          const struct collective *collective)
-{
-    const struct span whole = collective->span;
-    bool sums = collective->kind != COLLECTIVE_BROADCAST;
-    size_t end = whole.count * (place + 1) / communicator->places;
-    for (size_t at = whole.count * place / communicator->places; at < end; at += SUM_FLOATS) {
-        struct span part = {whole.array, whole.offset + at, MIN_OF(end - at, SUM_FLOATS)};
-        float result[SUM_FLOATS];
-        memcpy(result, address(communicator, sums ? 0 : collective->root, part),
-               part.count * sizeof(float));
-        for (size_t other = 1; sums && other < communicator->places; other++) {
-            const float *terms = address(communicator, other, part);
-            for (size_t i = 0; i < part.count; i++) {
-                result[i] += terms[i];
-            }
-        }
-        for (size_t other = 0; other < communicator->places; other++) {
-            if (collective->kind != COLLECTIVE_REDUCE || other == collective->root) {
-                memcpy(address(communicator, other, part), result, part.count * sizeof(float));
-            }
-        }
-    }
-}
-
-/* GPUs need the two meetings too. Allocating or freeing CUDA memory waits for the kernels of peer
+/* The places meet before and after. Allocating or freeing CUDA memory waits for the kernels of peer
  * GPUs, so a place that did so while another had a collective in flight would deadlock. */
 enum status communicator_run(struct communicator *communicator, size_t place,
                              const struct collective *list, size_t count, uint64_t timeout_ms,
@@ -204,13 +167,7 @@ enum status communicator_run(struct communicator *communicator, size_t place,
     struct wait wait = wait_start(communicator, timeout_ms, &timer);
     enum status status = meet(&wait, err);
     if (status == STATUS_OK && communicator->ranks > 1) {
-        if (device->ops->collectives != NULL) {
-            status = device->ops->collectives->run(device, list, count, &wait.base, err);
-        } else {
-            for (size_t i = 0; i < count; i++) {
-                run_in_memory(communicator, place, &list[i]);
-            }
-        }
+        status = device->ops->collectives->run(device, list, count, &wait.base, err);
     }
     if (status == STATUS_OK) {
         status = meet(&wait, err);

@@ -1,5 +1,4 @@
-/* communicator.h: runs collectives among a process's places, and those of other processes. Places
- * in host memory sum in place order; GPUs use their own collectives.
+/* communicator.h: runs collectives among a process's GPUs, and those of other processes.
  *
  * Each place calls from its own thread. The first failure on any place ends every wait, and every
  * later call fails with it. */

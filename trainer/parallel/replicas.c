@@ -64,18 +64,9 @@ static size_t row_floats(const struct replicas *replicas)
            optimizer_state_floats(optimizer_of(replicas), replicas->dense_floats);
 }
 
-static enum status check_spans_processes(const struct compiled_program *program, struct error *err)
-{
-    if (program->devices[0]->ops->collectives == NULL) {
-        return FAIL(err, STATUS_INVALID, "an all-reduce between trainers needs train.device: cuda");
-    }
-    return STATUS_OK;
-}
-
 enum status replicas_make_id(const struct compiled_program *program, struct communicator_id *id,
                              struct error *err)
 {
-    TRY(check_spans_processes(program, err));
     return program->devices[0]->ops->collectives->make_id(id, err);
 }
 
@@ -87,12 +78,11 @@ static enum status set_up(struct replicas *replicas, const struct replicas_optio
     struct communicator *communicator = &replicas->communicator;
     size_t places = program->options.places;
     if (id != NULL) {
-        TRY(check_spans_processes(program, err));
         ASSERT(program->options.rank < program->job->cluster.trainers);
         communicator->id = *id;
         communicator->ranks = places * program->job->cluster.trainers;
         communicator->first_rank = places * program->options.rank;
-    } else if (places > 1 && program->devices[0]->ops->collectives != NULL) {
+    } else if (places > 1) {
         TRY(replicas_make_id(program, &communicator->id, err));
     }
     replicas->places = memory_aligned(places, sizeof *replicas->places);
@@ -116,6 +106,7 @@ enum status replicas_create(struct compiled_program *program,
                             const struct replicas_options *options, struct replicas **out,
                             struct error *err)
 {
+    ASSERT(program->devices[0]->ops->collectives != NULL);
     *out = NULL;
     struct replicas *replicas = malloc(sizeof *replicas);
     if (replicas == NULL) {
@@ -217,7 +208,7 @@ enum status replicas_join(struct replicas *replicas, size_t place, double *test_
     }
     *test_seconds = clock_seconds() - start;
     const struct job_train *train = &replicas->program->job->train;
-    if (status == STATUS_OK || status == STATUS_CANCELLED || train->device != DEVICE_CUDA) {
+    if (status == STATUS_OK || status == STATUS_CANCELLED) {
         return status;
     }
     struct error cause = *err;

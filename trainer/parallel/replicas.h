@@ -1,4 +1,4 @@
-/* replicas.h: a program's places as data-parallel replicas, whose dense gradients are summed on
+/* replicas.h: a program's GPUs as data-parallel replicas, whose dense gradients are summed on
  * the devices. Each place of each trainer that takes part is a rank.
  *
  *   the shards hold the dense parameters:  join, then train and reduce for each step
@@ -39,7 +39,7 @@ struct replicas_totals {
 };
 
 /* Trainer 0 makes an id, stays alive, and hands it to the others. It serves one replicas_create
- * in each trainer. STATUS_INVALID on CPU places, which cannot span processes. */
+ * in each trainer. */
 MUST_USE enum status replicas_make_id(const struct compiled_program *program,
                                       struct communicator_id *id, struct error *err);
 

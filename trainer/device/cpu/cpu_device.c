@@ -1,5 +1,4 @@
-/* The CPU device's life cycle and its arrays. It reads the batch and the parameters where they
- * lie. */
+/* The CPU device's life cycle. It reads the batch and the parameters where they lie. */
 #include "trainer/device/cpu/calls.h"
 
 #include "common/base/clock.h"
@@ -16,7 +15,6 @@ static void cpu_destroy(struct device *device)
     free(cpu->scratch);
     free(cpu->lookups);
     free(cpu->dense_gradient);
-    free(cpu->model);
     buffer_fini(&cpu->gradient_memory);
     free(cpu->row_gradients);
     free(cpu);
@@ -41,7 +39,7 @@ static enum status cpu_create(const struct device_layout *layout, struct device 
         .scope = memory_aligned(layout->scope_floats, sizeof(float)),
         .scratch = aligned_alloc(CACHE_LINE_BYTES, round_up(scratch_bytes, CACHE_LINE_BYTES)),
         .lookups = memory_aligned(layout->features->field_count, sizeof(struct lookup)),
-        .dense_gradient = memory_aligned(layout->dense_floats + DEVICE_TAIL_FLOATS, sizeof(float)),
+        .dense_gradient = memory_aligned(layout->dense_floats, sizeof(float)),
         .row_gradients = memory_aligned(layout->features->table_count, sizeof(float *)),
     };
     if (cpu->scope == NULL || cpu->scratch == NULL || cpu->lookups == NULL ||
@@ -83,9 +81,6 @@ static enum status cpu_begin(struct device *device, const struct device_input *i
         TRY(clear_row_gradients(cpu, input->batch, err));
     }
     cpu->input = *input;
-    if (input->dense == NULL) {
-        cpu->input.dense = cpu->model;
-    }
     cpu->float_mode = denormals_flush();
     return STATUS_OK;
 }
@@ -122,51 +117,6 @@ static void cpu_launch(struct device *device, const struct kernel_call *call)
     }
 }
 
-static enum status cpu_hold_model(struct device *device, size_t floats, struct error *err)
-{
-    struct cpu_device *cpu = (struct cpu_device *)device;
-    free(cpu->model);
-    cpu->model = memory_aligned(floats, sizeof(float));
-    return cpu->model == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
-}
-
-static float *cpu_address(struct device *device, struct span span)
-{
-    struct cpu_device *cpu = (struct cpu_device *)device;
-    return (span.array == ARRAY_MODEL ? cpu->model : cpu->dense_gradient) + span.offset;
-}
-
-static enum status cpu_write(struct device *device, struct span span, const float *values,
-                             struct error *err)
-{
-    (void)err;
-    if (values == NULL) {
-        memset(cpu_address(device, span), 0, span.count * sizeof(float));
-    } else {
-        memcpy(cpu_address(device, span), values, span.count * sizeof(float));
-    }
-    return STATUS_OK;
-}
-
-static enum status cpu_read(struct device *device, struct span span, const float **values,
-                            struct error *err)
-{
-    (void)err;
-    *values = cpu_address(device, span);
-    return STATUS_OK;
-}
-
-static enum status cpu_update(struct device *device, const struct update *update, struct error *err)
-{
-    (void)err;
-    struct cpu_device *cpu = (struct cpu_device *)device;
-    const struct update rule = *update; /* A copy, which the stores below cannot alias. */
-    for (size_t i = rule.first; i < rule.first + rule.count; i++) {
-        update_one(&rule, cpu->model + i, cpu->dense_gradient[i]);
-    }
-    return STATUS_OK;
-}
-
 const struct device_ops cpu_device_ops = {
     .create = cpu_create,
     .destroy = cpu_destroy,
@@ -174,9 +124,4 @@ const struct device_ops cpu_device_ops = {
     .launch = cpu_launch,
     .end = cpu_end,
     .finish = cpu_finish,
-    .hold_model = cpu_hold_model,
-    .write = cpu_write,
-    .read = cpu_read,
-    .update = cpu_update,
-    .address = cpu_address,
 };

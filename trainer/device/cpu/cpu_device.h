@@ -13,8 +13,7 @@ struct cpu_device {
     float *scope;
     float *scratch;                /* For the kernel that is running. */
     struct lookup *lookups;        /* [field_count], likewise. */
-    float *dense_gradient;         /* [dense_floats + DEVICE_TAIL_FLOATS] */
-    float *model;                  /* ARRAY_MODEL; NULL until it is asked for. */
+    float *dense_gradient;         /* [dense_floats] */
     struct buffer gradient_memory; /* Holds all of `row_gradients`. */
     float **row_gradients;         /* [table_count] */
 
