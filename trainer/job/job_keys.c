@@ -215,15 +215,16 @@ const struct conf_key job_keys[] = {
     {KEY(train.build_strategy.reuse_buffers, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
      .help = "Computes a concatenation's inputs, and their gradients, in its own buffers."},
     {KEY(train.build_strategy.fuse_all_reduce, CONF_BOOL, EFFECT_SCHEDULE), .fallback = "true",
-     .help = "In sync mode, sums all dense gradients in one collective, not one for each variable."},
+     .help = "On GPUs in sync mode, sums all dense gradients in one collective, not one for each "
+             "variable."},
     {KEY(train.build_strategy.reduce, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "all_reduce",
      .choices = WORDS("all_reduce", "reduce"),
-     .help = "In sync mode, whether every worker gets a dense parameter's summed gradient, or only "
-             "the one that owns it."},
+     .help = "On GPUs in sync mode, whether every GPU gets a dense parameter's summed gradient, or "
+             "only the one that owns it."},
     {KEY(train.build_strategy.gradient_scale, CONF_CHOICE, EFFECT_UPDATES), .fallback = "mean",
      .choices = WORDS("mean", "sum"),
      .help = "In sync mode, a step's gradient is the `mean` over its rows; `sum` multiplies that "
-             "by the count of workers in all trainers."},
+             "by the job's count of virtual workers, or of GPUs."},
     {KEY(train.prefetch, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
      .help = "In async mode on servers or GPUs, fetches the next batch's rows while this one "
              "computes: faster, and one batch staler."},
