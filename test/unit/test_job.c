@@ -40,7 +40,7 @@ START_TEST(only_data_is_required)
     ck_assert(job->data.format == FORMAT_AUTO && job->data.on_error == ON_ERROR_FAIL);
     ck_assert(job->model.type == MODEL_DEEPFM && job->model.dim == 10);
     ck_assert(job->model.hidden.count == 2 && job->model.hidden.items[1] == 32);
-    ck_assert(job->train.mode == TRAIN_ASYNC && job->train.threads == 0);
+    ck_assert(job->train.mode == TRAIN_SYNC && job->train.threads == 0);
     ck_assert(job->train.dense_optimizer.type == OPTIMIZER_ADAM);
     ck_assert(job->train.dense_optimizer.lr == 0.001);
     ck_assert(job->train.sparse_optimizer.type == OPTIMIZER_ADAGRAD);
