@@ -69,3 +69,12 @@ def test_a_stored_chain_with_deletions_counts_and_16_bit_rows_opens_whole(cluste
     for name, table in straight.tables.items():
         assert resumed.tables[name].ids.tolist() == table.ids.tolist()
         assert resumed.tables[name].weights == pytest.approx(table.weights, abs=1e-2)
+
+
+def test_version_1_resumes_from_the_start_of_its_interrupted_epoch_and_keeps_its_mode(cluster):
+    shutil.copytree(REPOSITORY / "test/checkpoints/v1-interrupted", cluster.dir, dirs_exist_ok=True)
+    resumed = trainer(cluster, "--json")
+    assert (resumed.done["rows"], resumed.done["steps"]) == (2 * ROWS, 6 + 8)
+    assert "async mode" in resumed.stderr
+    assert "async mode" in trainer(cluster, "--set", "train.epochs=4").stderr
+    assert " sync mode" in trainer(cluster, "--fresh").stderr

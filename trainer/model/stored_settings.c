@@ -167,6 +167,10 @@ void stored_settings_places(const struct manifest *manifest, struct bytes settin
         highest = MAX_OF(highest, mark);
         lowest = mark == 0 && is_sync ? lowest : MIN_OF(lowest, mark);
     }
+    /* No sync step mixes two epochs, and a rank need not use all of its marks. */
+    if (is_sync && manifest->version > 1 && manifest->round.size == 0) {
+        lowest = highest;
+    }
     for (size_t i = 0; i < count; i++) {
         uint64_t mark = highest; /* Sync workers keep step, but for those whose data has ended. */
         if (is_recut) {

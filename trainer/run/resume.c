@@ -88,8 +88,9 @@ static enum status check_same_workers(const struct trainer *trainer,
     }
     return FAIL(err, STATUS_INVALID,
                 "%s/step-%" PRIu64 " was saved with %" PRIu64 " workers, and the job now has %zu. "
-                "List as many GPUs, or pass --resume to go on from the start of its epoch",
-                trainer->dir, manifest->step, stored, workers);
+                "%s --resume to go on from the start of its epoch",
+                trainer->dir, manifest->step, stored, workers,
+                workers_are_virtual(trainer->job) ? "Pass" : "List as many GPUs, or pass");
 }
 
 static bool has_changed(const struct trainer *trainer, const struct manifest *manifest)
