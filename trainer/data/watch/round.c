@@ -177,7 +177,7 @@ enum status round_open(const struct round *round, const struct job *job, const c
     struct opening opening = {.round = round, .dataset = dataset, .position = place.position};
     enum status status = list_files(round, root, dataset, err);
     if (status == STATUS_OK) {
-        status = share_init(&opening.share, dataset, place.rank, job->cluster.trainers, err);
+        status = share_init(&opening.share, dataset, 0, 1, err);
     }
     if (status == STATUS_OK) {
         status = stall_run(read_layouts, &opening, err);
