@@ -27,6 +27,8 @@ def stop_inside_a_round(job, watched):
     """Leaves a checkpoint with a.csv trained and b.csv not begun. A pipe holds b.csv's last row."""
     gate = job.cluster.dir / "gate"
     wait = f"while [[ $SHERD_FILE = *b.csv && ! -e {gate} ]]; do sleep 0.01; done"
+    # In sync mode, a.csv's last step would wait for the next one's rows.
+    job = job.but({"train.mode": "async"})
     job = job.but({"data.pipe_command": f"cat; {wait}", "checkpoint.every": 6})
     # The first look at a file reads only its start, so this one must be long.
     copies = [watched.drop("a.csv"), watched.drop("b.csv", 40000), watched.drop("c.csv")]
@@ -389,3 +391,18 @@ def test_a_finished_job_becomes_a_watching_one_only_by_consent(cluster, watched)
 )
 def test_what_cannot_go_with_it_is_refused(cluster, watched, settings, message):
     assert message in cluster.job(WATCH | settings).start().wait(2).stderr
+
+
+@pytest.mark.parametrize("workers", [2, 7])
+def test_sync_ranks_with_fewer_sends_or_none_pass_over_files_that_are_done(
+    cluster, landing, workers
+):
+    job = cluster.job(WATCH | {"train.virtual_workers": workers}, cluster.servers(1), trainers=3)
+    for name in ("a.csv", "b.csv"):
+        ranks = job.start_all()
+        landing.drop(name)
+        ranks[0].wait_for_log(f"training on {name}")
+        landing.await_rest(ranks[0])
+        stop(*ranks)
+        (landing.path / name).unlink()
+    landing.audit(job)

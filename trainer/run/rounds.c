@@ -6,6 +6,7 @@
 #include "common/client/session_save.h"
 #include "common/client/session_synchronize.h"
 #include "trainer/data/input/stall.h"
+#include "trainer/job/workers.h"
 #include "trainer/run/save.h"
 #include "trainer/run/validation.h"
 
@@ -89,7 +90,11 @@ static enum status try_to_open(struct trainer *trainer, struct error *err)
     const struct session *session = &trainer->store.session;
     struct round_place place = {session->join.rank, UINT64_MAX,
                                 session->link->generation == trainer->rounds.first_generation};
-    for (size_t i = 0; i < session->join.workers; i++) {
+    /* A sync rank need not use all of its marks, and one with no virtual worker uses none. */
+    size_t marks = trainer->job->train.mode != TRAIN_SYNC
+                       ? session->join.workers
+                       : MIN_OF(workers_of(trainer->job, place.rank, trainer->threads).count, 1);
+    for (size_t i = 0; i < marks; i++) {
         place.position = MIN_OF(place.position, session->marks[i]);
     }
     dataset_close(trainer->train);
