@@ -1,6 +1,7 @@
 #include "test/simulation/network.h"
 
 #include "common/base/clock.h"
+#include "common/base/task_pool.h"
 #include "common/base/text.h"
 #include "common/client/channel.h"
 #include "common/shard/job_report.h"
@@ -368,7 +369,10 @@ void network_serve(size_t index, const char *root)
     struct server *server = &servers[index];
     struct server_settings settings = {.max_message = 64 << 20};
     TEXT_COPY(settings.resolved_root, root);
-    struct shard_host host = {.root = settings.resolved_root, .wake = wake, .context = server};
+    struct task_pool appliers;
+    ASSERT(task_pool_init(&appliers, 2, "apply", &(struct error){0}) == STATUS_OK);
+    struct shard_host host = {
+        .root = settings.resolved_root, .wake = wake, .context = server, .appliers = &appliers};
     *server = (struct server){.is_up = true, .service = {&settings, jobs_create(&host), NULL}};
     ASSERT(server->service.jobs != NULL);
     for (uint64_t tick_us = 0;;) {
@@ -392,6 +396,7 @@ void network_serve(size_t index, const char *root)
         free_pipe(pipe);
     }
     jobs_destroy(server->service.jobs);
+    task_pool_fini(&appliers);
     *server = (struct server){0};
 }
 

@@ -1,6 +1,7 @@
 /* Whole jobs under seeded schedules: the real trainer, client, handlers, ledger and checkpoints, in
  * one process. Signals, kills and broken connections come at random, and whatever ends is started
- * again. Once the faults end the job must finish, and in sync mode with the model of a quiet run.
+ * again. Once the faults end the job must finish, and in sync mode with the model of a quiet run
+ * on one trainer and one server. There each start of a rank has its own count of threads.
  *
  * SIMULATION_SEED=N runs that one schedule, and prints its log. SIMULATION_SEEDS=N sets how many
  * each test runs. */
@@ -19,6 +20,7 @@
 
 enum {
     TRAINERS_MOST = 3,
+    THREADS_MOST = 3,
     ROWS = 480,
     DEADLINE_MS = 1000,
     FAULTS_MOST = 6,
@@ -33,6 +35,13 @@ enum {
 #define SLOWDOWN 1
 #endif
 
+struct shape {
+    const char *mode;
+    size_t trainers, servers;
+    int tags;              /* Ids in a row. With many, a server applies a step on its pool. */
+    size_t later_trainers; /* If not 0, all are killed after the faults, and so many go on. */
+};
+
 struct node {
     struct world *world;
     size_t index;
@@ -44,9 +53,8 @@ struct node {
 
 struct world {
     uint64_t seed;
-    struct job job;
+    struct shape shape;
     char root[PATH_MAX];
-    size_t trainers, servers;
     struct node ranks[TRAINERS_MOST], hosts[SIMULATED_SERVERS_MAX];
     bool has_faults, is_over;
 };
@@ -62,15 +70,24 @@ static uint64_t number_in(const char *variable, uint64_t otherwise)
     return text == NULL ? otherwise : strtoull(text, NULL, 10);
 }
 
-static void write_job(const char *dir, const char *mode, size_t trainers, size_t servers)
+static bool is_sync(struct shape shape)
+{
+    return strcmp(shape.mode, "sync") == 0;
+}
+
+static void write_job(const char *dir, struct shape shape)
 {
     char path[PATH_MAX + 16];
     snprintf(path, sizeof path, "%s/train.csv", dir);
     FILE *file = fopen(path, "w");
     ck_assert_ptr_nonnull(file);
-    fprintf(file, "label,user,item\n");
+    fprintf(file, "label,user,item,tags\n");
     for (int row = 0; row < ROWS; row++) {
-        fprintf(file, "%d,u%d,i%d\n", row % 7 < 2 || row % 11 == 0, row % 7, row % 13);
+        fprintf(file, "%d,u%d,i%d,0", row % 7 < 2 || row % 11 == 0, row % 7, row % 13);
+        for (int tag = 0; tag < shape.tags; tag++) {
+            fprintf(file, "|%d", (row * shape.tags + tag) % 2500);
+        }
+        fprintf(file, "\n");
     }
     fclose(file);
     snprintf(path, sizeof path, "%s/job.yaml", dir);
@@ -78,17 +95,28 @@ static void write_job(const char *dir, const char *mode, size_t trainers, size_t
     ck_assert_ptr_nonnull(file);
     fprintf(file,
             "data: {train: train.csv, eval: train.csv, label: label, sparse: [user, item], "
-            "dense: []}\n"
+            "dense: [], fields: {tags: {split: '|', pooling: mean}}}\n"
             "model: {type: fm, dim: 2}\n"
-            "train: {mode: %s, epochs: 2, threads: 1, batch_size: 8}\n"
+            "train: {mode: %s, epochs: 2, batch_size: %d, virtual_workers: 7}\n"
             "checkpoint: {dir: out, every: 25}\n"
             "cluster: {trainers: %zu, rpc_deadline: %dms, pservers: [",
-            mode, trainers, DEADLINE_MS);
-    for (size_t i = 0; i < servers; i++) {
+            shape.mode, is_sync(shape) ? 16 : 8, shape.trainers, DEADLINE_MS);
+    for (size_t i = 0; i < shape.servers; i++) {
         fprintf(file, "%s'simulated:%zu'", i > 0 ? ", " : "", i + 1);
     }
     fprintf(file, "]}\n");
     fclose(file);
+}
+
+static void load_job(const struct world *world, uint64_t threads, struct job *job)
+{
+    char path[PATH_MAX + 16];
+    char text[48];
+    const char *setting = text;
+    struct error err;
+    snprintf(path, sizeof path, "%s/job.yaml", world->root);
+    snprintf(text, sizeof text, "train.threads=%" PRIu64, threads);
+    ASSERT_OK(job_load(job, path, &setting, 1, &err));
 }
 
 /* Mostly soon, and now and then only after the others have given up. */
@@ -103,12 +131,15 @@ static void *run_rank(void *argument)
     struct node *node = argument;
     struct world *world = node->world;
     scheduler_enter(&node->process);
-    while (!node->is_done) {
+    while (!node->is_done && !world->is_over) {
         struct trainer_options options = {.rank = node->index, .cores = 1, .stop = &node->stop};
         struct summary summary;
         struct error err = {0};
         node->stop = node->process.is_killed = false;
-        enum status status = trainer_train(&world->job, &options, &summary, &err);
+        struct job job;
+        load_job(world, is_sync(world->shape) ? 1 + scheduler_draw(THREADS_MOST) : 1, &job);
+        enum status status = trainer_train(&job, &options, &summary, &err);
+        job_fini(&job);
         log_info("[rank %zu ends with %d: %s]", node->index, status_exit_code(status), err.message);
         /* A scheduler starts a rank again after any failure but one of the user's making. */
         ck_assert_msg(status_exit_code(status) < 2, "seed %" PRIu64 ": %s", world->seed,
@@ -132,8 +163,8 @@ static void *run_server(void *argument)
 
 static void inflict_fault(struct world *world)
 {
-    size_t rank = scheduler_draw(2) * scheduler_draw(world->trainers);
-    size_t server = scheduler_draw(world->servers);
+    size_t rank = scheduler_draw(2) * scheduler_draw(world->shape.trainers);
+    size_t server = scheduler_draw(world->shape.servers);
     uint64_t kind = scheduler_draw(7);
     log_info("[fault %" PRIu64 ", of rank %zu or server %zu]", kind, rank, server);
     if (kind <= SERVER_CUT_OFF) {
@@ -151,10 +182,10 @@ static void inflict_fault(struct world *world)
 static bool is_quiet(const struct world *world)
 {
     bool result = true;
-    for (size_t i = 0; i < world->trainers; i++) {
+    for (size_t i = 0; i < world->shape.trainers; i++) {
         result = result && world->ranks[i].is_done;
     }
-    for (size_t i = 0; i < world->servers; i++) {
+    for (size_t i = 0; i < world->shape.servers; i++) {
         result = result && !network_is_stopping(i);
     }
     return result;
@@ -163,7 +194,8 @@ static bool is_quiet(const struct world *world)
 static struct outcome evaluate(const struct world *world)
 {
     static const _Atomic bool never;
-    struct job job = world->job;
+    struct job job;
+    load_job(world, 1, &job);
     job.cluster.pservers.count = 0;
     struct setup setup;
     struct saved_model model;
@@ -179,6 +211,7 @@ static struct outcome evaluate(const struct world *world)
     saved_model_close(&model);
     dataset_close(dataset);
     setup_fini(&setup);
+    job_fini(&job);
     return outcome;
 }
 
@@ -191,61 +224,70 @@ static void start_nodes(struct world *world, struct node *nodes, size_t count, v
     }
 }
 
-static struct outcome simulate(const char *mode, size_t trainers, size_t servers, uint64_t seed,
-                               bool has_faults)
+static void start_all(struct world *world)
 {
-    struct world world = {
-        .seed = seed, .trainers = trainers, .servers = servers, .has_faults = has_faults};
-    struct error err;
-    char path[PATH_MAX + 16];
+    world->is_over = false;
+    write_job(world->root, world->shape);
+    start_nodes(world, world->hosts, world->shape.servers, run_server);
+    start_nodes(world, world->ranks, world->shape.trainers, run_rank);
+}
+
+static void kill_all(struct world *world)
+{
+    world->is_over = true;
+    for (size_t i = 0; i < world->shape.trainers; i++) {
+        world->ranks[i].process.is_killed = true;
+    }
+    for (size_t i = 0; i < world->shape.servers; i++) {
+        network_inflict(i, SERVER_KILLED);
+        thread_join(&world->hosts[i].thread);
+    }
+    for (size_t i = 0; i < world->shape.trainers; i++) {
+        thread_join(&world->ranks[i].thread);
+    }
+}
+
+static struct outcome simulate(struct shape shape, uint64_t seed, bool has_faults)
+{
+    struct world world = {.seed = seed, .shape = shape, .has_faults = has_faults};
     scheduler_begin(seed);
     ck_assert_ptr_nonnull(realpath(unit_scratch_dir(), world.root));
-    write_job(world.root, mode, trainers, servers);
-    snprintf(path, sizeof path, "%s/job.yaml", world.root);
-    ASSERT_OK(job_load(&world.job, path, NULL, 0, &err));
-    start_nodes(&world, world.hosts, servers, run_server);
-    start_nodes(&world, world.ranks, trainers, run_rank);
+    start_all(&world);
     for (uint64_t left = has_faults ? 1 + scheduler_draw(FAULTS_MOST) : 0; left > 0; left--) {
         clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
         inflict_fault(&world);
     }
     world.has_faults = false;
+    if (has_faults && shape.later_trainers > 0) {
+        kill_all(&world);
+        world.shape.trainers = shape.later_trainers;
+        start_all(&world);
+    }
     for (uint64_t until_ms = clock_ms() + PATIENCE_MS; !is_quiet(&world); clock_sleep_ms(100)) {
         ck_assert_msg(clock_ms() < until_ms, "seed %" PRIu64 ": no progress after the faults",
                       seed);
     }
-    world.is_over = true;
-    for (size_t i = 0; i < servers; i++) {
-        network_inflict(i, SERVER_KILLED);
-        thread_join(&world.hosts[i].thread);
-    }
-    for (size_t i = 0; i < trainers; i++) {
-        thread_join(&world.ranks[i].thread);
-    }
-    struct outcome outcome = evaluate(&world);
-    job_fini(&world.job);
-    return outcome;
+    kill_all(&world);
+    return evaluate(&world);
 }
 
-static const struct {
-    const char *mode;
-    size_t trainers, servers;
-} shapes[] = {{"sync", 2, 1}, {"sync", 3, 2}, {"async", 2, 2}, {"geo", 2, 2}};
+static const struct shape shapes[] = {
+    {"sync", 2, 1, 130, 3}, {"sync", 3, 2, 0, 0}, {"async", 2, 2, 0, 0}, {"geo", 2, 2, 0, 0}};
 
 START_TEST(a_job_finishes_once_the_faults_end)
 {
-    const char *mode = shapes[_i].mode;
-    struct outcome quiet = simulate(mode, shapes[_i].trainers, shapes[_i].servers, 0, false);
+    struct shape shape = shapes[_i];
+    struct outcome quiet =
+        simulate(is_sync(shape) ? (struct shape){"sync", 1, 1, shape.tags, 0} : shape, 0, false);
     uint64_t first = number_in("SIMULATION_SEED", 0);
     uint64_t count = first > 0 ? 1 : number_in("SIMULATION_SEEDS", SEEDS / SLOWDOWN);
     if (first > 0) {
-        log_open(mode);
+        log_open(shape.mode);
     }
     for (uint64_t seed = MAX_OF(first, 1); count-- > 0; seed++) {
-        struct outcome outcome =
-            simulate(mode, shapes[_i].trainers, shapes[_i].servers, seed, true);
-        bool is_same = strcmp(mode, "sync") == 0 ? outcome.logloss == quiet.logloss
-                                                 : outcome.logloss < quiet.logloss + 0.1;
+        struct outcome outcome = simulate(shape, seed, true);
+        bool is_same = is_sync(shape) ? outcome.logloss == quiet.logloss
+                                      : outcome.logloss < quiet.logloss + 0.1;
         ck_assert_msg(outcome.step == quiet.step && is_same,
                       "seed %" PRIu64 ": step %" PRIu64 " and logloss %.17g, not %" PRIu64
                       " and %.17g",
