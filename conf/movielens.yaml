@@ -19,7 +19,6 @@ model:
 train:
   epochs: 12
   early_stopping: 1
-  threads: 1
   dense_optimizer: {type: adam, lr: 0.003}
 checkpoint:
   dir: out/movielens

@@ -14,6 +14,7 @@ data:
       sparse: [user, item, ad]
     train:
       threads: 4
+      batch_size: 4096   # 256 rows for each thread of each trainer
     cluster:
       pservers: ["pserver-0.pserver:6164", "pserver-1.pserver:6164"]
       trainers: 4   # as many as the Job's completions and parallelism
