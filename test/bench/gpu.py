@@ -19,7 +19,7 @@ from harness import positive
 MODELS = {"deepfm-small": [64, 32], "deepfm-large": [400, 400, 400]}
 ON_GPU = {"train.device": "cuda", "train.devices": "[0]"}
 MODES = {
-    "GPU, async": ON_GPU,
+    "GPU, async": ON_GPU | {"train.mode": "async"},
     "GPU, sync, nccl": ON_GPU | {"train.mode": "sync", "train.dense_sync": "nccl"},
 }
 

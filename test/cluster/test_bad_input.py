@@ -113,8 +113,8 @@ def test_divergence_exits_3_naming_the_step_and_spares_the_checkpoint(
 
 
 @pytest.mark.parametrize(("key", "is_threads"), [("train.threads", True), ("seed", False)])
-def test_ranks_that_differ_in_threads_are_told_which_key_to_set(cluster, key, is_threads):
-    job = cluster.job({}, cluster.servers(1), trainers=2)
+def test_async_ranks_that_differ_in_threads_are_told_which_key_to_set(cluster, key, is_threads):
+    job = cluster.job({"train.mode": "async"}, cluster.servers(1), trainers=2)
     job.start().wait_for_log("waiting for trainer rank 1")
     message = failure(job.but({key: 2}).start(rank=1).wait(2))
     assert "settings differ" in message

@@ -175,7 +175,7 @@ def test_every_rank_notices_an_edit_of_what_any_has_read(cluster, files):
 
 def test_a_save_covers_what_another_rank_has_read_so_far(cluster):
     _, path = lay_out(cluster, 2)
-    settings = {"checkpoint.every": 16, "train.mode": "sync"}
+    settings = {"checkpoint.every": 16, "train.batch_size": 1000}
     job = cluster.job(JOB | settings, cluster.servers(1), trainers=2)
     interrupt_part_of_the_way(cluster, job, path.name, victim=1)
     write(path, flipped(EARLY))

@@ -115,12 +115,12 @@ def test_more_patience_goes_on_from_where_a_job_stopped(cluster):
     assert [event["step"] for event in resumed.events("eval")] == [first["steps"] + 63]
 
 
-def test_another_mode_goes_on_from_the_same_turn(cluster):
+def test_another_mode_goes_on_from_the_start_of_the_epoch(cluster):
     job = cluster.job({"train.mode": "sync", "train.threads": 2, "checkpoint.every": 20})
     job.train()
-    shutil.rmtree(job.checkpoints / "step-32")
+    shutil.rmtree(job.checkpoints / "step-63")
     resumed = job.but({"train.mode": "async"}).train("--resume")[0]
-    assert resumed.done["rows"] == clicks.TRAIN_ROWS - 20 * 2 * 32
+    assert resumed.done["rows"] == clicks.TRAIN_ROWS
 
 
 @pytest.mark.parametrize("name", ["new.csv", "train.csv"])

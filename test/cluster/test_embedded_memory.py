@@ -51,7 +51,7 @@ def test_a_limit_on_the_address_space_is_kept_too(cluster):
 
 def test_a_full_trainer_evicts_where_the_job_allows_it(cluster):
     rows = 100_000
-    job = wide_job(cluster, {"model.dim": 64, "table.ttl": 10**6}, rows)
+    job = wide_job(cluster, {"train.mode": "async", "model.dim": 64, "table.ttl": 10**6}, rows)
     (rank,) = job.train(*SMALL)
     assert "new rows evict the coldest" in rank.stderr and rank.done["rows"] == rows
     assert 16_384 < len(Checkpoint(job.checkpoints).tables["embedding"].ids) < rows

@@ -17,7 +17,6 @@ EMULATED = "SHERD_TEST_GPUS" not in os.environ
 GPUS = int(os.environ.get("SHERD_TEST_GPUS", 4))
 emulated_only = pytest.mark.skipif(not EMULATED, reason="needs the emulation's faults")
 
-SYNC = {"train.mode": "sync", "train.batch_size": 8}
 NCCL = {"train.dense_sync": "nccl"}
 STRATEGY = "train.build_strategy."
 OWNERS = {STRATEGY + "reduce": "reduce", STRATEGY + "fuse_all_reduce": False}
@@ -46,6 +45,11 @@ def library(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
 
+def sync(workers):
+    """On CPUs, each virtual worker then has the 8 rows that a GPU would."""
+    return {"train.batch_size": 8 * workers, "train.virtual_workers": workers}
+
+
 def on_gpus(job, count, settings=None):
     if count * job.trainers > GPUS:
         pytest.skip(f"needs {count * job.trainers} GPUs")
@@ -69,16 +73,10 @@ def finish(ranks, status=0):
 
 
 def uneven_job(cluster, workers, trainers=1, servers=0, settings=None):
-    """50 steps an epoch, the last of them short. Of two trainers, rank 0 has data for only 31:
-    they take a file each if the sizes are close, and its file has longer rows."""
+    """50 steps an epoch, with so many workers in each trainer. The last has only 3 rows."""
     cluster.job()
-    long = clicks.write(cluster.dir / "part-0.csv", 49 * 8 * workers + 3, seed=3)
-    rows = 30 * 8 * workers + 5
-    short = clicks.text(rows, seed=4)
-    padding = "_" * ((long.stat().st_size - len(short)) // rows + 1)
-    (cluster.dir / "part-1.csv").write_text(short.replace(",r4-", f",r4-{padding}"))
-    files = [f"part-{rank}.csv" for rank in range(trainers)]
-    base = SYNC | {"data.train": files, "train.threads": workers}
+    clicks.write(cluster.dir / "part-0.csv", 49 * 8 * workers * trainers + 3, seed=3)
+    base = sync(workers * trainers) | {"data.train": "part-0.csv", "train.threads": workers}
     return cluster.job(base | (settings or {}), cluster.servers(servers), trainers)
 
 
@@ -119,7 +117,6 @@ def test_fifty_sync_steps_match_the_cpu(cluster, gpus, trainers, servers, settin
     gpu = on_gpus(cpu, gpus, settings)
     expected, ranks = cpu.train(), finish(start_all(gpu))
     assert ranks[0].done["steps"] == 50
-    assert trainers == 1 or ranks[0].done["rows"] < 0.7 * ranks[1].done["rows"]
     assert [rank.done["rows"] for rank in ranks] == [rank.done["rows"] for rank in expected]
     assert ranks[0].done["eval"] == pytest.approx(expected[0].done["eval"], abs=1e-3)
     assert_same_predictions(gpu, cpu)
@@ -137,7 +134,7 @@ def test_row_weights_of_any_size_match_the_cpu(cluster, settings):
     ]
     (cluster.dir / "weighted.csv").write_text(f"{clicks.HEADER},w\n{''.join(lines)}")
     data = {"data.train": "weighted.csv", "data.weight": "w", "data.shuffle": False}
-    cpu = cluster.job(SYNC | REGULARIZED | data | {"train.threads": GPUS})
+    cpu = cluster.job(sync(GPUS) | REGULARIZED | data | {"train.threads": GPUS})
     gpu = on_gpus(cpu, GPUS, settings)
     finish([cpu.start(), gpu.start()])
     assert_same_predictions(gpu, cpu)
@@ -194,6 +191,7 @@ def test_an_embedded_gpu_fetches_ahead_unless_told_not_to(cluster):
 @pytest.mark.threads
 def test_an_evaluation_shares_the_gpus_with_async_workers(cluster):
     settings = {"train.mode": "async", "train.eval_every": 40, "train.epochs": 2}
+    settings |= {"train.batch_size": 8}
     run = on_gpus(uneven_job(cluster, 2, settings=settings), min(GPUS, 2)).train()[0]
     assert len(run.events("eval")) > 3
     assert run.done["rows"] == 2 * (49 * 8 * 2 + 3)
@@ -205,10 +203,10 @@ def launch(job, trainers):
 
 
 def test_launch_deals_the_gpus_out(cluster):
-    cpu = uneven_job(cluster, 1)
+    cpu = uneven_job(cluster, 1, settings=sync(2))
     gpu = on_gpus(cpu, 2, NCCL)
     _, log = (run.stderr for run in finish([launch(cpu, 2), launch(gpu, 2)]))
-    assert "2 x 1 workers" in log and "2 GPUs passed NCCL's self-test" in log
+    assert "2 x 1 threads" in log and "2 GPUs passed NCCL's self-test" in log
     assert_same_predictions(gpu, cpu)
     wrong = gpu.but({"train.devices": [0, 999], "checkpoint.dir": "wrong"})
     assert "no GPU 999" in launch(wrong, 2).wait(2).stderr
@@ -313,7 +311,7 @@ def test_a_watching_job_on_nccl_saves_when_it_is_stopped_between_rounds(cluster,
         (($(wc -l <$GATE.count) != {opening})) || touch $GATE
         while [[ -e $GATE ]]; do sleep 0.01; done
     fi; cat"""
-    settings = WATCH | SYNC | {"train.threads": 1, "data.pipe_command": stall}
+    settings = WATCH | sync(2) | {"train.threads": 1, "data.pipe_command": stall}
     job = on_gpus(cluster.job(settings, cluster.servers(1), 2), 1, NCCL)
     cluster.defer(lambda: gate.unlink(missing_ok=True))
     ranks = [start(job, 0), start(job, 1, env={"GATE": str(gate)})]
@@ -398,12 +396,13 @@ def test_resuming_on_fewer_gpus_needs_consent(cluster):
     cpu.train()
     (cpu.checkpoints / "step-50/manifest").unlink()
     gpu = on_gpus(cpu, 1)
-    assert "saved with 3 workers, but train.devices lists 1" in gpu.train(status=2)[0].stderr
+    assert "saved with 3 workers, and the job now has 1" in gpu.train(status=2)[0].stderr
     assert gpu.train("--resume")[0].done["rows"] == 49 * 8 * 3 + 3
 
 
-def test_each_strategy_shows_in_the_collectives_and_keeps_the_cpus_bits(cluster):
-    plain = uneven_job(cluster, 3, settings={"train.debug": True})
+def test_each_strategy_shows_in_the_collectives_and_keeps_the_bits(cluster):
+    """With two terms a sum has one order."""
+    plain = on_gpus(uneven_job(cluster, 2, settings={"train.debug": True}), 2)
     counts = []
     for number, strategy in enumerate([{}, {STRATEGY + "reduce": "reduce"}, OWNERS]):
         job = plain.but(strategy | {"checkpoint.dir": f"out-{number}"})
@@ -463,7 +462,7 @@ def test_debug_gives_the_time_per_op_and_per_stage(cluster, mode):
     ],
 )
 def test_an_unusable_gpu_is_an_error(cluster, settings, env, message):
-    job = on_gpus(cluster.job(SYNC), 1, settings)
+    job = on_gpus(cluster.job(sync(1)), 1, settings)
     assert message in job.start(env=env).wait(2).stderr
     assert saved_steps(job) == []
 
@@ -473,7 +472,7 @@ def test_an_unusable_gpu_is_an_error(cluster, settings, env, message):
     ("fault", "message"), [("hang", "within"), ("shared_memory", "shared memory segment")]
 )
 def test_the_self_test_fails_before_any_row_is_read(cluster, fault, message):
-    job = on_gpus(cluster.job(SYNC | {"cluster.rpc_deadline": "1s"}), 2)
+    job = on_gpus(cluster.job(sync(2) | {"cluster.rpc_deadline": "1s"}), 2)
     (cluster.dir / "train.csv").write_text(clicks.text(3) + "a bad row\n")
     log = job.start(env={"SHERD_EMULATED_FAULT": fault}).wait(1).stderr
     assert re.search(rf"rank \d of 2, on GPU \d, failed .*{message}.*NCCL_DEBUG", log)

@@ -20,7 +20,7 @@ def test_strangers_are_refused_with_the_reason(cluster):
         (job.but({"name": "other"}).start(rank=0), "it uses the same checkpoint.dir"),
         (job.but({"train.batch_size": 7}).start(rank=1), "train.batch_size"),
         (job.but({"train.epochs": 2}).start(rank=1), "train.epochs"),
-        (job.but({"train.mode": "sync"}).start(rank=1), "mode"),
+        (job.but({"train.mode": "async"}).start(rank=1), "mode"),
         (job.but({"seed": 2}).start(rank=1), "seed"),
         (job.but({"data.train": "other.csv"}).start(rank=1), "data.train"),
         (job.but(trainers=3).start(rank=2), "trainers"),

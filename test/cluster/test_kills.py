@@ -1,8 +1,8 @@
 """A process is killed at a seeded moment and started again, and nothing is lost or done twice.
 
-SHERD_KILL_RUNS=100 sets the number of runs on MovieLens. SHERD_KILL_STRIDE=1 kills a tiny job at
-every one of its socket writes, and not at a sample of them. SHERD_STORM_RUNS sets the number of
-runs, in each mode, in which every process is killed twice."""
+SHERD_KILL_RUNS=100 sets the number of sync runs, on generated clicks and on MovieLens.
+SHERD_KILL_STRIDE=1 kills a tiny job at every one of its socket writes, and not at a sample of them.
+SHERD_STORM_RUNS sets the number of runs, in each mode, in which every process is killed twice."""
 
 import itertools
 import os
@@ -16,6 +16,7 @@ from harness.proxy import Proxy
 from harness.shims import SAVE_CALLS, Fault
 
 SYNC = {"train.mode": "sync", "checkpoint.every": 20}
+RUNS = int(os.environ.get("SHERD_KILL_RUNS", 12))
 MOVIELENS_RUNS = int(os.environ.get("SHERD_KILL_RUNS", 3))
 SWEEP_STRIDE = int(os.environ.get("SHERD_KILL_STRIDE", 53))
 STORM_RUNS = int(os.environ.get("SHERD_STORM_RUNS", 2))
@@ -81,22 +82,27 @@ def train_with_a_kill(job, seed, sends, saves):
 def check_same_bytes(cluster, seed, settings, base, sends, saves):
     job = cluster.job(SYNC | settings, cluster.servers(2, start=False), trainers=2, base=base)
     train_with_a_kill(job, seed, sends, saves)
-    calm = job.but({"checkpoint.dir": "calm", "checkpoint.every": None})
+    settings = {"checkpoint.dir": "calm", "checkpoint.every": None, "train.threads": 1}
+    calm = job.but(settings, servers=[], trainers=1)
     calm.train()
     assert job.predict() == calm.predict()
     assert Checkpoint(job.checkpoints).fingerprint() == Checkpoint(calm.checkpoints).fingerprint()
 
 
-@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.threads), 0, *range(2, 12)])
+@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.threads), 0, *range(2, RUNS)])
 def test_sync_mode_ends_with_the_undisturbed_bytes(cluster, seed):
-    settings = {"train.epochs": 3, "train.threads": 2, "train.batch_size": 20}
+    settings = {"train.epochs": 8, "train.threads": 2, "train.batch_size": 200}
+    settings |= {"train.virtual_workers": 67, "model.dropout": 0.1, "model.batch_norm": True}
+    settings |= {"table.admit_after": 2, "table.ttl": 10}
     check_same_bytes(cluster, seed, settings, None, sends=300, saves=3)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(MOVIELENS_RUNS))
 def test_sync_mode_ends_with_the_undisturbed_bytes_on_movielens(cluster, seed):
-    check_same_bytes(cluster, seed, {}, clicks.movielens(), sends=700, saves=7)
+    check_same_bytes(
+        cluster, seed, {"train.batch_size": 1024}, clicks.movielens(), sends=700, saves=7
+    )
 
 
 @pytest.mark.parametrize("seed", range(len(MOMENTS)))
@@ -165,7 +171,7 @@ def test_a_rollback_before_the_first_save_goes_back_to_init_from(cluster):
 def tiny_job(cluster, mode):
     """Three batches for each trainer, with one save on the way."""
     settings = {"train.mode": mode, "train.batch_size": 400, "train.geo_steps": 1}
-    settings |= {"checkpoint.every": 2}
+    settings |= {"checkpoint.every": 2} | ({"train.batch_size": 800} if mode == "sync" else {})
     return cluster.job(audit.SETTINGS | settings, cluster.servers(2, start=False), trainers=2)
 
 

@@ -79,7 +79,7 @@ def test_the_flag_wins_and_launch_ignores_the_variables(cluster):
     for n, rank in enumerate([job.start(rank=n, env=env) for n in range(2)]):
         assert f"rank {n} from --rank" in rank.wait().stderr
     launch = job.but(UNSET).run("launch", "--fresh", "--json", env=env)
-    assert launch.done["rows"] == clicks.TRAIN_ROWS and "1 x 1 workers" in launch.stderr
+    assert launch.done["rows"] == clicks.TRAIN_ROWS and "1 x 1 threads" in launch.stderr
 
 
 @pytest.mark.parametrize(

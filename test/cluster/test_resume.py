@@ -47,12 +47,12 @@ def test_a_finished_job_says_so_without_waiting_for_its_peers(cluster, rank):
 
 
 @pytest.mark.parametrize("mode", ["async", "sync"])
-def test_more_epochs_go_on_with_the_checkpoints_thread_count(cluster, mode):
+def test_more_epochs_go_on_and_only_async_keeps_the_checkpoints_thread_count(cluster, mode):
     job = cluster.job(audit.SETTINGS | {"train.mode": mode, "train.threads": 3})
     job.train()
     longer = job.but({"train.epochs": 3, "train.threads": 2}).train()[0]
     assert longer.done["rows"] == 2 * clicks.TRAIN_ROWS
-    assert "keeping the checkpoint's 3 threads" in longer.stderr
+    assert ("keeping the checkpoint's 3 threads" in longer.stderr) == (mode == "async")
     audit.assert_each_row_applied(job, 3)
 
 

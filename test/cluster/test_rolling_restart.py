@@ -47,6 +47,8 @@ def resumed_steps(rank):
 def test_a_restart_of_every_server_rolls_nothing_back(cluster, mode, together):
     settings = {"train.mode": mode, "train.threads": 2, "train.geo_steps": 2}
     settings |= {} if mode == "sync" else audit.SETTINGS
+    # Geo mode counts a row's updates only while the row stays with one trainer.
+    settings |= {"data.shuffle": mode != "geo"}
     # Slow sockets keep the job short, and let one server get ahead of the other.
     slow = Fault(cluster, "slow", "send", times=0)
     servers = cluster.servers(2, env=slow.env)

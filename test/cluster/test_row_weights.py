@@ -50,7 +50,7 @@ def test_a_common_factor_changes_no_score(cluster, set_up):
 @pytest.mark.parametrize("set_up", SET_UPS)
 def test_the_weights_may_change_in_size_from_step_to_step(cluster, set_up):
     job = job_for(cluster, set_up)
-    step_rows = 32 * job.trainers * job.settings["train.threads"]
+    step_rows = job.settings["train.batch_size"]
     factors = [2.0**-120, 1, 2.0**100, 2.0**-24]
     scaled = scores(job, "scaled", lambda n: (1 + n % 3) * factors[n // step_rows % 4])
     assert_allclose(scaled, scores(job, "plain", lambda n: 1 + n % 3), rtol=0, atol=1e-6)
@@ -60,8 +60,9 @@ def test_the_weights_may_change_in_size_from_step_to_step(cluster, set_up):
 def test_batches_of_unlike_weight_add_up_as_one_batch_does(cluster, trainers, threads):
     """The two halves of each step lie on either side of a change of unit."""
     settings = BASE | {"train.mode": "sync", "model.batch_norm": None, "train.clip_norm": None}
-    whole = cluster.job(settings | {"train.batch_size": 64})
-    halves = cluster.job(settings | {"train.threads": threads}, cluster.servers(1), trainers)
+    whole = cluster.job(settings | {"train.batch_size": 64, "train.virtual_workers": 1})
+    split = {"train.threads": threads, "train.virtual_workers": 2}
+    halves = whole.but(split, cluster.servers(1), trainers)
 
     def weight_of(n):
         return 2.0**-70 * (1 + 3 * (n // 32 % 2))

@@ -33,11 +33,12 @@ def test_the_seed_changes_the_model_and_saving_does_not(cluster):
     assert outcome(job.but({"checkpoint.dir": "other", "seed": 2}))[0] != expected[0]
 
 
-def test_four_trainers_agree_to_rounding_with_one_large_batch(cluster):
-    single = cluster.job({"train.mode": "sync", "data.shuffle": False, "train.batch_size": 64})
-    four = single.but({"train.batch_size": 16, "checkpoint.dir": "four"}, cluster.servers(3), 4)
+def test_four_virtual_workers_agree_to_rounding_with_one(cluster):
+    single = cluster.job({"data.shuffle": False, "train.virtual_workers": 1})
+    settings = {"train.virtual_workers": 4, "checkpoint.dir": "four"}
+    four = single.but(settings, cluster.servers(3), 4)
     single.train()
-    assert "effective batch size is 64" in four.train()[0].stderr
+    assert "batches of 32 in 4 slices" in four.train()[0].stderr
     scores = [[float(score) for score in job.predict().split()] for job in (single, four)]
     assert_allclose(*scores, rtol=0, atol=1e-5)
 

@@ -9,7 +9,7 @@ from harness import clicks
 def test_many_workers_begin_as_one_would(cluster, servers, trainers):
     """Each trainer has 16 batches, too few to let in a second worker, or the next trainer before
     it ends. All are alike, so their order does not show; staleness would."""
-    one = cluster.job({"data.shuffle": False, "data.train": "alike-*.csv"})
+    one = cluster.job({"train.mode": "async", "data.shuffle": False, "data.train": "alike-*.csv"})
     batch = list(clicks.lines(one.settings["train.batch_size"]))
     for rank in range(trainers):
         (cluster.dir / f"alike-{rank}.csv").write_text("\n".join([clicks.HEADER, *batch * 16, ""]))

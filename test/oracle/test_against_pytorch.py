@@ -52,11 +52,11 @@ def check_against_pytorch(job, optimizer, rows_per_step):
 @pytest.mark.parametrize("optimizer", RATES)
 @pytest.mark.parametrize("preset", ["lr", "fm", "dnn", "deepfm"])
 def test_an_embedded_run_matches_pytorch(cluster, preset, optimizer):
-    job = cluster.job({"model.type": preset, "train.threads": 2, "train.batch_size": 8})
+    job = cluster.job({"model.type": preset, "train.threads": 2, "train.batch_size": 16})
     check_against_pytorch(job, optimizer, rows_per_step=16)
 
 
 @pytest.mark.parametrize("optimizer", RATES)
 def test_four_workers_on_three_servers_match_one_large_batch(cluster, optimizer):
-    settings = {"model.type": "deepfm", "train.threads": 2, "train.batch_size": 8}
+    settings = {"model.type": "deepfm", "train.threads": 2, "train.batch_size": 32}
     check_against_pytorch(cluster.job(settings, cluster.servers(3), 2), optimizer, rows_per_step=32)

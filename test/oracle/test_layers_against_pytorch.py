@@ -14,6 +14,7 @@ BASE = {
     "data.shuffle": False,
     "train.mode": "sync",
     "train.batch_size": BATCH,
+    "train.virtual_workers": 1,
     "train.dense_optimizer.type": "sgd",
     "train.dense_optimizer.lr": 0.1,
     "train.sparse_optimizer.type": "sgd",
@@ -38,7 +39,7 @@ CASES = {
     "batch_norm": DLRM | {"model.batch_norm": True},
     "dropout": {"model.type": "dnn", "model.dropout": 0.25},
     "l2": WIDE_DEEP | L2,
-    "l2_split_between_workers": DCN_V2 | L2 | {"train.threads": 2, "train.batch_size": BATCH // 2},
+    "l2_split_between_workers": DCN_V2 | L2 | {"train.threads": 2, "train.virtual_workers": 2},
     "clipping": WIDE_DEEP | L2 | {"model.batch_norm": True, "train.clip_norm": 0.9},
     "regression": WIDE_DEEP
     | ADAPTIVE

@@ -61,9 +61,9 @@ class Network(Model):
         return functional.batch_norm(value, *tensors, training=self.training)
 
     def _dropout(self, value, op):
-        """With sherd's mask, for place 0 of rank 0 in the first epoch."""
+        """With sherd's mask, for worker 0 in the first epoch."""
         rate = self.settings["model.dropout"]
-        key = draw(draw(draw(draw(mix(self.seed & MASK), self.steps), 0), 0), op)
+        key = draw(draw(draw(mix(self.seed & MASK), self.steps), 0), op)
         keys = [draw32(key & 0xFFFFFFFF, row) ^ (key >> 32) for row in range(len(value))]
         kept = [
             [draw32(k, column) >= rate * 2**32 for column in range(value.shape[1])] for k in keys

@@ -15,8 +15,9 @@ SLOWEST_MS = 100
 
 
 def test_16_servers_and_64_trainers_give_the_bits_of_one_server(cluster, report):
-    job = cluster.job({"train.mode": "sync", "checkpoint.every": 20}, trainers=TRAINERS)
-    rows = TRAINERS * STEPS * job.settings["train.batch_size"]
+    settings = {"train.batch_size": 32 * TRAINERS, "train.virtual_workers": TRAINERS}
+    job = cluster.job(settings | {"checkpoint.every": 20}, trainers=TRAINERS)
+    rows = STEPS * job.settings["train.batch_size"]
     clicks.write(cluster.dir / "train.csv", rows, users=20_000)
     models = []
     for count in (SERVERS, 1):

@@ -65,7 +65,7 @@ def hosts(cluster):
 # With the short deadline, trainers give up their connections in the partition, and make new ones.
 @pytest.mark.parametrize("deadline", ["180s", "15s"])
 def test_delay_and_a_partition_change_no_bit(cluster, hosts, report, deadline):
-    settings = {"train.mode": "sync", "train.epochs": 2, "checkpoint.every": 10}
+    settings = {"train.batch_size": 64, "train.epochs": 2, "checkpoint.every": 10}
     calm = cluster.job(settings | {"cluster.rpc_deadline": deadline}, cluster.servers(1), 2)
     calm.train()
     round_trip_ms = hosts[2].round_trip_ms(hosts[0])

@@ -36,16 +36,19 @@ static double loss_on(struct program_options options, size_t place)
     return output.loss_sum;
 }
 
-START_TEST(masks_follow_seed_position_rank_and_place_alone)
+START_TEST(masks_follow_seed_position_and_worker_alone)
 {
     sample->job.model.dropout = 0.5;
     sample_compile(sample, NULL);
     double loss = loss_on((struct program_options){0}, 0);
     ck_assert_double_eq(sample_train(sample).loss_sum, loss);
     ck_assert_double_eq(sample_train(sample).loss_sum, loss);
-    ck_assert_double_ne(loss_on((struct program_options){0}, 1), loss);
+    ck_assert_double_eq(loss_on((struct program_options){0}, 1), loss);
     ck_assert_double_ne(loss_on((struct program_options){.seed = 1}, 0), loss);
-    ck_assert_double_ne(loss_on((struct program_options){.rank = 1}, 0), loss);
+    ck_assert_double_eq(loss_on((struct program_options){.rank = 1}, 0), loss);
+    sample->batch.worker = 1;
+    ck_assert_double_ne(sample_train(sample).loss_sum, loss);
+    sample->batch.worker = 0;
     sample->batch.position++;
     ck_assert_double_ne(sample_train(sample).loss_sum, loss);
 }
@@ -222,7 +225,7 @@ END_TEST
 void unit_register(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, masks_follow_seed_position_rank_and_place_alone);
+    tcase_add_test(tests, masks_follow_seed_position_and_worker_alone);
     tcase_add_test(tests, a_mask_drops_its_share_independently_and_keeps_the_mean);
     tcase_add_test(tests, scoring_ignores_dropout_and_the_rest_of_the_batch);
     tcase_add_loop_test(tests, statistics_are_pulled_to_the_batch_s_by_each_worker_s_share, 0, 3);

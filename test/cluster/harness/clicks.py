@@ -17,7 +17,7 @@ COMMON = {
     "checkpoint.dir": "out",
 }
 
-# 63 steps an epoch for one worker, the last of them short.
+# 63 steps an epoch, the last of them short. Its 4 virtual workers give each trainer some rows.
 JOB = COMMON | {
     "data.train": "train.csv",
     "data.eval": "eval.csv",
@@ -26,6 +26,7 @@ JOB = COMMON | {
     "model.dim": 4,
     "model.hidden": [16, 8],
     "train.batch_size": 32,
+    "train.virtual_workers": 4,
 }
 
 
