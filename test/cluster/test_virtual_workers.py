@@ -11,7 +11,7 @@ import pytest
 from checkpoint_reader import Checkpoint, steps
 from harness import audit, clicks
 
-# 4 steps an epoch, the last of them short. A step has so many ids that a server applies it in parts.
+# 4 steps an epoch, the last of them short.
 JOB = {
     "data.sparse": ["user", "item", "tag", "row"],
     "model.dropout": 0.2,
@@ -69,6 +69,7 @@ def assert_same_bits(job, shapes):
 
 @pytest.mark.parametrize("workers, files", [(64, 1), (67, 5)])
 def test_threads_trainers_and_servers_change_no_bit(cluster, workers, files):
+    """A step has so many ids that one server applies it in parts."""
     for part in range(files):
         clicks.write(cluster.dir / f"part-{part}.csv", 7000 // files + 50 * part, seed=part + 3)
     settings = {"data.train": "part-*.csv", "train.virtual_workers": workers}
@@ -148,8 +149,8 @@ def test_epochs_that_are_added_later_give_the_bits_of_asking_at_the_start(cluste
 
 
 def test_another_batch_size_repeats_only_the_interrupted_epoch(cluster):
-    """Of 7 workers on 3 trainers, one rank has fewer subtrees than another, and so an idle mark."""
-    settings = {"train.batch_size": 500, "train.virtual_workers": 7, "train.epochs": 1}
+    """Of 8 workers on 3 trainers, one rank has fewer subtrees than another, and so an idle mark."""
+    settings = {"train.batch_size": 500, "train.virtual_workers": 8, "train.epochs": 1}
     settings |= {"checkpoint.every": 2, "checkpoint.keep": 99}
     job = cluster.job(audit.SETTINGS | settings, cluster.servers(1), trainers=3)
     job.train()

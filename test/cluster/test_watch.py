@@ -393,7 +393,7 @@ def test_what_cannot_go_with_it_is_refused(cluster, watched, settings, message):
     assert message in cluster.job(WATCH | settings).start().wait(2).stderr
 
 
-@pytest.mark.parametrize("workers", [2, 7])
+@pytest.mark.parametrize("workers", [2, 8])
 def test_sync_ranks_with_fewer_sends_or_none_pass_over_files_that_are_done(
     cluster, landing, workers
 ):

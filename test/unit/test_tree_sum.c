@@ -110,9 +110,10 @@ START_TEST(any_grouping_of_rows_gives_the_plain_trees_bits)
         }
         for (size_t id = 0; id < IDS; id++) {
             float expected[WIDTH];
-            ck_assert(plain_sum(0, ROOT_SPAN, id, expected)
-                          ? found[id] != NULL && memcmp(found[id], expected, sizeof expected) == 0
-                          : found[id] == NULL);
+            ck_assert(plain_sum(0, ROOT_SPAN, id, expected) == (found[id] != NULL));
+            if (found[id] != NULL) {
+                ck_assert_mem_eq(found[id], expected, sizeof expected);
+            }
         }
     }
     for (size_t i = 0; i < LEAVES_MAX; i++) {
