@@ -1,8 +1,11 @@
 /* Every build of the kernels against the portable one, and the portable products and loss
- * against plain loops. */
+ * against plain loops. Builds that differ only in their width must give the same bits. */
 #include "common/base/hash.h"
 #include "test/unit/matrices.h"
 #include "test/unit/unit.h"
+#include "trainer/device/cpu/denormals.h"
+
+#include <stdio.h>
 
 /* AVX-512's width and tile sizes in plain C, so that its logic runs on every CPU. */
 #define LANES 16
@@ -79,6 +82,36 @@ START_TEST(skipping_zeros_changes_no_bit)
                               depths[i % COUNT_OF(depths)], form);
         }
         check_gemm_sparse(build(_i), SPARSE_ROWS_MAX, SPARSE_COLUMNS_MIN, 9, form);
+    }
+}
+END_TEST
+
+static void scale_by(struct matrix matrix, float factor)
+{
+    for (size_t i = 0; i < matrix.rows * matrix.columns; i++) {
+        row_of(matrix, i / matrix.columns)[i % matrix.columns] *= factor;
+    }
+}
+
+/* Every term underflows to a zero of either sign, and the sums start from such zeros too. */
+START_TEST(skipping_zeros_keeps_the_sign_of_a_zero)
+{
+    for (enum form form = 0; form < FORM_COUNT; form++) {
+        for (size_t depth = 0; depth < 3 * SPARSE_DEPTH; depth += 35) {
+            struct operands got = operands_make(7, 70, depth, form);
+            got.product.relu = false;
+            struct product want = operands_again(&got);
+            thin_out(got.a);
+            scale_by(got.a, 1e-30F);
+            scale_by(got.b, 1e-30F);
+            scale_by(got.bias, 0);
+            scale_by(got.product.c, 0);
+            scale_by(want.c, 0);
+            build(_i)->gemm_sparse(&got.product, gemm_scratch);
+            build(_i)->gemm(&want, gemm_scratch);
+            compare_bits_and_release(got.product.c, want.c);
+            operands_release(&got);
+        }
     }
 }
 END_TEST
@@ -230,12 +263,77 @@ static struct matrix run_norm_backward(const struct cpu_kernels *kernels, struct
     return run_norm_either_way(kernels, x, option, true);
 }
 
+/* Stores `value` as a float, and then its last bits as a tiny number, which only a comparison of
+ * bits sees. */
+static void split(double value, float *parts)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    parts[0] = (float)value;
+    parts[1] = (float)(bits & 0xffffff) * 0x1p-52F;
+}
+
 static struct matrix run_sum_squares(const struct cpu_kernels *kernels, struct matrix x,
                                      bool option)
 {
-    struct matrix y = make(1, 1, option, 2);
-    *y.data = (float)kernels->sum_squares(x.data, x.columns);
+    struct matrix y = make(1, 2, option, 2);
+    split(kernels->sum_squares(x.data, x.columns), y.data);
     return y;
+}
+
+static struct matrix run_scale(const struct cpu_kernels *kernels, struct matrix x, bool option)
+{
+    struct matrix y = make(1, x.columns, 0, 2);
+    kernels->scale(x.data, 0.3F, y.data, x.columns, option);
+    return y;
+}
+
+/* The result's rows are the scores, the gradients, and the two sums. */
+static struct matrix run_loss(const struct cpu_kernels *kernels, struct matrix x, bool regression)
+{
+    struct matrix in = make(2, x.columns, 1, 2);
+    struct matrix out = make(3, x.columns + 4, 1, 3);
+    for (size_t i = 0; i < x.columns; i++) {
+        /* Weights so far apart that even a sum in doubles shows its order. */
+        row_of(in, 1)[i] = ldexpf(fabsf(row_of(in, 1)[i]), -(int)(i * 7 % 40));
+    }
+    struct loss loss = {.rows = x.columns,
+                        .logits = x.data,
+                        .labels = row_of(in, 0),
+                        .weights = row_of(in, 1),
+                        .scores = row_of(out, 0),
+                        .gradients = row_of(out, 1),
+                        .regression = regression};
+    kernels->loss(&loss);
+    split(loss.loss_sum, row_of(out, 2));
+    split(loss.weight_sum, row_of(out, 2) + 2);
+    release(in);
+    return out;
+}
+
+/* x is the product's a, or the transpose of it. */
+static struct matrix run_product(gemm_kernel *kernel, struct matrix x, size_t columns, bool flip)
+{
+    struct operand a = {x.data, x.stride, 1};
+    struct matrix b = make(flip ? x.rows : x.columns, columns, 1, 2);
+    struct product product = {.a = flip ? transposed(a) : a,
+                              .b = {b.data, b.stride, 1},
+                              .depth = b.rows,
+                              .c = make(flip ? x.columns : x.rows, columns, 1, 3)};
+    kernel(&product, gemm_scratch);
+    release(b);
+    return product.c;
+}
+
+static struct matrix run_gemm(const struct cpu_kernels *kernels, struct matrix x, bool option)
+{
+    return run_product(kernels->gemm, x, x.rows + x.columns % 16, option);
+}
+
+static struct matrix run_gemm_sparse(const struct cpu_kernels *kernels, struct matrix x,
+                                     bool option)
+{
+    return run_product(kernels->gemm_sparse, x, SPARSE_COLUMNS_MIN + x.columns % 64, option);
 }
 
 /* Two fields that share `table`: a plain one, and one with 0, 1 or 2 valued entries a row. */
@@ -277,10 +375,26 @@ static struct matrix run_linear(const struct cpu_kernels *kernels, struct matrix
     return backward ? table : y;
 }
 
-static kernel_case *const kernel_cases[] = {
-    run_multiply,       run_dropout, run_dots,     run_dots_backward, run_norm, run_norm_backward,
-    run_sum_squares,    run_dot,     run_sum_rows, run_relu_backward, run_copy, run_pairs,
-    run_pairs_backward, run_embed,   run_linear,   run_transpose};
+static struct matrix run_decay_rows(const struct cpu_kernels *kernels, struct matrix x, bool option)
+{
+    struct matrix table = make(IDS, x.columns, 1, 2);
+    struct matrix gradients = make(IDS, x.columns, 1, 3);
+    struct matrix weights = make(1, x.rows, 0, 4);
+    struct lookup lookup = lookups_of(table)[option];
+    lookup.gradients = gradients.data;
+    kernels->decay_rows(&lookup, option ? weights.data : NULL, x.rows, 0.3F);
+    release(table);
+    release(weights);
+    return gradients;
+}
+
+static kernel_case *const kernel_cases[] = {run_multiply,       run_dropout,     run_dots,
+                                            run_dots_backward,  run_norm,        run_norm_backward,
+                                            run_sum_squares,    run_dot,         run_sum_rows,
+                                            run_relu_backward,  run_copy,        run_pairs,
+                                            run_pairs_backward, run_embed,       run_linear,
+                                            run_transpose,      run_scale,       run_loss,
+                                            run_gemm,           run_gemm_sparse, run_decay_rows};
 
 START_TEST(each_kernel_matches_the_portable_one)
 {
@@ -294,6 +408,39 @@ START_TEST(each_kernel_matches_the_portable_one)
             release(x);
         }
     }
+}
+END_TEST
+
+/* On plain numbers, and on many zeros among numbers whose products underflow. */
+static void compare_widths(const struct cpu_kernels *narrow, const struct cpu_kernels *wide,
+                           kernel_case *run)
+{
+    static const float factors[] = {1, 1e-20F, 3e-38F};
+    for (size_t i = 0; i < COUNT_OF(factors) * COUNT_OF(widths); i++) {
+        for (size_t h = 0; h < COUNT_OF(heights); h++) {
+            struct matrix x = make(heights[h], widths[i % COUNT_OF(widths)], (i + h) % 2, i);
+            if (i >= COUNT_OF(widths)) {
+                thin_out(x);
+                scale_by(x, factors[i / COUNT_OF(widths)]);
+            }
+            uint64_t mode = denormals_flush();
+            compare_bits_and_release(run(narrow, x, false), run(wide, x, false));
+            compare_bits_and_release(run(narrow, x, true), run(wide, x, true));
+            denormals_restore(mode);
+            release(x);
+        }
+    }
+}
+
+START_TEST(four_lanes_and_sixteen_give_the_same_bits)
+{
+    compare_widths(portable, &wide_kernels, kernel_cases[_i]);
+}
+END_TEST
+
+START_TEST(avx2_and_avx512_give_the_same_bits)
+{
+    compare_widths(cpu_kernels_for(CPU_AVX2), cpu_kernels_for(CPU_AVX512), kernel_cases[_i]);
 }
 END_TEST
 
@@ -356,6 +503,14 @@ void unit_register(TCase *tests)
     tcase_add_loop_test(tests, skipping_zeros_changes_no_bit, 0, BUILD_COUNT);
     tcase_add_loop_test(tests, each_kernel_matches_the_portable_one, 0,
                         BUILD_COUNT * COUNT_OF(kernel_cases));
+    tcase_add_loop_test(tests, skipping_zeros_keeps_the_sign_of_a_zero, 0, BUILD_COUNT);
+    tcase_add_loop_test(tests, four_lanes_and_sixteen_give_the_same_bits, 0,
+                        COUNT_OF(kernel_cases));
+    if (cpu_level() == CPU_AVX512) {
+        tcase_add_loop_test(tests, avx2_and_avx512_give_the_same_bits, 0, COUNT_OF(kernel_cases));
+    } else {
+        puts("Not comparing AVX2 with AVX-512: this CPU lacks AVX-512.");
+    }
     tcase_add_loop_test(tests, the_loss_matches_libm_from_tiny_to_huge_logits, 0, BUILD_COUNT);
     tcase_add_loop_test(tests, only_a_finite_logit_has_a_finite_loss, 0, BUILD_COUNT);
 }

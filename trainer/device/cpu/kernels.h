@@ -1,7 +1,9 @@
 /* kernels.h: the CPU's kernels, once for each instruction set. No state; any thread.
  *
  * A kernel touches nothing outside its matrices, needs no alignment, and sums in an order that
- * depends on shapes alone. A forward kernel gives a row the same bits whatever its neighbours. */
+ * depends on shapes alone. A forward kernel gives a row the same bits whatever its neighbours.
+ * AVX2 and AVX-512 give the same bits. The portable kernels differ only in that they round a
+ * product before they add it. */
 #pragma once
 
 #include "common/base/cpu.h"
@@ -49,7 +51,7 @@ typedef void gemm_kernel(const struct product *product, float *scratch);
 
 struct cpu_kernels {
     gemm_kernel *gemm;
-    /* Skips the zeros of a. If b is finite it gives gemm's bits, but for the sign of a zero. c has
+    /* Skips the zeros of a. If b is finite it gives gemm's bits. c has
      * at most SPARSE_ROWS_MAX rows, and at least SPARSE_COLUMNS_MIN columns. */
     gemm_kernel *gemm_sparse;
     void (*transpose)(struct matrix from, struct matrix to);

@@ -1,6 +1,5 @@
 /* multiply.h: a matrix product of any size, by the kernel that suits its operands. No state; any
- * thread. The choice of kernel changes no bit but the sign of a zero, if the operands are finite.
- */
+ * thread. The choice of kernel changes no bit, if the operands are finite. */
 #pragma once
 
 #include "trainer/device/cpu/kernels.h"

@@ -23,6 +23,7 @@ struct product {
     const float *bias; /* [c.columns], added to each row; or NULL. */
     bool accumulate;   /* Add to c, and ignore the bias. */
     bool relu;
+    bool partial; /* More terms will be added to c, so the ReLU waits. */
 };
 
 static inline float *row_of(struct matrix matrix, size_t row)
@@ -67,7 +68,7 @@ static inline struct product product_terms(struct product p, size_t first, size_
     p.a.data += first * p.a.column_step;
     p.b.data += first * p.b.row_step;
     p.accumulate = p.accumulate || first > 0;
-    p.relu = p.relu && first + most >= p.depth;
+    p.partial = p.partial || first + most < p.depth;
     p.depth = MIN_OF(p.depth - first, most);
     return p;
 }

@@ -23,8 +23,15 @@ struct strip {
     const float *start[TILE_ROWS]; /* What the sums start from; NULL for zeros. */
     float *c[TILE_ROWS];
     size_t a_step, depth;
-    bool relu;
+    bool relu, partial;
 };
+
+/* Both ways turn -0 into 0. That sign is all that a term with a factor of 0 can change, so a kernel
+ * that skips such terms ends with the same bits. */
+INLINE vec finish_sum(vec sum, bool relu)
+{
+    return relu ? vec_relu(sum) : sum + 0.0F;
+}
 
 /* panel is [depth][vectors * LANES]. The last vector has `last_lanes` columns of c. The loops
  * name TILE_VECTORS too, because Clang unrolls them before it knows `vectors`. */
@@ -53,14 +60,23 @@ INLINE void multiply_tile(const struct strip *strip, const float *panel, size_t 
             }
         }
     }
-    bool relu = strip->relu;
+    if (!strip->partial) {
+        bool relu = strip->relu;
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) {
+            UNROLL
+            for (size_t j = 0; j < TILE_VECTORS && j < vectors; j++) {
+                sums[i][j] = finish_sum(sums[i][j], relu);
+            }
+        }
+    }
     UNROLL
     for (size_t i = 0; i < TILE_ROWS; i++) {
         float *c = strip->c[i] + column;
         UNROLL
         for (size_t j = 0; j < TILE_VECTORS && j < vectors; j++) {
             size_t lanes = j + 1 < vectors ? LANES : last_lanes;
-            vec_store_part(c + j * LANES, relu ? vec_relu(sums[i][j]) : sums[i][j], lanes);
+            vec_store_part(c + j * LANES, sums[i][j], lanes);
         }
     }
 }
@@ -101,8 +117,10 @@ static void multiply_block(const struct product *block, float *panels)
         struct product part = product_columns(*block, column, TILE_COLUMNS);
         pack_panel(&part, panels + column * block->depth);
     }
-    struct strip strip = {
-        .a_step = block->a.column_step, .depth = block->depth, .relu = block->relu};
+    struct strip strip = {.a_step = block->a.column_step,
+                          .depth = block->depth,
+                          .relu = block->relu,
+                          .partial = block->partial};
     for (size_t first_row = 0; first_row < c.rows; first_row += TILE_ROWS) {
         for (size_t i = 0; i < TILE_ROWS; i++) {
             /* A short strip repeats its last row, which writes the same values again. */

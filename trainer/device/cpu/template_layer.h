@@ -5,12 +5,30 @@ INLINE void dot_step(const float *x, const float *weights, vec *sum, size_t at, 
     *sum = vec_fma(vec_load_part(x + at, count), vec_load_part(weights + at, count), *sum);
 }
 
+INLINE float dot_product(const float *x, const float *weights, size_t count)
+{
+    struct lane_sums sums = {0};
+    size_t whole = count / SUM_LANES * SUM_LANES;
+    for (size_t at = 0; at < whole; at += SUM_LANES) {
+        UNROLL
+        for (size_t i = 0; i < SUM_VECTORS; i++) {
+            dot_step(x, weights, &sums.parts[i], at + i * LANES, LANES);
+        }
+    }
+    UNROLL
+    for (size_t i = 0; i < SUM_VECTORS; i++) {
+        size_t at = whole + i * LANES;
+        if (at < count) {
+            dot_step(x, weights, &sums.parts[i], at, MIN_OF(count - at, LANES));
+        }
+    }
+    return lane_sums_total(&sums);
+}
+
 static void dot(struct matrix x, const float *weights, float bias, bool relu, struct matrix y)
 {
     for (size_t row = 0; row < x.rows; row++) {
-        vec sum = {0};
-        FOR_VECTORS(x.columns, dot_step, row_of(x, row), weights, &sum);
-        float value = vec_sum(sum) + bias;
+        float value = dot_product(row_of(x, row), weights, x.columns) + bias;
         *row_of(y, row) = relu ? vec_relu(vec_splat(value))[0] : value;
     }
 }

@@ -34,7 +34,7 @@ INLINE vec log1p_of_unit(vec x)
 
 /* Sums by lane, in doubles so that a batch of any size keeps its precision. */
 struct loss_sums {
-    double loss[LANES], weight[LANES];
+    double loss[SUM_LANES], weight[SUM_LANES];
 };
 
 INLINE void loss_step(const struct loss *loss, struct loss_sums *sums, size_t at, size_t count)
@@ -56,8 +56,8 @@ INLINE void loss_step(const struct loss *loss, struct loss_sums *sums, size_t at
     vec_store(entropies, weight * entropy);
     vec_store(weights, weight);
     for (size_t lane = 0; lane < count; lane++) {
-        sums->loss[lane] += entropies[lane];
-        sums->weight[lane] += weights[lane];
+        sums->loss[at % SUM_LANES + lane] += entropies[lane];
+        sums->weight[at % SUM_LANES + lane] += weights[lane];
     }
 }
 
@@ -69,8 +69,8 @@ INLINE void squared_error_step(const struct loss *loss, struct loss_sums *sums, 
         float weight = loss->weights == NULL ? 1 : loss->weights[at + lane];
         float error = loss->logits[at + lane] - loss->labels[at + lane];
         loss->gradients[at + lane] = 2 * weight * error;
-        sums->loss[lane] += weight * (error * error);
-        sums->weight[lane] += weight;
+        sums->loss[at % SUM_LANES + lane] += weight * (error * error);
+        sums->weight[at % SUM_LANES + lane] += weight;
     }
 }
 
@@ -84,7 +84,7 @@ static void score_and_loss(struct loss *loss)
     }
     loss->loss_sum = 0;
     loss->weight_sum = 0;
-    for (size_t lane = 0; lane < LANES; lane++) {
+    for (size_t lane = 0; lane < SUM_LANES; lane++) {
         loss->loss_sum += sums.loss[lane];
         loss->weight_sum += sums.weight[lane];
     }

@@ -8,9 +8,7 @@ static void dots(struct matrix x, size_t dim, struct matrix y)
         float *out = row_of(y, row);
         for (size_t left = dim; left < x.columns; left += dim) {
             for (size_t right = 0; right < left; right += dim) {
-                vec sum = {0};
-                FOR_VECTORS(dim, dot_step, vectors + left, vectors + right, &sum);
-                *out++ = vec_sum(sum);
+                *out++ = dot_product(vectors + left, vectors + right, dim);
             }
         }
     }
@@ -50,8 +48,8 @@ static void dots_backward(struct matrix x, size_t dim, struct matrix dy, struct 
 
 /* Each vector meets the sum of those before it. That costs as little as the usual square of
  * the sum less the sum of squares, and cancels nothing. */
-INLINE void pairs_step(const float *const *x, size_t columns, size_t dim, vec *totals, size_t at,
-                       size_t count)
+INLINE void pairs_step(const float *const *x, size_t columns, size_t dim, struct lane_sums *totals,
+                       size_t at, size_t count)
 {
     vec before[ROWS_AT_ONCE] = {{0}};
     vec products[ROWS_AT_ONCE] = {{0}};
@@ -65,7 +63,7 @@ INLINE void pairs_step(const float *const *x, size_t columns, size_t dim, vec *t
     }
     UNROLL
     for (size_t i = 0; i < ROWS_AT_ONCE; i++) {
-        totals[i] += products[i];
+        totals[i].parts[at / LANES % SUM_VECTORS] += products[i];
     }
 }
 
@@ -82,10 +80,10 @@ static void pairs(struct matrix x, size_t dim, struct matrix y)
     for (size_t first = 0; first < x.rows; first += ROWS_AT_ONCE) {
         const float *rows[ROWS_AT_ONCE];
         take_rows(x, first, rows);
-        vec totals[ROWS_AT_ONCE] = {{0}};
+        struct lane_sums totals[ROWS_AT_ONCE] = {0};
         FOR_VECTORS(dim, pairs_step, rows, x.columns, dim, totals);
         for (size_t i = 0; i < ROWS_AT_ONCE && first + i < x.rows; i++) {
-            *row_of(y, first + i) = vec_sum(totals[i]);
+            *row_of(y, first + i) = lane_sums_total(&totals[i]);
         }
     }
 }

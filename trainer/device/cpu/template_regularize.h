@@ -95,10 +95,10 @@ static void scale_floats(const float *from, float scale, float *to, size_t count
 /* In doubles, where the square of any float fits. */
 static double sum_squares(const float *values, size_t count)
 {
-    double sums[LANES] = {0};
+    double sums[SUM_LANES] = {0};
     size_t at = 0;
-    for (; at + LANES <= count; at += LANES) {
-        for (size_t lane = 0; lane < LANES; lane++) {
+    for (; at + SUM_LANES <= count; at += SUM_LANES) {
+        for (size_t lane = 0; lane < SUM_LANES; lane++) {
             sums[lane] += (double)values[at + lane] * values[at + lane];
         }
     }
@@ -106,7 +106,7 @@ static double sum_squares(const float *values, size_t count)
     for (; at < count; at++) {
         sum += (double)values[at] * values[at];
     }
-    for (size_t lane = 0; lane < LANES; lane++) {
+    for (size_t lane = 0; lane < SUM_LANES; lane++) {
         sum += sums[lane];
     }
     return sum;

@@ -54,7 +54,7 @@ INLINE void add_marked_terms(struct product p, const uint64_t *masks, const floa
 {
     size_t last_lanes = p.c.columns - (vectors - 1) * LANES;
     for (size_t row = 0; row < p.c.rows; row++) {
-        if (masks[row] == 0 && p.accumulate && !p.relu) {
+        if (masks[row] == 0 && p.accumulate && p.partial) {
             continue;
         }
         const float *a = p.a.data + row * p.a.row_step;
@@ -77,10 +77,16 @@ INLINE void add_marked_terms(struct product p, const uint64_t *masks, const floa
                 sums[j] = ADD_TERMS(factor, vec_load(b + j * LANES), sums[j]);
             }
         }
+        if (!p.partial) {
+            UNROLL
+            for (size_t j = 0; j < SPARSE_VECTORS_MAX && j < vectors; j++) {
+                sums[j] = finish_sum(sums[j], p.relu);
+            }
+        }
         UNROLL
         for (size_t j = 0; j < SPARSE_VECTORS_MAX && j < vectors; j++) {
             size_t lanes = j + 1 < vectors ? LANES : last_lanes;
-            vec_store_part(c + j * LANES, p.relu ? vec_relu(sums[j]) : sums[j], lanes);
+            vec_store_part(c + j * LANES, sums[j], lanes);
         }
     }
 }

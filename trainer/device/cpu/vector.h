@@ -136,14 +136,29 @@ INLINE vec vec_relu(vec x)
     return vec_fma(x, zero, vec_if_less(zero, x, x, zero));
 }
 
-INLINE float vec_sum(vec value)
+/* A sum along a row keeps SUM_LANES partial sums, however many vectors they take. Term i goes to
+ * number i % SUM_LANES, so the order of the additions is the same for every LANES. */
+enum {
+    SUM_LANES = 16,
+    SUM_VECTORS = SUM_LANES / LANES
+};
+
+struct lane_sums {
+    vec parts[SUM_VECTORS];
+};
+
+/* Adding 0 turns -0 into 0. Terms that are 0 change only that sign, so they may be left out. */
+INLINE float lane_sums_total(const struct lane_sums *sums)
 {
-    quad sum = {value[0], value[1], value[2], value[3]};
+    quad sum = {0};
     UNROLL
-    for (size_t lane = 4; lane < LANES; lane += 4) {
-        sum += (quad){value[lane], value[lane + 1], value[lane + 2], value[lane + 3]};
+    for (size_t lane = 0; lane < SUM_LANES; lane += 4) {
+        vec part = sums->parts[lane / LANES];
+        size_t at = lane % LANES;
+        quad four = {part[at], part[at + 1], part[at + 2], part[at + 3]};
+        sum = lane == 0 ? four : sum + four;
     }
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]) + 0.0F;
 }
 
 INLINE quad quad_load(const float *from)
