@@ -54,6 +54,23 @@ enum status optimizer_check(const struct optimizer *optimizer, struct error *err
     return STATUS_OK;
 }
 
+/* For x from 0 to pi / 2, by its series: the C library's last bit differs between machines. */
+static double sine(double x)
+{
+    double series = 1;
+    for (int n = 22; n > 0; n -= 2) {
+        series = 1 - series * x * x / (n * (n + 1));
+    }
+    return x * series;
+}
+
+/* (1 + cos(pi * done)) / 2. As a float, it is exactly 1 at the start. */
+static float cosine_decay(double done)
+{
+    double root = sine(M_PI_2 * (1 - done));
+    return (float)(root * root);
+}
+
 double optimizer_rate(const struct optimizer *optimizer, uint64_t step)
 {
     if (step < optimizer->warmup_steps) {
@@ -64,8 +81,7 @@ double optimizer_rate(const struct optimizer *optimizer, uint64_t step)
     }
     double done =
         fmin((double)(step - optimizer->warmup_steps) / (double)optimizer->decay_steps, 1);
-    /* Rounded to a float, so that the last bit of one machine's cosine does not show. */
-    double left = optimizer->decay == DECAY_LINEAR ? 1 - done : (float)((1 + cos(M_PI * done)) / 2);
+    double left = optimizer->decay == DECAY_LINEAR ? 1 - done : cosine_decay(done);
     return optimizer->final_lr + (optimizer->lr - optimizer->final_lr) * left;
 }
 

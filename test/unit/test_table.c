@@ -221,6 +221,11 @@ START_TEST(the_rate_climbs_and_then_falls)
     ck_assert_double_eq_tol(optimizer_rate(&cosine, 8), 0.8, 1e-7);
     ck_assert_double_eq(optimizer_rate(&cosine, 16), 0.2);
     ck_assert_double_eq(optimizer_rate(&linear, 1000), 0.2);
+    struct optimizer slow = {.lr = 1, .decay = DECAY_COSINE, .decay_steps = 1000};
+    for (uint64_t step = 0; step <= slow.decay_steps; step++) {
+        ck_assert_double_eq(optimizer_rate(&slow, step),
+                            (float)((1 + cos(M_PI * ((double)step / 1000))) / 2));
+    }
 }
 END_TEST
 
