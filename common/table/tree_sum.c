@@ -2,12 +2,23 @@
 
 enum {
     SLOTS_MIN = 64,
-    SLOTS_PER_ROW = 3
+    SLOTS_PER_ROW = 2,
+    LOOKAHEAD = 16
 };
 
-/* An id's terms, by index. Each but the last names the next. */
+/* Stands for the level of an id's first row, which joins nothing. */
+#define NO_JOIN (TREE_DEPTH_MAX - 1)
+
+/* An id's first and last row so far, and the leaf of the last. */
 struct chain {
-    uint32_t first, last;
+    uint32_t first, last, leaf;
+};
+
+/* A row. An id's rows are joined into ever longer runs. The two ends of a run name each other, and
+ * its first holds its sum. */
+struct row_link {
+    const float *values;
+    uint32_t previous, other_end;
 };
 
 /* Sums of subtrees that wait for their right sibling. */
@@ -46,7 +57,7 @@ static inline void join_up_to(struct partial_sums *sums, unsigned level)
 /* The height of the lowest node above both leaves. */
 static inline unsigned level_of(uint32_t a, uint32_t b)
 {
-    return a == b ? 0 : 32 - (unsigned)__builtin_clz(a ^ b);
+    return 63 - (unsigned)__builtin_clzll((uint64_t)(a ^ b) * 2 + 1);
 }
 
 static inline void push(struct partial_sums *sums, const struct tree_term *term)
@@ -105,29 +116,25 @@ size_t tree_span(size_t first, size_t end, size_t leaves)
     return MIN_OF(span, end - first);
 }
 
-/* Where `id` is, or the empty slot where it belongs. A slot holds 1 + an id's number. */
-static inline uint32_t *find_slot(uint32_t *slots, size_t count, const uint64_t *ids, uint64_t id)
+static inline size_t home_of(uint64_t id, size_t slot_count)
 {
-    size_t at = (size_t)(id * UINT64_C(0x9e3779b97f4a7c15) >> __builtin_clzll(count - 1));
-    while (slots[at] != 0 && ids[slots[at] - 1] != id) {
-        at = (at + 1) & (count - 1);
+    return (size_t)(id * UINT64_C(0x9e3779b97f4a7c15) >> __builtin_clzll(slot_count - 1));
+}
+
+/* Where `id` is, or the empty slot where it belongs. A slot holds 1 + an id's number. The id must
+ * be at ids[count] too, so that only a collision takes a branch. */
+static inline uint32_t *find_slot(uint32_t *slots, size_t slot_count, const uint64_t *ids,
+                                  uint32_t count, uint64_t id)
+{
+    size_t at = home_of(id, slot_count);
+    while (ids[MIN_OF(slots[at] - 1, count)] != id) {
+        at = (at + 1) & (slot_count - 1);
     }
     return &slots[at];
 }
 
-/* For `rows` more. Only `terms` and `slots` keep their sizes up to date. */
-static bool reserve(struct tree_sum *sum, size_t rows)
+static bool reserve_slots(struct tree_sum *sum, size_t ids)
 {
-    size_t terms = sum->terms.size / sizeof(struct tree_term) + rows;
-    size_t ids = sum->count + rows + 1;
-    sum->ids.size = sum->count * sizeof(uint64_t);
-    sum->chains.size = sum->count * sizeof(struct chain);
-    if (terms >= UINT32_MAX || !buffer_reserve(&sum->ids, ids * sizeof(uint64_t)) ||
-        !buffer_reserve(&sum->chains, ids * sizeof(struct chain)) ||
-        !buffer_reserve(&sum->terms, terms * sizeof(struct tree_term)) ||
-        !buffer_reserve(&sum->repeated, ids * sizeof(uint32_t))) {
-        return false;
-    }
     size_t count = MAX_OF(sum->slots.size / sizeof(uint32_t), SLOTS_MIN);
     while (count < SLOTS_PER_ROW * ids) {
         count *= 2;
@@ -141,92 +148,121 @@ static bool reserve(struct tree_sum *sum, size_t rows)
         return false;
     }
     memset(slots, 0, sum->slots.size);
-    for (size_t i = 0; i < sum->count; i++) {
-        *find_slot(slots, count, tree_sum_ids(sum), tree_sum_ids(sum)[i]) = (uint32_t)i + 1;
+    for (uint32_t i = 0; i < sum->count; i++) {
+        *find_slot(slots, count, tree_sum_ids(sum), i, tree_sum_ids(sum)[i]) = i + 1;
     }
     return true;
+}
+
+/* For `rows` more. Only `levels` and `slots` keep their sizes up to date. */
+static bool reserve(struct tree_sum *sum, size_t rows)
+{
+    size_t links = sum->levels.size + rows + 1;
+    size_t ids = sum->count + rows + 1;
+    return links < UINT32_MAX && buffer_reserve(&sum->ids, ids * sizeof(uint64_t)) &&
+           buffer_reserve(&sum->chains, ids * sizeof(struct chain)) &&
+           buffer_reserve(&sum->links, links * sizeof(struct row_link)) &&
+           buffer_reserve(&sum->levels, links) &&
+           buffer_reserve(&sum->order, 2 * links * sizeof(uint32_t)) && reserve_slots(sum, ids);
 }
 
 enum status tree_sum_reset(struct tree_sum *sum, size_t width, size_t rows, struct error *err)
 {
     sum->width = width;
     sum->count = 0;
-    buffer_clear(&sum->terms);
-    buffer_clear(&sum->repeated);
+    buffer_clear(&sum->levels);
     buffer_clear(&sum->slots);
-    bool has_room =
-        reserve(sum, rows) && buffer_reserve(&sum->scratch, TREE_DEPTH_MAX * width * sizeof(float));
-    return has_room ? STATUS_OK : FAIL_NO_MEMORY(err);
+    return reserve(sum, rows) ? STATUS_OK : FAIL_NO_MEMORY(err);
 }
 
+/* Whether an id is new cannot be predicted, so no branch depends on it. */
 enum status tree_sum_add(struct tree_sum *sum, uint32_t leaf, const struct rows *rows,
                          uint32_t *numbers, struct error *err)
 {
     if (!reserve(sum, rows->count)) {
         return FAIL_NO_MEMORY(err);
     }
-    uint64_t *ids = (uint64_t *)sum->ids.data;
-    struct chain *chains = (struct chain *)sum->chains.data;
-    struct tree_term *terms = (struct tree_term *)sum->terms.data;
-    uint32_t *slots = (uint32_t *)sum->slots.data;
-    uint32_t *repeated = (uint32_t *)(sum->repeated.data + sum->repeated.size);
-    const size_t slot_count = sum->slots.size / sizeof *slots;
-    const size_t width = sum->width;
-    uint32_t term = (uint32_t)(sum->terms.size / sizeof *terms);
-    uint32_t count = (uint32_t)sum->count;
-    for (size_t i = 0; i < rows->count; i++) {
-        if (sum->parts > 1 && shard_of_id(rows->ids[i], sum->parts) != sum->part) {
+    const struct tree_sum own = *sum;
+    const struct rows given = *rows;
+    uint64_t *ids = (uint64_t *)own.ids.data;
+    struct chain *chains = (struct chain *)own.chains.data;
+    struct row_link *links = (struct row_link *)own.links.data;
+    uint32_t *slots = (uint32_t *)own.slots.data;
+    const size_t slot_count = own.slots.size / sizeof *slots;
+    uint32_t row = (uint32_t)own.levels.size;
+    uint32_t count = (uint32_t)own.count;
+    for (size_t i = 0; i < given.count; i++) {
+        if (i + LOOKAHEAD < given.count) {
+            __builtin_prefetch(&slots[home_of(given.ids[i + LOOKAHEAD], slot_count)]);
+        }
+        uint64_t id = ids[count] = given.ids[i];
+        if (own.parts > 1 && shard_of_id(id, own.parts) != own.part) {
             continue;
         }
-        uint32_t *slot = find_slot(slots, slot_count, ids, rows->ids[i]);
-        terms[term] = (struct tree_term){width == 0 ? NULL : rows->values + i * width, leaf, 0};
-        if (*slot == 0) {
-            ids[count] = rows->ids[i];
-            chains[count] = (struct chain){term, term};
-            *slot = ++count;
-        } else {
-            struct chain *chain = &chains[*slot - 1];
-            *repeated = *slot - 1;
-            repeated += chain->first == chain->last;
-            terms[chain->last].next = term;
-            chain->last = term;
-        }
+        uint32_t *slot = find_slot(slots, slot_count, ids, count, id);
+        uint32_t number = MIN_OF(*slot - 1, count);
+        uint32_t is_new = number == count;
+        chains[count] = (struct chain){row, row, leaf};
+        struct chain *chain = &chains[number];
+        const float *values = own.width == 0 ? NULL : given.values + i * own.width;
+        links[row] = (struct row_link){values, chain->last, row};
+        own.levels.data[row] = (uint8_t)(level_of(chain->leaf, leaf) | is_new * NO_JOIN);
+        chain->last = row++;
+        chain->leaf = leaf;
+        *slot = number + 1;
+        count += is_new;
         if (numbers != NULL) {
-            numbers[i] = *slot - 1;
+            numbers[i] = number;
         }
-        term++;
     }
     sum->count = count;
-    sum->terms.size = term * sizeof *terms;
-    sum->repeated.size = (size_t)((uint8_t *)repeated - sum->repeated.data);
-    return STATUS_OK;
+    sum->levels.size = row;
+    bool has_room = buffer_reserve(&sum->scratch, (row - count) * own.width * sizeof(float));
+    return has_room ? STATUS_OK : FAIL_NO_MEMORY(err);
 }
 
-/* Most ids have one term. So all are copied with no branch, and the others are then summed. */
+/* Lists the rows that join an earlier one, by level, and within a level as they came. */
+static const uint32_t *sort_joins(struct tree_sum *sum)
+{
+    const uint8_t *levels = sum->levels.data;
+    uint32_t *order = (uint32_t *)sum->order.data;
+    size_t joins = 0;
+    for (uint32_t row = 0, rows = (uint32_t)sum->levels.size; row < rows; row++) {
+        order[joins] = row;
+        joins += levels[row] != NO_JOIN;
+    }
+    uint32_t starts[NO_JOIN + 1] = {0};
+    for (size_t i = 0; i < joins; i++) {
+        starts[levels[order[i]] + 1]++;
+    }
+    for (size_t level = 1; level < NO_JOIN; level++) {
+        starts[level] += starts[level - 1];
+    }
+    uint32_t *sorted = order + joins;
+    for (size_t i = 0; i < joins; i++) {
+        sorted[starts[levels[order[i]]]++] = order[i];
+    }
+    return sorted;
+}
+
 void tree_sum_write(struct tree_sum *sum, float *values)
 {
     const struct chain *chains = (const struct chain *)sum->chains.data;
-    const struct tree_term *terms = (const struct tree_term *)sum->terms.data;
-    const uint32_t *repeated = (const uint32_t *)sum->repeated.data;
+    struct row_link *links = (struct row_link *)sum->links.data;
+    const uint32_t *joins = sort_joins(sum);
     const size_t width = sum->width;
-    for (size_t i = 0; i < sum->count; i++) {
-        copy_floats(values + i * width, terms[chains[i].first].values, width);
+    float *spare = (float *)sum->scratch.data;
+    for (size_t i = 0, count = sum->levels.size - sum->count; i < count; i++, spare += width) {
+        const struct row_link *right = &links[joins[i]];
+        uint32_t first = links[right->previous].other_end;
+        uint32_t last = right->other_end;
+        add_floats(spare, links[first].values, right->values, width);
+        links[first].values = spare;
+        links[first].other_end = last;
+        links[last].other_end = first;
     }
-    struct partial_sums sums;
-    sums.width = width, sums.leaf = 0, sums.scratch = (float *)sum->scratch.data;
-    for (size_t i = 0; i < sum->repeated.size / sizeof *repeated; i++) {
-        struct chain chain = chains[repeated[i]];
-        sums.sum = values + repeated[i] * width;
-        if (terms[chain.first].next == chain.last) {
-            add_floats(sums.sum, terms[chain.first].values, terms[chain.last].values, width);
-            continue;
-        }
-        sums.depth = 0;
-        for (uint32_t term = chain.first; term != chain.last; term = terms[term].next) {
-            push(&sums, &terms[term]);
-        }
-        push(&sums, &terms[chain.last]);
-        join_up_to(&sums, UINT32_MAX);
+    for (size_t i = 0, count = sum->count; i < count; i++) {
+        copy_floats(values + i * width, links[chains[i].first].values, width);
     }
 }
 
@@ -242,8 +278,8 @@ enum status tree_sum_result(struct tree_sum *sum, struct rows *result, struct er
 
 void tree_sum_fini(struct tree_sum *sum)
 {
-    struct buffer *buffers[] = {&sum->ids,   &sum->chains,  &sum->terms, &sum->repeated,
-                                &sum->slots, &sum->scratch, &sum->values};
+    struct buffer *buffers[] = {&sum->ids,   &sum->chains, &sum->links,   &sum->levels,
+                                &sum->slots, &sum->order,  &sum->scratch, &sum->values};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         buffer_fini(buffers[i]);
     }

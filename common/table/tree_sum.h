@@ -16,7 +16,6 @@ enum {
 struct tree_term {
     const float *values;
     uint32_t leaf;
-    uint32_t next; /* For tree_sum.c. */
 };
 
 /* Adds up `count` vectors, at least one, whose leaves do not fall. `scratch` has room for
@@ -44,7 +43,7 @@ struct tree_sum {
     size_t part, parts; /* With more parts than 1, it takes only the ids of that shard. */
     size_t width;
     size_t count; /* Of distinct ids. They are numbered in order of first sight. */
-    struct buffer ids, chains, terms, repeated, slots, scratch, values;
+    struct buffer ids, chains, links, levels, slots, order, scratch, values;
 };
 
 /* Starts again, with rows of `width` floats, and makes room for `rows` of them. With a width of 0
@@ -61,7 +60,7 @@ static inline const uint64_t *tree_sum_ids(const struct tree_sum *sum)
     return (const uint64_t *)sum->ids.data;
 }
 
-/* Fills values[count][width]. */
+/* Fills values[count][width]. Once after each reset. */
 void tree_sum_write(struct tree_sum *sum, float *values);
 /* The same into memory of its own, which is valid until the next call. */
 MUST_USE enum status tree_sum_result(struct tree_sum *sum, struct rows *result, struct error *err);

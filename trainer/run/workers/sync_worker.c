@@ -332,7 +332,7 @@ static void sum_blocks(const struct dense_layout *layout, const struct tree_term
     for (size_t block = 0; block < layout->blocks; block++, blocks += DENSE_BLOCK_FLOATS) {
         struct dense_block place = dense_block_at(layout, block);
         for (size_t i = 0; i < count; i++) {
-            terms[i] = (struct tree_term){flat[i].values + place.offset, flat[i].leaf, 0};
+            terms[i] = (struct tree_term){flat[i].values + place.offset, flat[i].leaf};
         }
         tree_add_vectors(terms, count, place.floats, scratch, blocks);
         memset(blocks + place.floats, 0, (DENSE_BLOCK_FLOATS - place.floats) * sizeof(float));
