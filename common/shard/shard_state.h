@@ -14,7 +14,7 @@ enum {
     SAVE_BACKLOG_BYTES_MAX = 8 << 20
 };
 
-/* The sync step that is being applied, in parts that each own a run of partitions. */
+/* The sync step that is being applied, in parts that each own some partitions. */
 struct applied_step {
     uint64_t generation, step;
     double weight;

@@ -123,9 +123,9 @@ static enum status sum_part(struct shard *shard, size_t part, struct rows *sums,
     for (size_t t = 0; t < tables; t++) {
         struct tree_sum *sum = &applied->sums[part * tables + t];
         sum->part = part;
-        sum->parts = applied->task.parts;
+        sum->parts = (struct division){applied->task.parts, true};
         TRY(tree_sum_reset(sum, shard->schema.tables[t].dim,
-                           count_rows(applied, t, tables) / sum->parts, err));
+                           count_rows(applied, t, tables) / sum->parts.count, err));
         for (size_t i = t; i < applied->sends.size / sizeof *sends; i += tables) {
             TRY(tree_sum_add(sum, sends[i].leaf, &sends[i].rows, NULL, err));
         }
@@ -173,7 +173,8 @@ static void end_part(struct shard *shard, const struct rows *rows, enum status s
 
 enum status sync_step_write_part(struct shard *shard, const struct rows *rows, struct error *err)
 {
-    struct table_update update = {.kind = WRITE_GRADIENT, .step = shard->applied.step};
+    struct table_update update = {
+        .kind = WRITE_GRADIENT, .step = shard->applied.step, .has_distinct_ids = true};
     enum status status = shard_write_rows(shard, update, rows, shard->applied.weight, err);
     end_part(shard, rows, status, err);
     return status;

@@ -22,12 +22,13 @@ enum status dense_layout_add(struct dense_layout *layout, const char *name, size
     return STATUS_OK;
 }
 
-enum status dense_layout_select(const struct dense_layout *layout, size_t shard, size_t shards,
-                                struct dense_layout *selected, struct error *err)
+enum status dense_layout_select(const struct dense_layout *layout, size_t part,
+                                struct division parts, struct dense_layout *selected,
+                                struct error *err)
 {
     const uint64_t *ids = (const uint64_t *)layout->ids.data;
     for (size_t i = 0; i < layout->blocks; i++) {
-        if (shard_of_id(ids[i], shards) == shard) {
+        if (part_of_id(ids[i], parts) == part) {
             TRY(add_block(selected, ids[i], dense_block_at(layout, i), err));
         }
     }

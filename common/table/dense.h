@@ -23,9 +23,9 @@ struct dense_layout {
 /* Adds the variable at flat[offset], of `floats` values. */
 MUST_USE enum status dense_layout_add(struct dense_layout *layout, const char *name, size_t offset,
                                       size_t floats, struct error *err);
-/* Adds to `selected` the blocks that belong to one shard of so many. */
-MUST_USE enum status dense_layout_select(const struct dense_layout *layout, size_t shard,
-                                         size_t shards, struct dense_layout *selected,
+/* Adds to `selected` the blocks that belong to one of the parts. */
+MUST_USE enum status dense_layout_select(const struct dense_layout *layout, size_t part,
+                                         struct division parts, struct dense_layout *selected,
                                          struct error *err);
 void dense_layout_fini(struct dense_layout *layout);
 

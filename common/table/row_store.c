@@ -175,20 +175,23 @@ static void index_rebuild(struct row_store *store, size_t partition)
     store->partitions[partition].removals = 0;
 }
 
-/* Takes the next row number, once its chunk is there: a failure leaves no gap in the numbers. */
-static uint32_t claim_number(struct row_store *store)
+/* Only once their chunks are there: a failure leaves no gap in the numbers. */
+uint32_t row_store_claim(struct row_store *store, size_t count)
 {
     uint64_t number = atomic_load_explicit(&store->count, memory_order_relaxed);
     do {
-        uint64_t chunk = number >> store->chunk_bits;
-        if (number == ROW_NONE || chunk == ROW_CHUNKS_MAX) {
+        uint64_t last = number + count - 1;
+        if (last >= ROW_NONE || last >> store->chunk_bits >= ROW_CHUNKS_MAX) {
             return ROW_NONE;
         }
-        MAP_ONCE(store->chunks[chunk], uint8_t *, chunk_bytes(store));
-        if (store->chunks[chunk] == NULL) {
-            return ROW_NONE;
+        for (uint64_t chunk = number >> store->chunk_bits; chunk <= last >> store->chunk_bits;
+             chunk++) {
+            MAP_ONCE(store->chunks[chunk], uint8_t *, chunk_bytes(store));
+            if (store->chunks[chunk] == NULL) {
+                return ROW_NONE;
+            }
         }
-    } while (!atomic_compare_exchange_weak(&store->count, &number, number + 1));
+    } while (!atomic_compare_exchange_weak(&store->count, &number, number + count));
     return (uint32_t)number;
 }
 
@@ -201,7 +204,7 @@ static uint32_t reuse_number(struct row_store *store, struct partition *partitio
     return number;
 }
 
-uint32_t row_store_add(struct row_store *store, uint64_t id, uint64_t hash)
+uint32_t row_store_add(struct row_store *store, uint64_t id, uint64_t hash, uint32_t number)
 {
     size_t partition = partition_of_hash(hash);
     size_t mask;
@@ -210,7 +213,9 @@ uint32_t row_store_add(struct row_store *store, uint64_t id, uint64_t hash)
         return ROW_NONE;
     }
     struct partition *owner = &store->partitions[partition];
-    uint32_t number = owner->free_rows > 0 ? reuse_number(store, owner) : claim_number(store);
+    if (number == ROW_NONE) {
+        number = owner->free_rows > 0 ? reuse_number(store, owner) : row_store_claim(store, 1);
+    }
     if (number != ROW_NONE) {
         struct bucket *buckets = row_store_buckets(store, partition, &mask);
         row_store_at(store, number)->id = id;

@@ -18,7 +18,6 @@
 
 enum {
     BUCKET_SLOTS = 12,
-    LOCK_COUNT = 128,
     INDEX_LEVELS = 30,
     ROW_CHUNKS_MAX = 1 << 16,
     SPINS_BEFORE_YIELD = 4000
@@ -58,7 +57,7 @@ struct row_store {
     _Atomic uint64_t free_rows;
     atomic_bool is_frugal; /* Memory is short, so the index doubles as late as it can. */
     struct partition partitions[PARTITION_COUNT];
-    struct row_lock locks[LOCK_COUNT]; /* Partition p has lock p % LOCK_COUNT. */
+    struct row_lock locks[LOCK_COUNT];
 };
 
 /* `store` must be zeroed. row_store_fini is safe after a failure. */
@@ -73,8 +72,12 @@ uint64_t row_store_doubling_bytes(const struct row_store *store, size_t more_row
  * level once a partition may be near it. */
 uint64_t row_store_mapping_bytes(const struct row_store *store, size_t more_rows);
 
-/* Adds a row for an absent id, with unset values. Needs the lock. ROW_NONE if out of memory. */
-uint32_t row_store_add(struct row_store *store, uint64_t id, uint64_t hash);
+/* Takes `count` numbers in a row, and returns the first. Each must then be added. ROW_NONE if out
+ * of memory. */
+uint32_t row_store_claim(struct row_store *store, size_t count);
+/* Adds a row for an absent id, with unset values, under `number` unless that is ROW_NONE. Needs the
+ * lock. ROW_NONE if out of memory. */
+uint32_t row_store_add(struct row_store *store, uint64_t id, uint64_t hash, uint32_t number);
 /* Needs the lock. */
 void row_store_remove(struct row_store *store, uint32_t number);
 

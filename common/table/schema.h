@@ -12,6 +12,7 @@ enum {
     PARTITION_BITS = 10,
     PARTITION_COUNT = 1 << PARTITION_BITS,
     SERVERS_MAX = PARTITION_COUNT,
+    LOCK_COUNT = 128, /* Of a table. Partition p has lock p % LOCK_COUNT. */
     TABLES_MAX = 256,
     TABLE_NAME_BYTES = 64,
     TABLE_DIM_MAX = 1 << 16,
@@ -76,6 +77,20 @@ static inline size_t shard_of_partition(size_t partition, size_t shards)
 static inline size_t shard_of_id(uint64_t id, size_t shards)
 {
     return shard_of_partition(partition_of_hash(hash_mix(id)), shards);
+}
+
+/* How threads divide the partitions among them. */
+struct division {
+    size_t count;
+    /* Those who write rows each take whole locks. Others take runs, and so ask few servers. */
+    bool by_lock;
+};
+
+static inline size_t part_of_id(uint64_t id, struct division parts)
+{
+    size_t spread = parts.by_lock ? PARTITION_COUNT / LOCK_COUNT : 1;
+    return shard_of_partition(partition_of_hash(hash_mix(id)) * spread % PARTITION_COUNT,
+                              parts.count);
 }
 
 /* The shards, of `other_shards`, that have any partition of this one: from `first` to `last`. */

@@ -196,7 +196,7 @@ enum status tree_sum_add(struct tree_sum *sum, uint32_t leaf, const struct rows 
             __builtin_prefetch(&slots[home_of(given.ids[i + LOOKAHEAD], slot_count)]);
         }
         uint64_t id = ids[count] = given.ids[i];
-        if (own.parts > 1 && shard_of_id(id, own.parts) != own.part) {
+        if (own.parts.count > 1 && part_of_id(id, own.parts) != own.part) {
             continue;
         }
         uint32_t *slot = find_slot(slots, slot_count, ids, count, id);

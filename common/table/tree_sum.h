@@ -40,7 +40,8 @@ size_t tree_span(size_t first, size_t end, size_t leaves);
 
 /* Starts as {0}, and keeps its memory from one use to the next. */
 struct tree_sum {
-    size_t part, parts; /* With more parts than 1, it takes only the ids of that shard. */
+    struct division parts; /* With more than one, it takes only the ids of `part`. */
+    size_t part;
     size_t width;
     size_t count; /* Of distinct ids. They are numbered in order of first sight. */
     struct buffer ids, chains, links, levels, slots, order, scratch, values;

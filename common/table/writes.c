@@ -29,7 +29,7 @@ INLINE struct row *writable_row(struct table *table, uint32_t number, uint64_t i
     if (partition->free_rows > 0) {
         row_will_change(table, partition->first_free);
     }
-    number = row_store_add(&table->store, id, hash);
+    number = row_store_add(&table->store, id, hash, ROW_NONE);
     return number == ROW_NONE ? NULL : row_store_at(&table->store, number);
 }
 
@@ -164,12 +164,30 @@ static bool write_plain_gradients(struct table *table, struct writing *writing,
                                   const struct walk *walk)
 {
     struct row_change changes[WALK_GROUP_MAX];
-    size_t count = 0;
-    for (const struct visit *visit = walk->first, *end = walk->end; visit < end; visit++) {
-        const float *gradient = walk->rows->values + visit->index * writing->width;
-        __builtin_prefetch(gradient);
-        uint32_t number = walk_find(walk, visit);
-        struct row *row = writable_row(table, number, visit->id, visit->hash);
+    uint32_t numbers[WALK_GROUP_MAX];
+    size_t count = (size_t)(walk->end - walk->first);
+    size_t absent = 0;
+    for (size_t i = 0; i < count; i++) {
+        changes[i].gradient = walk->rows->values + walk->first[i].index * writing->width;
+        __builtin_prefetch(changes[i].gradient);
+        numbers[i] = walk_find(walk, &walk->first[i]);
+        absent += numbers[i] == ROW_NONE;
+    }
+    /* New rows lie side by side, so that they share no cache line with another thread's. */
+    bool claims = writing->update->has_distinct_ids && absent > 0;
+    uint32_t next = claims ? row_store_claim(&table->store, absent) : ROW_NONE;
+    for (size_t i = 0; i < count; i++) {
+        const struct visit *visit = &walk->first[i];
+        uint32_t number = numbers[i];
+        struct row *row;
+        if (number == ROW_NONE && next != ROW_NONE) {
+            bool is_added = row_store_add(&table->store, visit->id, visit->hash, next) != ROW_NONE;
+            row = is_added ? row_store_at(&table->store, next++) : NULL;
+        } else {
+            number =
+                number == ROW_NONE ? row_store_find(&table->store, visit->id, visit->hash) : number;
+            row = writable_row(table, number, visit->id, visit->hash);
+        }
         if (row == NULL) {
             return false;
         }
@@ -177,7 +195,7 @@ static bool write_plain_gradients(struct table *table, struct writing *writing,
             row_first_value(table, visit->id, row->values, table->floats);
         }
         row->step = (uint32_t)writing->update->step;
-        changes[count++] = (struct row_change){row->values, gradient};
+        changes[i].row = row->values;
     }
     writing->updater.apply_all(&writing->updater, changes, count);
     return true;

@@ -6,8 +6,9 @@
 struct table_update {
     enum table_write kind;
     float scale;
-    uint64_t step;        /* Is recorded in each row. */
-    uint64_t read_step;   /* For a trade: when its sender read the rows. */
+    uint64_t step;      /* Is recorded in each row. */
+    uint64_t read_step; /* For a trade: when its sender read the rows. */
+    bool has_distinct_ids;
     bool refuses_rows;    /* Passes over the ids that have no row. */
     struct table *counts; /* Where sightings are counted; with none, every id is admitted. */
 };

@@ -87,7 +87,7 @@ START_TEST(any_grouping_of_rows_gives_the_plain_trees_bits)
         size_t part_count = 1 + grouping % COUNT_OF(parts);
         for (size_t part = 0; part < part_count; part++) {
             parts[part].part = part;
-            parts[part].parts = part_count;
+            parts[part].parts = (struct division){part_count, grouping % 2};
             ASSERT_OK(tree_sum_reset(&parts[part], WIDTH, 0, &err));
         }
         for (size_t first = 0, end = 0, span; first < leaves; first += span) {

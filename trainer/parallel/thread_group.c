@@ -6,7 +6,12 @@
 #include <stdlib.h>
 
 enum {
-    SPIN_US = 300 /* Waking a thread that sleeps can take a fifth of that. */
+    SPIN_US = 300, /* Waking a thread that sleeps can take a fifth of that. */
+    /* Where long waits are common, as on a busy machine, spinning only takes time from others. A
+     * long wait adds to the group's count, and a short one takes 1 away. */
+    LONG_WAIT_COST = 16,
+    LONG_WAITS_TO_SLEEP = 2 * LONG_WAIT_COST,
+    LONG_WAITS_MAX = 4 * LONG_WAIT_COST
 };
 
 struct thread_group_member {
@@ -146,6 +151,19 @@ static enum status open_barrier(struct thread_group *group,
     return STATUS_OK;
 }
 
+/* A thread that has ended will never come. A failure alone is no reason to leave: the action may be
+ * running, and may leave work to all. */
+static void sleep_at(struct thread_group *group, uint64_t barrier)
+{
+    monitor_lock(&group->monitor);
+    group->sleepers++;
+    while (group->barriers == barrier && group->working == group->size) {
+        monitor_wait(&group->monitor);
+    }
+    group->sleepers--;
+    monitor_unlock(&group->monitor);
+}
+
 enum status thread_group_barrier(struct thread_group *group,
                                  enum status (*action)(void *context, struct error *err),
                                  struct error *err)
@@ -154,21 +172,19 @@ enum status thread_group_barrier(struct thread_group *group,
     if (++group->arrived == group->size) {
         return open_barrier(group, action, err);
     }
-    double until_s = group->spins ? clock_seconds() + SPIN_US * 1e-6 : 0;
-    while (group->barriers == barrier && group->spins && clock_seconds() < until_s) {
+    double until_s = clock_seconds() + SPIN_US * 1e-6;
+    unsigned long_waits = group->long_waits;
+    bool spins = group->spins && long_waits < LONG_WAITS_TO_SLEEP;
+    while (spins && group->barriers == barrier && clock_seconds() < until_s) {
         cpu_relax();
     }
-    if (group->barriers != barrier) {
-        return STATUS_OK;
+    if (group->barriers == barrier) {
+        sleep_at(group, barrier);
     }
-    /* A thread that has ended will never come. A failure alone is no reason to leave: the action
-     * may be running, and may leave work to all. */
-    monitor_lock(&group->monitor);
-    group->sleepers++;
-    while (group->barriers == barrier && group->working == group->size) {
-        monitor_wait(&group->monitor);
+    if (clock_seconds() >= until_s) {
+        group->long_waits = MIN_OF(long_waits + LONG_WAIT_COST, LONG_WAITS_MAX);
+    } else if (long_waits > 0) {
+        group->long_waits = long_waits - 1;
     }
-    group->sleepers--;
-    monitor_unlock(&group->monitor);
     return group->barriers != barrier ? STATUS_OK : FAIL(err, STATUS_CANCELLED, "interrupted");
 }

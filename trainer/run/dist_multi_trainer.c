@@ -57,6 +57,11 @@ static enum status take_sync_steps(void *context, size_t thread, struct error *e
     }
 }
 
+static enum status init_sync(struct worker_pool *pool, struct error *err)
+{
+    return sync_init(pool, false, err);
+}
+
 struct async_state {
     struct slow_start start;
     struct pull_dense_worker *puller;
@@ -147,7 +152,7 @@ _Static_assert(DENSE_STALENESS_MAX == 1, "async_lag gives this number, plus 1");
 
 const struct trainer_ops dist_multi_trainer = {
     .sync_mode =
-        &(const struct mode){.init = sync_init, .fini = sync_fini, .work = take_sync_steps},
+        &(const struct mode){.init = init_sync, .fini = sync_fini, .work = take_sync_steps},
     .async_mode = &(const struct mode){.init = init, .fini = fini, .work = work},
     .async_lag = "and parameters lag by at most 2 batches a worker",
     .park_notice = "a server is stopping or is full: saving a checkpoint, then waiting for it"};

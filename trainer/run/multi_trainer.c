@@ -15,17 +15,19 @@ static enum status claim_step(void *context, struct error *err)
     struct send_request send = sync_send_of(pool, 0);
     send.own_parts = pool->threads;
     transfer_send(&state->subtrees[0].sums, &send);
-    return transfer_wait(&state->subtrees[0].sums, err);
-}
-
-static enum status end_step(void *context, struct error *err)
-{
-    struct worker_pool *pool = context;
-    TRY(thread_group_check(&pool->group, err));
+    TRY(transfer_wait(&state->subtrees[0].sums, err));
     return sync_turn(pool, err);
 }
 
-/* Each thread sums and applies the rows that it has read, so no row moves between cores. */
+static enum status plan_step(void *context, struct error *err)
+{
+    struct worker_pool *pool = context;
+    TRY(thread_group_check(&pool->group, err));
+    return sync_plan(pool, err);
+}
+
+/* Each thread sums and applies the rows that it has read, so no row moves between cores, and it
+ * may read its rows for the next step while others still write theirs. */
 static enum status take_sync_steps(void *context, size_t thread, struct error *err)
 {
     struct worker_pool *pool = context;
@@ -35,15 +37,22 @@ static enum status take_sync_steps(void *context, size_t thread, struct error *e
     while (state->has_step) {
         TRY(sync_index(pool, thread, err));
         TRY(sync_fetch(pool, thread, err));
-        TRY(thread_group_barrier(&pool->group, sync_plan, err));
+        TRY(thread_group_barrier(&pool->group, plan_step, err));
         TRY(sync_compute(pool, thread, err));
         TRY(sync_read(pool, thread, err));
         TRY(thread_group_barrier(&pool->group, claim_step, err));
         TRY(embedded_write_part(pool->store->link, sync_sum(pool, thread, 0), pool->store->is_bf16,
                                 err));
-        TRY(thread_group_barrier(&pool->group, end_step, err));
+        if (pool->setup->job->table.ttl != 0) {
+            TRY(thread_group_barrier(&pool->group, NULL, err)); /* Rows expire as the step ends. */
+        }
     }
     return STATUS_OK;
+}
+
+static enum status init_sync(struct worker_pool *pool, struct error *err)
+{
+    return sync_init(pool, true, err);
 }
 
 static enum status train_in_turn(struct worker_pool *pool, size_t index, struct error *err)
@@ -101,7 +110,7 @@ static void fini(struct worker_pool *pool)
 
 const struct trainer_ops multi_trainer = {
     .sync_mode =
-        &(const struct mode){.init = sync_init, .fini = sync_fini, .work = take_sync_steps},
+        &(const struct mode){.init = init_sync, .fini = sync_fini, .work = take_sync_steps},
     .async_mode = &(const struct mode){.init = init, .fini = fini, .work = work},
     .async_lag = "each applied at once",
     .park_notice = "memory is near its limit: saving a checkpoint"};

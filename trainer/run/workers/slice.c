@@ -22,16 +22,16 @@ static bool lay_out(struct slice_table *table, size_t count, size_t width, size_
     return true;
 }
 
-static void sort(struct slice_table *table, const struct batch_table *given, size_t parts)
+static void sort(struct slice_table *table, const struct batch_table *given, struct division parts)
 {
     /* `numbers` has each id's part meanwhile, and starts[part + 1] is that part's cursor. */
     uint32_t *starts = table->starts;
-    memset(starts, 0, (parts + 2) * sizeof *starts);
+    memset(starts, 0, (parts.count + 2) * sizeof *starts);
     for (size_t i = 0; i < given->count; i++) {
         table->numbers[i] = (uint32_t)part_of_id(given->ids[i], parts);
         starts[table->numbers[i] + 2]++;
     }
-    for (size_t part = 2; part <= parts; part++) {
+    for (size_t part = 2; part <= parts.count; part++) {
         starts[part] += starts[part - 1];
     }
     for (size_t i = 0; i < given->count; i++) {
@@ -41,8 +41,8 @@ static void sort(struct slice_table *table, const struct batch_table *given, siz
     }
 }
 
-enum status slice_sort(struct slice *slice, const struct parameters *parameters, size_t parts,
-                       struct error *err)
+enum status slice_sort(struct slice *slice, const struct parameters *parameters,
+                       struct division parts, struct error *err)
 {
     slice->weight = slice->batch->rows == 0 ? 0 : batch_weight(slice->batch);
     if (slice->tables == NULL &&
@@ -52,7 +52,8 @@ enum status slice_sort(struct slice *slice, const struct parameters *parameters,
     for (size_t t = 0; t < parameters->sparse_tables; t++) {
         struct batch_table given =
             slice->weight > 0 ? slice->batch->tables[t] : (struct batch_table){0};
-        if (!lay_out(&slice->tables[t], given.count, parameters->schema.tables[t].dim, parts)) {
+        if (!lay_out(&slice->tables[t], given.count, parameters->schema.tables[t].dim,
+                     parts.count)) {
             return FAIL_NO_MEMORY(err);
         }
         sort(&slice->tables[t], &given, parts);

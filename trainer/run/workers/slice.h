@@ -1,5 +1,5 @@
 /* slice.h: a virtual worker's rows for one step, with their ids sorted by the thread that owns
- * them. A thread owns one run of partitions: its `part`. One thread changes a slice at a time. */
+ * them. A thread owns some of the partitions: its `part`. One thread changes a slice at a time. */
 #pragma once
 
 #include "trainer/graph/compiled_program.h"
@@ -21,14 +21,9 @@ struct slice {
     struct slice_table *tables;
 };
 
-static inline size_t part_of_id(uint64_t id, size_t parts)
-{
-    return shard_of_id(id, parts);
-}
-
 /* Once the batch is filled. */
 MUST_USE enum status slice_sort(struct slice *slice, const struct parameters *parameters,
-                                size_t parts, struct error *err);
+                                struct division parts, struct error *err);
 /* One part's ids, and the place of their gradients. */
 struct rows slice_part(const struct slice *slice, size_t table, size_t part, size_t width);
 /* Copies a part's rows, from its distinct ones in `fetched`, to the batch's order in `rows`. */

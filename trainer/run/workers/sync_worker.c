@@ -65,7 +65,7 @@ enum status sync_read(struct worker_pool *pool, size_t thread, struct error *err
             continue;
         }
         TRY(status);
-        TRY(slice_sort(slice, parameters_of(pool), pool->threads, err));
+        TRY(slice_sort(slice, parameters_of(pool), state->division, err));
     }
     stopwatch_lap(&pool->workers[thread].stopwatch, STAGE_READ);
     return STATUS_OK;
@@ -397,7 +397,7 @@ static enum status init_part(const struct worker_pool *pool, size_t thread, stru
         return FAIL_NO_MEMORY(err);
     }
     for (size_t i = 0; i < COUNT_OF(part->dense); i++) {
-        TRY(dense_layout_select(&parameters->dense[i], thread, pool->threads, &part->dense[i],
+        TRY(dense_layout_select(&parameters->dense[i], thread, state->division, &part->dense[i],
                                 err));
     }
     for (struct share *share = part->shares; share < part->shares + state->subtree_count; share++) {
@@ -412,7 +412,7 @@ static enum status init_part(const struct worker_pool *pool, size_t thread, stru
     return STATUS_OK;
 }
 
-enum status sync_init(struct worker_pool *pool, struct error *err)
+enum status sync_init(struct worker_pool *pool, bool writes_rows, struct error *err)
 {
     struct sync_state *state = pool->shared = calloc(1, sizeof *state);
     if (state == NULL) {
@@ -420,6 +420,7 @@ enum status sync_init(struct worker_pool *pool, struct error *err)
     }
     size_t count = pool->share.count;
     state->step = pool->first_step;
+    state->division = (struct division){pool->threads, writes_rows};
     state->dense = memory_aligned(parameters_of(pool)->dense_floats, sizeof(float));
     state->parts = memory_aligned(pool->threads, sizeof *state->parts);
     state->subtrees = calloc(DENSE_SUMS_MAX, sizeof *state->subtrees);

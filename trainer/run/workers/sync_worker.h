@@ -29,6 +29,7 @@ struct sync_state {
 
     size_t slot; /* Which of each worker's two slices is this step's. */
     struct slice *slices[2];
+    struct division division;
     struct part *parts;
     float *dense;
 };
@@ -36,7 +37,7 @@ struct sync_state {
 /* How many sends a trainer of this job may make in a step. */
 size_t sync_senders(const struct job *job);
 /* For struct mode. The pool's `shared` is a sync_state. */
-MUST_USE enum status sync_init(struct worker_pool *pool, struct error *err);
+MUST_USE enum status sync_init(struct worker_pool *pool, bool writes_rows, struct error *err);
 void sync_fini(struct worker_pool *pool);
 
 /* Reads the next step's slices. It may come at any point of this step. */
