@@ -86,7 +86,7 @@ static enum status read_rows(const struct vectors *vectors, struct tensor_stream
     for (uint64_t row = 0;; row++) {
         char number[32];
         struct record value = {number, (size_t)snprintf(number, sizeof number, "%" PRIu64, row),
-                               row + 1};
+                               .line = row + 1};
         enum status status = path != NULL ? records_next(values, &value, err)
                              : row < rows ? STATUS_OK
                                           : STATUS_END;

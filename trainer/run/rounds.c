@@ -88,7 +88,7 @@ enum status rounds_restore(struct trainer *trainer, const struct manifest *manif
 static enum status try_to_open(struct trainer *trainer, struct error *err)
 {
     const struct session *session = &trainer->store.session;
-    struct round_place place = {session->join.rank, UINT64_MAX,
+    struct round_place place = {UINT64_MAX,
                                 session->link->generation == trainer->rounds.first_generation};
     /* A sync rank need not use all of its marks, and one with no virtual worker uses none. */
     size_t marks = trainer->job->train.mode != TRAIN_SYNC
