@@ -243,19 +243,21 @@ def test_a_huge_row_group_is_read_in_little_memory(cluster):
     assert trainer.memory("VmHWM") < 150e6
 
 
-@pytest.mark.parametrize("group_rows, is_shared", [(100, True), (700, False)])
-def test_trainers_share_row_groups_or_else_rows(cluster, group_rows, is_shared):
+@pytest.mark.parametrize("group_rows", [100, 700])
+def test_trainers_share_row_groups_or_else_rows(cluster, group_rows):
     text = cluster.dir / "rows.csv"
     text.write_text(clicks.text(800))
     path = write(cluster.dir / "rows.parquet", clicks_table(800), row_group_size=group_rows)
-    job = cluster.job(audit.SETTINGS | {"data.train": path}, cluster.servers(1), trainers=2)
+    settings = {"data.train": path, "data.shuffle_rows": 64, "train.virtual_workers": 2}
+    job = cluster.job(audit.SETTINGS | settings, cluster.servers(1), trainers=2)
     assert [rank.done["rows"] for rank in job.train()] == [400, 400]
     audit.assert_each_row_applied(job.but({"data.train": text.name}))
-    # Row 101 opens the second row group, and lies in the seventh run of 16 rows.
+    # Row 101 opens the second row group.
     write(path, {"label": [0] * 100 + [7] + [1] * 699, "a": range(800)}, row_group_size=group_rows)
     settings = {"data.on_error": "skip", "train.mode": "async", "checkpoint.dir": None}
+    settings |= {"data.shuffle_rows": 64, "train.batch_size": 16}
     ranks = lr_job(cluster, path, settings, servers=cluster.servers(1), trainers=2).train()
-    assert ["row 101" in rank.stderr for rank in ranks] == [not is_shared, is_shared]
+    assert sorted("row 101" in rank.stderr for rank in ranks) == [False, True]
 
 
 def test_the_same_rows_are_held_out_as_from_text(cluster):

@@ -153,10 +153,15 @@ static void check_batch(const struct batch *batch, const struct features *featur
 static enum status read_file(const struct job *job, const struct features *features,
                              struct error *err)
 {
+    struct job small = *job;
+    small.data.shuffle_rows = 1;
     struct dataset *dataset;
-    TRY(dataset_open_train(job, &dataset, err));
+    TRY(dataset_open_train(&small, &dataset, err));
+    /* Every other file is shuffled in a window too small for it, and so counted and cut. */
+    static bool training;
+    training = !training;
     struct feed_options options = {
-        .trainers = 1, .workers = 1, .batch_size = BATCH_ROWS, .epochs = 1};
+        .workers = 1, .batch_size = BATCH_ROWS, .epochs = 1, .training = training};
     struct feed *feed;
     struct batch *batch = batch_create(features, BATCH_ROWS);
     enum status status = feed_create(dataset, features, &options, &feed, err);

@@ -47,7 +47,8 @@ static void describe_batch(const struct batch *batch)
 static enum status drain(bool training)
 {
     buffer_clear(&rows);
-    struct feed_options options = {0, 1, 1, 2, .epochs = 1, .training = training};
+    struct feed_options options = {
+        .workers = 1, .batch_size = 2, .epochs = 1, .training = training};
     struct feed *feed;
     ASSERT_OK(feed_create(rig.dataset, rig.features, &options, &feed, &err));
     struct batch *batch = batch_create(rig.features, options.batch_size);

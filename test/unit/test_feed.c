@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/thread.h"
 #include "test/unit/data_rig.h"
+#include "trainer/data/row_index.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,6 +88,12 @@ static void *trace_all(void *argument)
     }
     batch_destroy(batch);
     return NULL;
+}
+
+static struct feed_options plain_options(size_t workers, size_t batch_size, uint64_t epochs)
+{
+    return (struct feed_options){
+        .workers = workers, .batch_size = batch_size, .epochs = epochs, .training = true};
 }
 
 static struct feed *start(const struct feed_options *options, struct trace *traces)
@@ -184,77 +191,238 @@ static size_t count_rows(const struct trace *traces, size_t workers, uint8_t *se
     return rows;
 }
 
-static void check_rank(struct feed_options options, uint64_t seed, uint8_t *seen)
+/* The batches with rows must be the same. Empty ones depend on which lanes a trainer has. */
+static void assert_same_rows(const struct trace *a, const struct trace *b)
+{
+    const uint64_t *left = trace_begin(a);
+    const uint64_t *right = trace_begin(b);
+    for (;; left = trace_next(a, left), right = trace_next(b, right)) {
+        while (left != NULL && left[1] == 0) {
+            left = trace_next(a, left);
+        }
+        while (right != NULL && right[1] == 0) {
+            right = trace_next(b, right);
+        }
+        if (left == NULL || right == NULL) {
+            break;
+        }
+        ASSERT(left[1] == right[1] && memcmp(left, right, (2 + left[1]) * sizeof *left) == 0);
+    }
+    ck_assert(left == right);
+}
+
+static void check_trainer(struct feed_options options, const struct trace *job, uint64_t seed)
 {
     struct trace whole[WORKERS_MAX];
     struct trace again[WORKERS_MAX];
-    uint64_t turns = total_rows / options.batch_size / options.workers / options.trainers;
-    run_threads(&options, whole);
-    count_rows(whole, options.workers, seen);
-    for (int resume = 0; resume < 2; resume++) {
-        uint64_t positions[WORKERS_MAX] = {0};
-        for (size_t i = 0; resume && i < options.workers; i++) {
-            uint64_t draw = hash_draw(seed, seed % 2 ? i : 0);
-            positions[i] = position_make(draw % (options.epochs + 1), (draw >> 8) % (turns + 3));
-        }
-        options.first_positions = resume ? positions : NULL;
-        run_in_rounds(&options, 1, again);
-        for (size_t i = 0; i < options.workers; i++) {
-            assert_tail(&whole[i], positions[i], &again[i]);
-        }
-        free_traces(again, options.workers);
+    uint64_t turns = total_rows / options.turn_rows;
+    run_in_rounds(&options, 1, whole);
+    uint64_t positions[WORKERS_MAX];
+    for (size_t i = 0; i < options.workers; i++) {
+        assert_same_rows(&job[options.first_worker + i], &whole[i]);
+        uint64_t draw = hash_draw(seed, seed % 2 ? i : 0);
+        positions[i] = position_make(draw % (options.epochs + 1), (draw >> 8) % (turns + 3));
     }
+    options.first_positions = positions;
+    run_threads(&options, again);
+    for (size_t i = 0; i < options.workers; i++) {
+        assert_tail(&whole[i], positions[i], &again[i]);
+    }
+    free_traces(again, options.workers);
     free_traces(whole, options.workers);
 }
 
-/* The loop's index, which Check prints on failure, is the seed. */
-START_TEST(every_row_comes_once_in_the_same_batch_on_any_run_or_resume)
+static void assert_full_turns(const struct trace *traces, const struct feed_options *options)
 {
-    static const size_t sizes[] = {1, 0, 3, 10, 1000, 1000, 8192, 10007};
-    static const size_t batch_sizes[] = {7, 64, 512, 9000};
+    uint64_t last = (total_rows - 1) / options->turn_rows;
+    for (size_t i = 0; i < options->workers; i++) {
+        size_t rows = (i + 1) * options->turn_rows / options->workers -
+                      i * options->turn_rows / options->workers;
+        for (const uint64_t *at = trace_begin(&traces[i]); at; at = trace_next(&traces[i], at)) {
+            ASSERT(position_turn(at[0]) == last || (position_turn(at[0]) < last && at[1] == rows));
+        }
+    }
+}
+
+/* The loop's index, which Check prints on failure, is the seed. */
+START_TEST(every_row_comes_once_in_the_same_batch_on_any_trainer_or_resume)
+{
+    static const size_t sizes[] = {1, 0, 3, 256, 1000, 1000, 4096, 5003};
+    static const size_t turn_sizes[] = {9, 64, 1000, 9000};
     static const size_t windows[] = {1, 100, 9000, 65536};
     uint64_t seed = hash_mix(_i + 1);
-    for (size_t i = 0; i <= hash_draw(seed, 0) % 6; i++) {
-        size_t rows = sizes[hash_draw(seed, _i % 3 == 0 ? 10 : 10 + i) % COUNT_OF(sizes)];
-        add_file((int)i, i == 0 ? MAX_OF(rows, 1) : rows, hash_draw(seed, 20 + i) % 2, "");
+    bool is_piped = _i % 8 == 7;
+    for (size_t i = 0; i <= (is_piped ? 8 : hash_draw(seed, 0) % 10); i++) {
+        size_t rows = sizes[hash_draw(seed, _i % 3 == 0 ? 10 : 100 + i) % COUNT_OF(sizes)];
+        add_file((int)i, i == 0 || is_piped ? MAX_OF(rows, 1) : rows,
+                 _i % 2 && hash_draw(seed, 200 + i) % 2, "");
     }
     char yaml[200];
-    snprintf(yaml, sizeof yaml, JOB "shuffle: %s, shuffle_rows: %zu}\nseed: %d",
-             _i % 5 == 0 ? "false" : "true", windows[hash_draw(seed, 1) % 4], _i);
+    snprintf(yaml, sizeof yaml, JOB "%sshuffle: %s, shuffle_rows: %zu}\nseed: %d",
+             is_piped ? "pipe_command: cat, " : "", _i % 5 == 0 ? "false" : "true",
+             windows[hash_draw(seed, 1) % 4], _i);
     ASSERT_OK(rig_open(&rig, yaml, true, NULL, &err));
-    struct feed_options options = {.trainers = 1 + hash_draw(seed, 2) % 4,
-                                   .workers = 1 + hash_draw(seed, 3) % WORKERS_MAX,
-                                   .batch_size = batch_sizes[hash_draw(seed, 4) % 4],
-                                   .epochs = 1 + hash_draw(seed, 5) % 3,
-                                   .training = true};
+    size_t all = 1 + hash_draw(seed, 3) % WORKERS_MAX;
+    struct feed_options options = plain_options(all, 0, 1 + hash_draw(seed, 5) % 3);
+    options.all_workers = all;
+    options.turn_rows = turn_sizes[hash_draw(seed, 4) % 4];
+    options.batch_size = (options.turn_rows - 1) / all + 1;
+    struct trace job[WORKERS_MAX];
+    run_threads(&options, job);
     uint8_t *seen = memory_aligned(options.epochs, total_rows);
-    for (; options.rank < options.trainers; options.rank++) {
-        check_rank(options, hash_draw(seed, 30 + options.rank), seen);
-    }
+    count_rows(job, all, seen);
     size_t once = 0;
     for (size_t i = 0; i < options.epochs * total_rows; i++) {
         once += seen[i] == 1;
     }
     ck_assert_uint_eq(once, options.epochs * total_rows);
+    if (!is_piped) {
+        assert_full_turns(job, &options);
+    }
+    for (; options.first_worker < all; options.first_worker += options.workers) {
+        uint64_t draw = hash_draw(seed, 30 + options.first_worker);
+        options.workers = 1 + (draw >> 32) % (all - options.first_worker);
+        check_trainer(options, job, draw);
+    }
+    free_traces(job, all);
     free(seen);
 }
 END_TEST
 
-START_TEST(shares_are_balanced_whatever_the_files)
+/* Every hundredth row has a line break in quotes, and is followed by the header and a blank line.
+ */
+static void write_saved_as(const char *mark, const char *line_end, bool is_wide, size_t bad_row)
 {
-    static const size_t sizes[][3] = {{10, 1000, 10007}, {3600, 3700, 3717}};
-    for (int i = 0; i < 3; i++) {
-        add_file(i, sizes[_i][i], false, "");
+    struct buffer text = {0};
+    buffer_printf(&text, "label,row,s,note%s", line_end);
+    for (total_rows = 0; total_rows < 9000; total_rows++) {
+        buffer_printf(&text, "%zu,%zu,%c,", total_rows == bad_row ? 7 : total_rows % 2, total_rows,
+                      (int)('a' + total_rows % 7));
+        if (total_rows % 100 == 0) {
+            buffer_printf(&text, "\"a%s1,2,c,d\"%slabel,row,s,note%s", line_end, line_end,
+                          line_end);
+        }
+        buffer_printf(&text, "%s", line_end);
     }
-    ASSERT_OK(rig_open(&rig, JOB "}", true, NULL, &err));
-    uint8_t seen[11017] = {0};
-    for (size_t rank = 0; rank < 3; rank++) {
-        struct trace trace;
-        run_threads(&(struct feed_options){rank, 3, 1, 512, 1, true, NULL, NULL, NULL}, &trace);
-        size_t rows = count_rows(&trace, 1, seen);
-        ck_assert(rows >= 3600 && rows <= 3717);
-        ck_assert(_i == 0 || rows == sizes[1][2 - rank]);
-        free_traces(&trace, 1);
+    struct buffer file = {0};
+    buffer_printf(&file, "%s", mark);
+    for (size_t i = 0; i < text.size; i++) {
+        buffer_append(&file, (uint8_t[]){text.data[i], 0}, is_wide ? 2 : 1);
+    }
+    rig_write(&rig, "d.csv", buffer_bytes(&file));
+    buffer_fini(&text);
+    buffer_fini(&file);
+}
+
+START_TEST(line_ends_marks_and_encodings_change_no_batch_and_no_line_number)
+{
+    static const char *const ways[][2] = {
+        {"", "\r\n"}, {"\xef\xbb\xbf", "\n"}, {"\xef\xbb\xbf", "\r"}, {"\xff\xfe", "\r\n"}};
+    struct feed_options options = plain_options(3, 50, 2);
+    struct trace traces[3][3];
+    for (int run = 0; run < 3; run++) {
+        write_saved_as(run ? ways[_i][0] : "", run ? ways[_i][1] : "\n", run && _i == 3,
+                       run == 2 ? 7050 : SIZE_MAX);
+        ASSERT_OK(rig_open(&rig, JOB "shuffle_rows: 1000}", true, NULL, &err));
+        run_threads(&options, traces[run]);
+    }
+    uint8_t seen[2 * 9000] = {0};
+    ck_assert_uint_eq(count_rows(traces[0], 3, seen), 2 * 9000);
+    ck_assert_ptr_null(memchr(seen, 0, sizeof seen));
+    size_t failures = 0;
+    for (size_t i = 0; i < 3; i++) {
+        assert_tail(&traces[0][i], 0, &traces[1][i]);
+        failures += strstr(traces[2][i].err.message, "d.csv:7265:") != NULL;
+    }
+    ck_assert_uint_gt(failures, 0);
+    for (int run = 0; run < 3; run++) {
+        free_traces(traces[run], 3);
+    }
+}
+END_TEST
+
+/* One plain file, many plain files, many compressed ones, and many that cannot be counted. */
+START_TEST(every_stretch_of_an_epoch_is_spread_over_all_the_rows)
+{
+    for (int i = 0; i < (_i == 0 ? 1 : 16); i++) {
+        add_file(i, _i == 0 ? 128000 : 8000, _i == 2, "");
+    }
+    ASSERT_OK(rig_open(
+        &rig, _i == 3 ? JOB "shuffle_rows: 16384, pipe_command: cat}" : JOB "shuffle_rows: 16384}",
+        true, NULL, &err));
+    struct trace traces[2];
+    struct feed_options options = plain_options(2, 256, 1);
+    run_threads(&options, traces);
+    size_t quarters[25][4] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        for (const uint64_t *at = trace_begin(&traces[i]); at; at = trace_next(&traces[i], at)) {
+            for (size_t row = 0; row < at[1]; row++) {
+                quarters[at[0] / 10][at[2 + row] / 32000]++;
+            }
+        }
+    }
+    for (size_t i = 0; i < 100; i++) {
+        ck_assert_double_eq_tol(quarters[i / 4][i % 4] / 5120.0, 0.25, 0.07);
+    }
+    free_traces(traces, 2);
+}
+END_TEST
+
+static uint64_t bytes_read_so_far(void)
+{
+    FILE *file = fopen("/proc/self/io", "r");
+    char line[64] = "";
+    ASSERT(file != NULL && fgets(line, sizeof line, file) != NULL);
+    fclose(file);
+    return strtoull(line + strlen("rchar:"), NULL, 10);
+}
+
+START_TEST(the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own)
+{
+    for (int i = 0; i < (_i == 0 ? 1 : 32); i++) {
+        add_file(i, _i == 0 ? 128000 : 4000, _i == 1, "");
+    }
+    ASSERT_OK(rig_open(&rig, JOB "shuffle_rows: 16384}", true, NULL, &err));
+    uint64_t rows;
+    uint64_t start = bytes_read_so_far();
+    ASSERT_OK(row_index_count(rig.dataset, &(atomic_bool){false}, &rows, &err));
+    uint64_t all_bytes = bytes_read_so_far() - start;
+    ck_assert_uint_eq(rows, total_rows);
+
+    ASSERT_OK(rig_open(&rig, JOB "shuffle_rows: 16384}", true, NULL, &err));
+    struct feed_options options = plain_options(1, 256, 1);
+    options.all_workers = 4;
+    options.first_worker = 2;
+    struct trace trace;
+    start = bytes_read_so_far();
+    run_threads(&options, &trace);
+    ck_assert_double_eq_tol((double)(bytes_read_so_far() - start) / all_bytes, 0.25, 0.06);
+    free_traces(&trace, 1);
+}
+END_TEST
+
+START_TEST(blocks_leave_out_the_rows_that_are_held_out)
+{
+    add_file(0, 9000, false, "");
+    add_file(1, 900, true, "");
+    ASSERT_OK(rig_open(&rig, JOB "shuffle_rows: 100, eval_fraction: 0.3}", true, NULL, &err));
+    uint8_t seen[9900] = {0};
+    for (int is_held_out = 0; is_held_out < 2; is_held_out++) {
+        dataset_close(rig.dataset);
+        ASSERT_OK(
+            (is_held_out ? dataset_open_eval : dataset_open_train)(&rig.job, &rig.dataset, &err));
+        struct feed_options options = plain_options(3, 64, 1);
+        options.training = !is_held_out;
+        struct trace traces[3];
+        run_threads(&options, traces);
+        uint64_t rows;
+        ASSERT_OK(row_index_count(rig.dataset, &(atomic_bool){false}, &rows, &err));
+        ck_assert_uint_eq(count_rows(traces, 3, seen), rows);
+        ck_assert_double_eq_tol(rows / 9900.0, is_held_out ? 0.3 : 0.7, 0.02);
+        free_traces(traces, 3);
+    }
+    for (size_t row = 0; row < total_rows; row++) {
+        ASSERT(seen[row] == 1);
     }
 }
 END_TEST
@@ -266,7 +434,8 @@ START_TEST(outside_training_rows_keep_their_order)
     }
     ASSERT_OK(rig_open(&rig, JOB "shuffle: true}", true, NULL, &err));
     struct trace traces[WORKERS_MAX];
-    run_threads(&(struct feed_options){0, 1, WORKERS_MAX, 100, 1, false, NULL, NULL, NULL}, traces);
+    run_threads(&(struct feed_options){.workers = WORKERS_MAX, .batch_size = 100, .epochs = 1},
+                traces);
     size_t in_place = 0;
     for (size_t i = 0; i < WORKERS_MAX; i++) {
         for (const uint64_t *at = trace_begin(&traces[i]); at; at = trace_next(&traces[i], at)) {
@@ -280,9 +449,9 @@ START_TEST(outside_training_rows_keep_their_order)
 }
 END_TEST
 
-START_TEST(the_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch)
+START_TEST(a_streams_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch)
 {
-    add_file(0, 1000, false, "");
+    add_file(0, 1000, true, "");
     uint64_t digests[4];
     for (int run = 0; run < 4; run++) {
         ASSERT_OK(rig_open(&rig,
@@ -290,7 +459,11 @@ START_TEST(the_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch)
                            true, NULL, &err));
         struct trace trace;
         uint64_t position = position_make(run % 2, 0);
-        run_threads(&(struct feed_options){0, 1, 1, 50, run % 2 + 1, true, &position, NULL, NULL},
+        run_threads(&(struct feed_options){.workers = 1,
+                                           .batch_size = 50,
+                                           .epochs = run % 2 + 1,
+                                           .training = true,
+                                           .first_positions = &position},
                     &trace);
         size_t moved = 0;
         for (const uint64_t *at = trace_begin(&trace); at != NULL; at = trace_next(&trace, at)) {
@@ -316,7 +489,12 @@ START_TEST(resume_does_not_parse_what_it_skips)
     ASSERT_OK(rig_open(&rig, JOB "shuffle: false}", true, NULL, &err));
     struct trace trace;
     uint64_t position = position_make(1000000, 1);
-    run_threads(&(struct feed_options){0, 1, 1, 100, 1000001, true, &position, NULL, NULL}, &trace);
+    run_threads(&(struct feed_options){.workers = 1,
+                                       .batch_size = 100,
+                                       .epochs = 1000001,
+                                       .training = true,
+                                       .first_positions = &position},
+                &trace);
     ck_assert_int_eq(trace.status, STATUS_END);
     ck_assert_uint_eq(trace.words.size, 102 * sizeof(uint64_t));
     free_traces(&trace, 1);
@@ -329,7 +507,11 @@ START_TEST(geo_workers_reach_their_barrier_from_different_positions)
     ASSERT_OK(rig_open(&rig, JOB "shuffle: false}\ntrain: {mode: geo, geo_steps: 500}", true, NULL,
                        &err));
     struct trace traces[2];
-    run_in_rounds(&(struct feed_options){0, 1, 2, 50, 1, true, (uint64_t[]){600, 0}, NULL, NULL},
+    run_in_rounds(&(struct feed_options){.workers = 2,
+                                         .batch_size = 50,
+                                         .epochs = 1,
+                                         .training = true,
+                                         .first_positions = (uint64_t[]){600, 0}},
                   500, traces);
     ck_assert_uint_eq(traces[0].words.size, 900 * sizeof(uint64_t[52]));
     ck_assert_uint_eq(traces[1].words.size, 1500 * sizeof(uint64_t[52]));
@@ -343,8 +525,9 @@ START_TEST(a_worker_held_back_by_an_idle_one_is_freed_by_a_cancel_or_a_bad_row)
     add_file(1, 150000, false, "");
     ASSERT_OK(rig_open(&rig, JOB "shuffle: false}", true, NULL, &err));
     struct trace traces[2];
-    struct feed *feed =
-        start(&(struct feed_options){0, 1, 2, 512, 1, true, NULL, NULL, NULL}, traces);
+    struct feed *feed = start(
+        &(struct feed_options){.workers = 2, .batch_size = 512, .epochs = 1, .training = true},
+        traces);
     struct thread thread = {0};
     ASSERT_OK(thread_start(&thread, "worker", trace_all, &traces[0], &err));
     while (feed_progress(feed) < 0.3) {
@@ -376,8 +559,9 @@ START_TEST(the_shared_jobs_give_all_their_rows)
     struct dataset_options files = {&rig.job.data.train, "data.train", true, {0}, PART_ALL, false};
     ASSERT_OK(dataset_open(&rig.job, &files, &rig.dataset, &err));
     struct trace trace;
-    struct feed *feed =
-        start(&(struct feed_options){0, 1, 1, 512, 1, true, NULL, NULL, NULL}, &trace);
+    struct feed *feed = start(
+        &(struct feed_options){.workers = 1, .batch_size = 512, .epochs = 1, .training = true},
+        &trace);
     struct batch *batch = batch_create(rig.features, 512);
     while (feed_next(feed, 0, batch, &err) == STATUS_OK) {
         total_rows += batch->rows;
@@ -391,10 +575,16 @@ END_TEST
 void unit_register(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_loop_test(tests, every_row_comes_once_in_the_same_batch_on_any_run_or_resume, 0, 100);
-    tcase_add_loop_test(tests, shares_are_balanced_whatever_the_files, 0, 2);
+    tcase_add_loop_test(tests, every_row_comes_once_in_the_same_batch_on_any_trainer_or_resume, 0,
+                        100);
+    tcase_add_loop_test(tests, line_ends_marks_and_encodings_change_no_batch_and_no_line_number, 0,
+                        4);
+    tcase_add_loop_test(tests, every_stretch_of_an_epoch_is_spread_over_all_the_rows, 0, 4);
+    tcase_add_loop_test(tests, the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own, 0,
+                        2);
+    tcase_add_test(tests, blocks_leave_out_the_rows_that_are_held_out);
     tcase_add_test(tests, outside_training_rows_keep_their_order);
-    tcase_add_test(tests, the_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch);
+    tcase_add_test(tests, a_streams_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch);
     tcase_add_test(tests, resume_does_not_parse_what_it_skips);
     tcase_add_test(tests, geo_workers_reach_their_barrier_from_different_positions);
     tcase_add_loop_test(tests, a_worker_held_back_by_an_idle_one_is_freed_by_a_cancel_or_a_bad_row,

@@ -97,7 +97,7 @@ static enum status read_all(const char *settings)
     TRY(roles_infer(&rig.job, &err));
     TRY(features_create(&rig.job, &rig.features, &err));
     TRY(dataset_open_train(&rig.job, &rig.dataset, &err));
-    struct feed_options options = {.trainers = 1, .workers = 1, .batch_size = 8, .epochs = 1};
+    struct feed_options options = {.workers = 1, .batch_size = 8, .epochs = 1};
     struct feed *feed;
     TRY(feed_create(rig.dataset, rig.features, &options, &feed, &err));
     struct batch *batch = batch_create(rig.features, options.batch_size);

@@ -22,7 +22,7 @@ static const struct record_field fields[] = {
     {0},
 };
 
-/* For all datasets' checksums. It is taken about once for each window of rows. */
+/* For all datasets' checksums. It is taken about once for each block that is read. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void forget_all(struct dataset *dataset)
@@ -55,13 +55,15 @@ struct data_checksum checksums_get(const struct dataset *dataset, size_t block)
     return checksum;
 }
 
-void checksums_put(const struct dataset *dataset, const struct data_checksum *checksum)
+bool checksums_put(const struct dataset *dataset, const struct data_checksum *checksum)
 {
     pthread_mutex_lock(&lock);
-    if (checksum->bytes >= dataset->checksums[checksum->file].bytes) {
+    uint64_t known = dataset->checksums[checksum->file].bytes;
+    if (checksum->bytes >= known) {
         dataset->checksums[checksum->file] = *checksum;
     }
     pthread_mutex_unlock(&lock);
+    return checksum->bytes > known;
 }
 
 void checksums_list(const struct dataset *dataset, struct buffer *out)

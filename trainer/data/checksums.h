@@ -1,10 +1,10 @@
 /* checksums.h: tells whether a dataset's files are still those that a checkpoint was trained on.
  *
- * Feeds take a checksum of each file as far as they read it, and note the file's time. Only a file
- * with another time is read again, and only that far. An edit further on needs no notice, since
- * nothing was learnt from those rows. Each block has its own checksum, whose `file` is its number
- * in the dataset; of a typed file it covers the columns in use. Any thread, unless it says
- * otherwise. */
+ * Feeds take a checksum of each file as far as they read or count it, and note the file's time.
+ * Only a file with another time is read again, and only that far. An edit further on needs no
+ * notice, since nothing was learnt from those rows. Each block has its own checksum, whose `file`
+ * is its number in the dataset; of a typed file it covers the columns in use. Any thread, unless it
+ * says otherwise. */
 #pragma once
 
 #include "common/wire/data_checksum.h"
@@ -15,7 +15,8 @@ MUST_USE enum status checksums_start(struct dataset *dataset, struct error *err)
 bool checksums_are_taken(const struct dataset *dataset);
 
 struct data_checksum checksums_get(const struct dataset *dataset, size_t block);
-void checksums_put(const struct dataset *dataset, const struct data_checksum *checksum);
+/* True if it covers more than the one before. */
+bool checksums_put(const struct dataset *dataset, const struct data_checksum *checksum);
 /* Appends those of all files that have been read. */
 void checksums_list(const struct dataset *dataset, struct buffer *out);
 /* Takes those of another trainer's that cover more than this one's. */

@@ -87,6 +87,7 @@ static enum status read_layout(const struct listing *listing, const char *path,
         warn_if_nothing_is_kept(&listing->request, &probe, path);
     }
     if (status == STATUS_OK) {
+        file->is_stream = row_file_is_stream(&probe.file);
         file->layout = probe.layout;
         probe.layout = NULL;
         if (file->layout->first_line > 1) {
@@ -147,6 +148,16 @@ static enum status list_files(void *context, struct error *err)
         log_warning("there are no rows in %s", paths->items[0]);
     }
     return STATUS_OK;
+}
+
+uint64_t dataset_rows_in_part(const struct dataset *dataset, size_t file, uint64_t first,
+                              uint64_t end)
+{
+    uint64_t rows = end - first;
+    for (uint64_t row = first; dataset->part != PART_ALL && row < end; row++) {
+        rows -= !dataset_has_row(dataset, file, row);
+    }
+    return rows;
 }
 
 void dataset_set_edits(struct dataset *dataset, uint64_t edits)

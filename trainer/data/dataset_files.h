@@ -1,6 +1,7 @@
 /* dataset_files.h: the inside of a dataset. Private to data/. */
 #pragma once
 
+#include "common/base/hash.h"
 #include "common/wire/data_checksum.h"
 #include "trainer/data/dataset.h"
 #include "trainer/data/parse/column_layout.h"
@@ -11,7 +12,8 @@ struct data_file {
     /* Neither is set in a round. The digest is of samples of this file and of all before it. */
     uint64_t time_ns, digest;
     size_t first_block;    /* How many blocks the files before it have. Not set in a round. */
-    struct layout *layout; /* In a round, NULL if this rank has nothing to read in it. */
+    struct layout *layout; /* In a round, NULL if there is nothing to read in it. */
+    bool is_stream;        /* It can only be read from its start. Not set in a round. */
 };
 
 struct dataset {
@@ -29,6 +31,22 @@ struct dataset {
     bool is_inherited; /* As in struct round_place. */
     uint64_t first_epoch;
 };
+
+/* Whether a file's row, counted from 0, is in the dataset's part. A row is held out by its place:
+ * not by the seed, and not by its text, which would put all equal rows on one side. */
+static inline bool dataset_has_row(const struct dataset *dataset, size_t file, uint64_t row)
+{
+    if (dataset->part == PART_ALL) {
+        return true;
+    }
+    uint64_t draw = hash_draw(hash_draw(0, file), row);
+    bool is_held_out = (double)(draw >> 11) * 0x1p-53 < dataset->job->data.eval_fraction;
+    return is_held_out == (dataset->part == PART_HELD_OUT);
+}
+
+/* How many of the rows from `first` to `end` are. */
+uint64_t dataset_rows_in_part(const struct dataset *dataset, size_t file, uint64_t first,
+                              uint64_t end);
 
 /* Sets `edits`, and the identity with it. */
 void dataset_set_edits(struct dataset *dataset, uint64_t edits);

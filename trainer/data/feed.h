@@ -1,8 +1,9 @@
 /* feed.h: streams a dataset as batches to a trainer's workers.
  *
  * A worker's batches are a pure function of (files, settings, seed, epoch, the job's workers, its
- * own number). An epoch's last turn is filled up with empty batches, so all workers of one feed see
- * the same positions. */
+ * own number). An epoch is filled up with empty batches, so all workers of one feed see the same
+ * positions. Where the rows can be counted, only its last turn has short ones; where they cannot,
+ * the feeds of different trainers may end it on different turns. */
 #pragma once
 
 #include "trainer/data/dataset.h"
@@ -20,11 +21,15 @@ struct feed_options {
     size_t turn_rows;
     uint64_t epochs; /* Not for a round, which has one for each of its files. */
     bool training;   /* If false: input order, no shuffle, no warning about scales. */
+    /* Only the first batches are wanted. They are a fair sample of all the rows, but of a stream
+     * only of its first window. Labels in long runs are then no error. */
+    bool is_sample;
     /* [workers], or NULL for the start. Each worker gets only the batches at or after its own
      * position, which may lie past the end of an epoch. */
     const uint64_t *first_positions;
-    /* May be NULL. Is given the dataset's checksums that have grown, on the reading thread, before
-     * any worker gets those rows. It must return once `*stop` is set. A failure ends the feed. */
+    /* May be NULL. Is given the dataset's checksums that have grown, on one reading thread at a
+     * time, before any worker gets those rows. It must return once `*stop` is set. A failure ends
+     * the feed. */
     enum status (*report)(void *context, struct bytes list, const atomic_bool *stop,
                           struct error *err);
     void *report_context;

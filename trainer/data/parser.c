@@ -1,6 +1,7 @@
 #include "trainer/data/parser.h"
 
 #include "common/base/log.h"
+#include "trainer/data/format/file_format.h"
 #include "trainer/data/parse/delimited_row.h"
 
 #include <inttypes.h>

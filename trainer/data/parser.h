@@ -1,8 +1,10 @@
-/* parser.h: the parallel part of feeding: records to a batch. Each worker has its own. */
+/* parser.h: the parallel part of feeding: records to a batch. Each thread has its own. */
 #pragma once
 
+#include "trainer/data/dataset_files.h"
+#include "trainer/data/parse/batch_storage.h"
 #include "trainer/data/parse/builder.h"
-#include "trainer/data/reader.h"
+#include "trainer/data/window.h"
 
 /* What the parsers of one feed share. Any thread. */
 struct parser_shared {

@@ -78,11 +78,6 @@ static bool claims(const struct source_name *name, struct bytes head)
     return find_container(name, head, &container);
 }
 
-static enum status fail_changed(const struct columnar *file, struct error *err)
-{
-    return FAIL(err, STATUS_INVALID, "%s has changed since it was listed", file->name->path);
-}
-
 static enum status read_fully(const struct columnar *file, uint64_t offset, char *data, size_t size,
                               struct error *err)
 {
@@ -94,7 +89,7 @@ static enum status read_fully(const struct columnar *file, uint64_t offset, char
         TRY(source_read_at(name->path, file->fd, offset + done, data + done, size - done, &got,
                            err));
         if (got == 0) {
-            return fail_changed(file, err);
+            return source_fail_changed(file->name->path, err);
         }
     }
     return STATUS_OK;
@@ -141,7 +136,7 @@ static enum status open_file(struct row_file *owner, struct error *err)
     TRY(source_open_regular(name->path, &file->fd, &size, err));
     TRY(source_time(name->path, file->fd, &file->time_ns, err));
     if (size != name->size) {
-        return fail_changed(file, err);
+        return source_fail_changed(file->name->path, err);
     }
     char head[8];
     TRY(read_fully(file, 0, head, MIN_OF(size, sizeof head), err));
@@ -235,7 +230,7 @@ static enum status list_leaves(struct columnar *file, const struct layout *layou
 {
     if (file->block_count != layout->block_count ||
         (file->container == CONTAINER_IPC_STREAM) != (layout->block_starts == NULL)) {
-        return fail_changed(file, err);
+        return source_fail_changed(file->name->path, err);
     }
     enum status status = arrow_rows_bind(&file->rows, file->name->job, layout, &file->schema, err);
     if (status != STATUS_OK) {

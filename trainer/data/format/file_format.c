@@ -88,6 +88,24 @@ enum status row_file_open(struct row_file *file, const struct source_name *name,
     return open_as(file, name, layout->format, layout, err);
 }
 
+enum status row_file_open_parts(struct row_file *file, const struct source_name *name,
+                                const struct layout *layout, struct error *err)
+{
+    row_file_close(file);
+    file->format = layout->format;
+    file->layout = layout;
+    file->name = *name;
+    TRY(records_open_parts(&file->records, name, err));
+    file->records.csv_delimiter = layout_quoted_delimiter(layout);
+    return STATUS_OK;
+}
+
+bool row_file_is_stream(const struct row_file *file)
+{
+    return file_format_is_typed(file->format) ? file->layout->block_starts == NULL
+                                              : !input_is_plain_file(file->records.encoding.input);
+}
+
 void row_file_close(struct row_file *file)
 {
     if (file->format != NULL && file_format_is_typed(file->format)) {
@@ -120,9 +138,8 @@ enum status row_file_seek(struct row_file *file, size_t block, struct error *err
     if (file_format_is_typed(file->format) && file->name.checksum != NULL) {
         TRY(verify_block(file, block, &is_same, err));
     }
-    return is_same
-               ? file->format->seek(file, block, err)
-               : FAIL(err, STATUS_INVALID, "%s has changed since it was listed", file->name.path);
+    return is_same ? file->format->seek(file, block, err)
+                   : source_fail_changed(file->name.path, err);
 }
 
 double row_file_position(const struct row_file *file)

@@ -2,8 +2,9 @@
  * each open file.
  *
  * A file is a run of blocks, each of which can be read without the others. Parquet's are its row
- * groups; a text file is one block. A block is a run of records. A record is opaque and stands
- * alone: it may be copied and shuffled, and builder_add reads it with the file's layout. */
+ * groups; a text file is one block, which a row index may cut further. A block is a run of records.
+ * A record is opaque and stands alone: it may be copied and shuffled, and builder_add reads it with
+ * the file's layout. */
 #pragma once
 
 #include "trainer/data/input/record_reader.h"
@@ -56,6 +57,11 @@ MUST_USE enum status row_file_examine(struct row_file *file, const struct source
  * NULL. Seek before reading. */
 MUST_USE enum status row_file_open(struct row_file *file, const struct source_name *name,
                                    const struct layout *layout, struct error *err);
+/* Opens a text file that is no stream, for records_seek_part in place of row_file_seek. */
+MUST_USE enum status row_file_open_parts(struct row_file *file, const struct source_name *name,
+                                         const struct layout *layout, struct error *err);
+/* Whether an open file can only be read from its start. */
+bool row_file_is_stream(const struct row_file *file);
 void row_file_close(struct row_file *file);
 void row_file_fini(struct row_file *file);
 

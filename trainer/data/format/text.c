@@ -197,7 +197,7 @@ static enum status find_layout(struct examination *work, const struct layout_req
         TRY(read_row(work, err));
         TRY(find_folder_slots(request, layout, err));
         layout_place_slots(request, buffer_bytes(&work->row), layout);
-        struct record first = {(const char *)work->row.data, work->row.size, work->line};
+        struct record first = {(const char *)work->row.data, work->row.size, .line = work->line};
         return label_weights_find(request, first, work->records, layout, err);
     }
     TRY(find_start(work, request, err));

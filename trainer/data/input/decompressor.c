@@ -257,6 +257,11 @@ enum status input_read(struct input *input, char *data, size_t capacity, size_t 
     return STATUS_OK;
 }
 
+bool input_is_plain_file(const struct input *input)
+{
+    return input->source.is_file && input->packing == PACKING_NONE;
+}
+
 double input_position(const struct input *input, size_t unused)
 {
     double used_share = 1 - (double)unused / (double)MAX_OF(input->bytes_given, MAX_OF(unused, 1));

@@ -14,5 +14,7 @@ void input_close(struct input *input);
 MUST_USE enum status input_read(struct input *input, char *data, size_t capacity, size_t *size,
                                 struct error *err);
 
+/* Whether the bytes are those of a local file, as they are stored. */
+bool input_is_plain_file(const struct input *input);
 /* About how many of the source's bytes lie behind what was read, less the last `unused` bytes. */
 double input_position(const struct input *input, size_t unused);

@@ -108,6 +108,7 @@ enum status encoding_open(struct encoding *encoding, const struct source_name *n
     const uint8_t *text = encoding->ready.data;
     size_t size = encoding->ready.size;
     encoding->given = size >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    encoding->mark_bytes = encoding->given;
     const uint8_t *newline = memchr(text, '\n', size);
     size_t line_bytes = newline == NULL ? size : (size_t)(newline - text);
     if (memchr(text, '\0', line_bytes) != NULL) {

@@ -22,6 +22,7 @@ struct encoding {
     struct buffer raw;   /* Read, and not yet converted. */
     struct buffer ready; /* Converted; given out up to `given`. */
     size_t given;
+    size_t mark_bytes; /* What was dropped before the first byte given out. */
 };
 
 /* Binary data is STATUS_INVALID. encoding_close is needed after a failure too. */

@@ -12,8 +12,22 @@ enum {
     ANY_DELIMITER = '\n'
 };
 
-/* Moves the unfinished record to the front, and fills the rest of the buffer. */
-static enum status refill(struct records *records, struct error *err)
+static enum status read_part(struct records *records, struct error *err)
+{
+    const struct text_part *part = &records->part;
+    size_t size;
+    TRY(source_read_at(records->name.path, part->fd >= 0 ? part->fd : records->source.fd,
+                       records->offset, records->data + records->end,
+                       MIN_OF(records->capacity - records->end, part->end_offset - records->offset),
+                       &size, err));
+    records->end += size;
+    records->offset += size;
+    records->at_end = records->offset == part->end_offset;
+    return size > 0 ? STATUS_OK : source_fail_changed(records->name.path, err);
+}
+
+/* Moves the unfinished record to the front of the buffer. */
+static enum status make_room(struct records *records, struct error *err)
 {
     size_t kept = records->end - records->start;
     if (kept >= records->capacity / 2) {
@@ -29,23 +43,70 @@ static enum status refill(struct records *records, struct error *err)
     records->holds_start &= records->start == 0;
     records->start = 0;
     records->end = kept;
+    return STATUS_OK;
+}
+
+static enum status refill(struct records *records, struct error *err)
+{
+    TRY(make_room(records, err));
+    size_t kept = records->end;
+    if (records->has_parts) {
+        return read_part(records, err);
+    }
     size_t size;
     TRY(encoding_read(&records->encoding, records->data + kept, records->capacity - kept, &size,
                       err));
     records->end += size;
+    records->offset += size;
     records->at_end = records->end < records->capacity;
     return STATUS_OK;
 }
 
-enum status records_open(struct records *records, const struct source_name *name, struct error *err)
+static void start_file(struct records *records, const struct source_name *name)
 {
+    records_close(records);
     *records = (struct records){.encoding = records->encoding,
                                 .name = *name,
                                 .holds_start = true,
                                 .data = records->data,
                                 .capacity = records->capacity};
+}
+
+enum status records_open(struct records *records, const struct source_name *name, struct error *err)
+{
+    start_file(records, name);
     TRY(encoding_open(&records->encoding, name, err));
+    records->offset = records->encoding.mark_bytes;
     return refill(records, err);
+}
+
+enum status records_open_parts(struct records *records, const struct source_name *name,
+                               struct error *err)
+{
+    start_file(records, name);
+    records->has_parts = records->at_end = true;
+    TRY(source_open(&records->source, name, err));
+    return make_room(records, err);
+}
+
+void records_seek_part(struct records *records, const struct text_part *part)
+{
+    records->part = *part;
+    records->start = records->end = 0;
+    records->offset = part->start.offset;
+    records->lines_given = part->start.lines_before;
+    records->at_end = false;
+}
+
+struct text_place records_tell(const struct records *records)
+{
+    return (struct text_place){records->offset - (records->end - records->start),
+                               records->lines_given};
+}
+
+bool records_are_converted(const struct records *records)
+{
+    return records->encoding.name != NULL || records->encoding.has_lone_returns;
 }
 
 enum status records_seek(struct records *records, uint64_t line, struct error *err)
@@ -72,10 +133,15 @@ enum status records_seek(struct records *records, uint64_t line, struct error *e
 void records_close(struct records *records)
 {
     encoding_close(&records->encoding);
+    if (records->has_parts) {
+        source_close(&records->source);
+        records->has_parts = false;
+    }
 }
 
 void records_fini(struct records *records)
 {
+    records_close(records);
     encoding_fini(&records->encoding);
     free(records->data);
     *records = (struct records){0};
@@ -189,7 +255,7 @@ enum status records_next(struct records *records, struct record *out, struct err
             TRY(refill(records, err));
             continue;
         }
-        *out = (struct record){text, size, records->lines_given + 1};
+        *out = (struct record){text, size, records->lines_given + 1, extent.lines > 1};
         records->lines_given += extent.lines;
         records->start = (size_t)(extent.stop - records->data) + (extent.stop < end);
         if (!is_blank(text, size)) {

@@ -142,9 +142,9 @@ enum status source_verify(const struct source_name *name, bool *is_same, struct 
     return status;
 }
 
-static enum status fail_changed(const struct source *source, struct error *err)
+enum status source_fail_changed(const char *path, struct error *err)
 {
-    return FAIL(err, STATUS_INVALID, "%s has changed since it was listed", source->name.path);
+    return FAIL(err, STATUS_INVALID, "%s has changed since it was listed", path);
 }
 
 static enum status open_stdin(struct source *source, struct error *err)
@@ -175,7 +175,7 @@ static enum status open_file(struct source *source, bool is_piped, struct error 
         TRY(verify(name, source->fd, &is_same, err));
     }
     if (!is_same) {
-        return fail_changed(source, err);
+        return source_fail_changed(source->name.path, err);
     }
     /* What a command reads of the file cannot be seen from here, so all of it counts. */
     if (is_piped && name->checksum != NULL) {
@@ -239,7 +239,7 @@ static enum status pause_for(const struct source *source, int fd, int timeout_ms
 static enum status check_end(const struct source *source, struct error *err)
 {
     if (source->is_file && source->bytes_read != source->name.size) {
-        return fail_changed(source, err);
+        return source_fail_changed(source->name.path, err);
     }
     enum status status = source->command > 0 ? STATUS_AGAIN : STATUS_OK;
     stall_begin(source->name.path, STALL_COMMAND);

@@ -49,6 +49,8 @@ MUST_USE enum status source_read_at(const char *path, int fd, uint64_t offset, v
 MUST_USE enum status source_verify(const struct source_name *name, bool *is_same,
                                    struct error *err);
 
+MUST_USE enum status source_fail_changed(const char *path, struct error *err);
+
 /* source_close is safe after a failure too. */
 MUST_USE enum status source_open(struct source *source, const struct source_name *name,
                                  struct error *err);

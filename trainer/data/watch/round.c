@@ -1,11 +1,11 @@
 #include "trainer/data/watch/round.h"
 
 #include "common/base/record.h"
+#include "trainer/data/dataset_files.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/named_columns.h"
 #include "trainer/data/probe.h"
-#include "trainer/data/share.h"
 #include "trainer/job/batch.h"
 
 #include <limits.h>
@@ -128,17 +128,15 @@ static enum status read_layout(const struct layout_request *request, struct data
 struct opening {
     const struct round *round;
     struct dataset *dataset;
-    struct share share;
     uint64_t position;
 };
 
 /* With no `request`, it only looks whether they are there. */
-static enum status visit_share(const struct opening *opening, const struct layout_request *request,
+static enum status visit_files(const struct opening *opening, const struct layout_request *request,
                                struct error *err)
 {
     struct dataset *dataset = opening->dataset;
-    for (size_t i = 0; i < opening->share.file_count; i++) {
-        uint32_t index = opening->share.files[i];
+    for (size_t index = 0; index < dataset->file_count; index++) {
         struct data_file *file = &dataset->files[index];
         if (!opening->round->files[index].left_out &&
             dataset->first_epoch + index >= position_epoch(opening->position)) {
@@ -152,11 +150,11 @@ static enum status read_layouts(void *context, struct error *err)
 {
     const struct opening *opening = context;
     const struct job *job = opening->dataset->job;
-    TRY(visit_share(opening, NULL, err));
+    TRY(visit_files(opening, NULL, err));
     struct features *features;
     TRY(features_create(job, &features, err));
     struct layout_request request = {job, features, true, NULL, true, .is_for_feed = true};
-    enum status status = visit_share(opening, &request, err);
+    enum status status = visit_files(opening, &request, err);
     features_destroy(features);
     return status;
 }
@@ -177,12 +175,8 @@ enum status round_open(const struct round *round, const struct job *job, const c
     struct opening opening = {.round = round, .dataset = dataset, .position = place.position};
     enum status status = list_files(round, root, dataset, err);
     if (status == STATUS_OK) {
-        status = share_init(&opening.share, dataset, 0, 1, err);
-    }
-    if (status == STATUS_OK) {
         status = stall_run(read_layouts, &opening, err);
     }
-    share_fini(&opening.share);
     if (status != STATUS_OK) {
         dataset_close(dataset);
         return status;

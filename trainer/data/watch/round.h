@@ -39,7 +39,6 @@ bool round_file_is_there(const char *root, const struct round_file *file);
 
 /* Where a rank takes a round up. */
 struct round_place {
-    size_t rank;
     uint64_t position;
     /* An earlier process may have left a batch on only some servers. A file that goes before its
      * turn is then not left out: the feed fails with STATUS_STALE. */
