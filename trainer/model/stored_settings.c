@@ -14,8 +14,13 @@ static const struct {
     const char *key;
     const char *follows; /* If the job has changed this key, the stored value does not apply. */
 } decided_keys[] = {
-    {"data.ids", NULL},   {"data.lists", NULL},       {"data.dense_transform", NULL},
-    {"train.mode", NULL}, {"train.batch_size", NULL}, {"train.virtual_workers", "train.batch_size"},
+    {"data.ids", NULL},
+    {"data.lists", NULL},
+    {"data.dense_transform", NULL},
+    {"data.shuffle_rows", NULL},
+    {"train.mode", NULL},
+    {"train.batch_size", NULL},
+    {"train.virtual_workers", "train.batch_size"},
 };
 
 enum status stored_settings_restore(const struct manifest *manifest, bool is_source,
