@@ -61,7 +61,7 @@ def measures(cluster, train, settings):
         ("label", "parquet", {}, {}),
         ("label", "csv", {}, SMALL_WINDOW),
         ("label", "csv", {}, SMALL_WINDOW | {"train.mode": "async"}),
-        ("user", "csv", {"files": 5}, SMALL_WINDOW),
+        ("user", "csv", {"files": 5}, {"data.shuffle_rows": 390_000}),
         ("label", "csv.gz", {"files": 20}, SMALL_WINDOW),
         ("label", "csv", {"files": 20}, SMALL_WINDOW | {"data.pipe_command": "cat"}),
         ("label", "parquet", {"group_rows": 20_000}, SMALL_WINDOW),

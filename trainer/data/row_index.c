@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 enum {
-    BLOCK_ROWS_MIN = 256,
-    BLOCKS_MAX = 1 << 19, /* In all files; past that, blocks grow. */
+    BLOCK_ROWS_MIN = 64,
+    BLOCKS_MAX = 1 << 18, /* In all files; past that, blocks grow. */
     FILE_BLOCKS_MIN = 16,
     THREADS_MAX = 32,
     COPY_BYTES = 64 << 10

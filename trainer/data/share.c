@@ -85,12 +85,16 @@ static uint64_t list_blocks(struct share *share)
     return largest;
 }
 
-static bool fits_one_window(const struct share *share)
+/* Also finds the size of a row. */
+static bool fits_one_window(struct share *share)
 {
     uint64_t bytes = 0;
+    uint64_t rows = 0;
     for (size_t i = 0; i < share->index->file_count; i++) {
         bytes += share->index->files[i].plain_bytes;
+        rows += share->index->files[i].rows;
     }
+    share->row_bytes = bytes / rows + 1;
     return share->rows <= share->window_rows && bytes <= share_window_bytes(share->window_rows);
 }
 
@@ -112,6 +116,7 @@ static void plan_blocks(struct share *share, uint64_t block_rows)
     uint64_t lanes = (share->rows / block_rows + LANE_BLOCKS_MIN / 2) / LANE_BLOCKS_MIN;
     share->lanes = MAX_OF(MIN_OF(lanes, MIN_OF(share->all_workers, LANES_MAX)), 1);
     size_t most = MAX_OF(share->window_rows, share->lanes * LANE_WINDOW_ROWS_MIN);
+    most = MIN_OF(most, share_window_bytes(most) / share->row_bytes + 1);
     /* A smaller window is quicker to fill and to read from. */
     size_t enough = MAX_OF(share->window_rows / 4, share->lanes * WINDOW_BLOCKS * block_rows);
     share->window_rows = MIN_OF(most, enough);
@@ -246,10 +251,14 @@ static void reverse(struct piece *pieces, size_t count)
 
 /* Each piece goes to the cursor with the least, so those that are open together are neighbours in
  * the order, and far apart in the data. */
-static void assign_cursors(struct piece *pieces, size_t count, size_t most)
+static void assign_cursors(const struct share *share, struct piece *pieces, size_t count)
 {
-    size_t each = round_up(count, most) / most;
-    size_t cursors = round_up(count, each) / each;
+    size_t cursors = share->cursors;
+    if (share->kind == SHARE_STREAMS) {
+        /* With lengths unknown, a cursor with one file more than the rest could end alone. */
+        size_t each = round_up(count, cursors) / cursors;
+        cursors = round_up(count, each) / each;
+    }
     uint64_t loads[OPEN_FILES_MAX] = {0};
     for (struct piece *piece = pieces; piece < pieces + count; piece++) {
         for (uint8_t i = 1; i < cursors; i++) {
@@ -295,7 +304,7 @@ enum status share_deal(struct share *share, uint64_t epoch, size_t lane, struct 
         reverse(own, start);
         reverse(own + start, count - start);
         reverse(own, count);
-        assign_cursors(own, count, share->cursors);
+        assign_cursors(share, own, count);
     }
     return STATUS_OK;
 }

@@ -37,6 +37,7 @@ struct share {
     bool is_shuffled;
     struct row_index *index; /* NULL unless the rows are counted. */
     uint64_t rows;           /* If they are. */
+    size_t row_bytes;        /* Their mean plain size, or 0. */
     size_t all_workers, turn_rows, lanes;
     size_t cursors;     /* How many pieces a lane reads side by side, at most. */
     size_t window_rows; /* In all lanes together. */

@@ -2,6 +2,12 @@
 
 #include "common/base/hash.h"
 
+#include <sys/mman.h>
+
+enum {
+    HUGE_PAGE_BYTES = 2 << 20
+};
+
 void window_start(struct window *window, uint64_t epoch, uint64_t first_row, double read_before)
 {
     buffer_clear(&window->text);
@@ -18,6 +24,24 @@ void window_fini(struct window *window)
 {
     buffer_fini(&window->text);
     buffer_fini(&window->rows);
+}
+
+/* Shuffled rows are read from all over the text, so with small pages nearly each misses the TLB. */
+enum status window_expect(struct window *window, size_t bytes, struct error *err)
+{
+    struct buffer *text = &window->text;
+    if (bytes <= text->capacity) {
+        return STATUS_OK;
+    }
+    if (!buffer_reserve(text, bytes)) {
+        return FAIL_NO_MEMORY(err);
+    }
+    size_t start = round_up((uintptr_t)text->data, HUGE_PAGE_BYTES) - (uintptr_t)text->data;
+    if (start + HUGE_PAGE_BYTES <= text->capacity) {
+        madvise(text->data + start, (text->capacity - start) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+                MADV_HUGEPAGE);
+    }
+    return STATUS_OK;
 }
 
 void window_shuffle(struct window *window, size_t run_rows, uint64_t key)

@@ -29,6 +29,8 @@ struct window {
 
 void window_start(struct window *window, uint64_t epoch, uint64_t first_row, double read_before);
 void window_fini(struct window *window);
+/* Makes room for about so much text. */
+MUST_USE enum status window_expect(struct window *window, size_t bytes, struct error *err);
 
 MUST_USE static inline enum status window_add(struct window *window, const struct record *record,
                                               uint32_t file, struct error *err)
