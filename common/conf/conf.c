@@ -232,7 +232,8 @@ static enum status apply_key(struct conf *conf, const struct source *source,
     }
     state->source_number = source->number;
     /* Only a spelled-out null counts: no value at all is more often a slip. */
-    if (node->kind == NODE_NULL && node->text[0] != '\0') {
+    if ((node->kind == NODE_NULL && node->text[0] != '\0') ||
+        (key->takes_auto && node->kind == NODE_SCALAR && strcmp(node->text, "auto") == 0)) {
         return restore_default(conf, key, err);
     }
     if (key->type == CONF_OPTIONS && !source->is_file) {

@@ -102,6 +102,7 @@ struct conf_key {
     const char *fallback; /* The default, in YAML. NULL leaves zero, NULL or an empty list. */
     /* Inclusive bounds of integers, durations and sizes. A `max` of 0 means none. */
     uint64_t min, max;
+    bool takes_auto; /* `auto` leaves the key unset, as null does. */
     /* Bounds of a float, inclusive unless open. */
     double low, high;
     bool low_open, high_open;

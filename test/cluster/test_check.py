@@ -44,7 +44,9 @@ def test_it_finds_a_wrong_row_at_the_end(cluster):
 
 def test_it_warns_of_what_is_legal_but_likely_wrong(cluster):
     job = make_job(cluster, ROWS, {"data.positive": "yes"})
-    log = job.run("check").stderr
+    assert "rows are negative" in job.run("check", status=2).stderr
+    (cluster.dir / "one.csv").write_text("".join(ROWS.splitlines(keepends=True)[:2]))
+    log = make_job(cluster, ROWS, {"data.eval": "one.csv"}).run("check").stderr
     assert "all rows have the same label" in log
 
 

@@ -114,7 +114,7 @@ def test_large_tables_are_streamed_into_external_data(cluster):
         lines = (f"{n % 2}{f',{n}' * len(names)}\n" for n in values)
         (cluster.dir / name).write_text(f"label,{','.join(names)}\n{''.join(lines)}")
     settings = {"data.sparse": names, "data.dense": None, "train.batch_size": 1024}
-    job = cluster.job(settings | {"model.type": "fm"})
+    job = cluster.job(clicks.FIXED_DEFAULTS | settings | {"model.type": "fm"})
     assert job.train()[0].done["table_rows"] == 1_200_000  # More than one window of the index.
     export(job, "onnx", env=Fault(cluster, "fail", "rename", nth=2).env, status=1)
     assert not list(cluster.dir.glob("model*"))
@@ -275,7 +275,7 @@ def test_new_exports_have_the_form_of_the_stored_ones(cluster):
     stored = REPOSITORY / "test/exports/v1"
     about, tensors = read_safetensors(stored / "model.safetensors")
     assert_same(read_text(stored / "model.txt"), (about, tensors))
-    job = trained(cluster, {"model.dim": 2, "model.hidden": [2]})
+    job = trained(cluster, clicks.FIXED_DEFAULTS | {"model.dim": 2, "model.hidden": [2]})
     rows = rows_of(cluster.dir / "eval.csv")
     scores = onnx_scores(stored / "model.onnx", rows)
     numpy.testing.assert_allclose(scores, deepfm_scores(about, tensors, rows), atol=1e-6)

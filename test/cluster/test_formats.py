@@ -131,7 +131,8 @@ def test_field_options_give_the_same_bits_on_servers(cluster):
         "price": {"buckets": [5, 10]},
         "user_tag": {"cross": ["user", "tag"], "dim": 3},
     }
-    job = cluster.job(SYNC | {"data.fields": fields, "data.weight": "age", "model.type": "dnn"})
+    settings = {"data.fields": fields, "data.weight": "age", "model.type": "dnn"}
+    job = cluster.job(SYNC | clicks.FIXED_DEFAULTS | settings)
     embedded = result(job)
     assert embedded[2]["auc"] > 0.6
     assert result(job.but(servers=cluster.servers(2))) == embedded
@@ -279,7 +280,7 @@ def test_a_failing_pipe_command_fails_the_job(cluster, command):
 
 @pytest.mark.parametrize("rows", [0, 12000], ids=["at_the_start", "in_training"])
 def test_a_signal_ends_a_wait_for_standard_input(cluster, rows):
-    job = cluster.job({"data.train": "-"})
+    job = cluster.job(clicks.FIXED_DEFAULTS | {"data.train": "-"})
     reader, writer = os.pipe()
     trainer = job.start(stdin=reader)
     os.close(reader)
@@ -301,7 +302,8 @@ def catches(process, number):
 
 def test_a_signal_ends_a_silent_pipe_command(cluster):
     job = cluster.job(
-        {"data.pipe_command": "cat; echo $$ >pid; exec sleep 1000", "data.eval": None}
+        clicks.FIXED_DEFAULTS
+        | {"data.pipe_command": "cat; echo $$ >pid; exec sleep 1000", "data.eval": None}
     )
     clicks.write(cluster.dir / "train.csv", 12000)
     trainer = job.start()

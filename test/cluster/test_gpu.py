@@ -242,6 +242,7 @@ def test_every_checkpoint_holds_the_dense_state_of_its_step(cluster):
 @pytest.mark.parametrize("every", ["epoch", 3])
 def test_evaluations_on_the_way_see_the_current_model(cluster, every):
     settings = {"train.eval_every": every, "train.early_stopping": 1, "train.epochs": 9}
+    settings |= clicks.FIXED_DEFAULTS
     ordinary = on_gpus(
         uneven_job(cluster, 1, 2, 2, settings | {"checkpoint.every": 2 if every == 3 else None}), 1
     )

@@ -3,10 +3,12 @@
 import random
 
 import pytest
+from harness import clicks
 from harness.shims import Heap
 
 JOB = {"data.train": "lists.csv", "data.eval": None, "data.dense": None, "data.sparse": ["user"]}
 JOB |= {"model.type": "lr", "model.dim": None, "model.hidden": None, "train.threads": 1}
+JOB |= clicks.FIXED_DEFAULTS
 
 
 def write_lists(cluster, rows, values, cell=str):

@@ -79,7 +79,7 @@ def test_a_trainer_that_is_slow_but_alive_is_waited_for(cluster, mode):
         clicks.write(cluster.dir / f"part-{seed}.csv", 1000, seed=seed)
     settings = {"data.train": "part-*.csv", "train.mode": mode, "cluster.rpc_deadline": "3s"}
     job = cluster.job(audit.SETTINGS | settings | {"train.epochs": 30}, cluster.servers(2), 2)
-    disk = Fault(cluster, "hold", "read", path="part-", nth=40)
+    disk = Fault(cluster, "hold", "read", path="part-", nth=70)
     ranks = [job.start(rank=0), job.start(rank=1, env=disk.env)]
     disk.wait(ranks[1])
     wait_for_training(job, ranks)

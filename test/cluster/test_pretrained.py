@@ -122,7 +122,9 @@ def test_exports_load_back(cluster, kind):
     if not path.exists():
         source.train()
         path, twin = export(source, kind), export(source, "safetensors", name="twin")
-    (cluster.dir / "other.csv").write_text("label,user,item,tag,price,age\n1,x,x,x,1,1\n")
+    (cluster.dir / "other.csv").write_text(
+        "label,user,item,tag,price,age\n1,x,x,x,1,1\n0,x,x,x,1,1\n"
+    )
     init_from = {"user": {"file": path}, "item": {"file": path}}
     settings = {"table.init_from": init_from, "data.train": "other.csv", "checkpoint.dir": "out"}
     job = source.but(settings)
@@ -161,7 +163,7 @@ def test_wrong_files_and_options_are_refused_with_place_and_cause(cluster):
         ([raw_tensor("F32", [2**62, 4], b"")], "does not fit its bytes"),
         ([text], "vectors:2: found 2 numbers"),
         ([text[:-5], {}, narrow], "cut short"),
-        ([text.replace("#sherd 1", "#sherd 2"), {}, narrow], "upgrade sherd"),
+        ([text.replace("#sherd 1", "#sherd 3"), {}, narrow], "upgrade sherd"),
         ([binary, {}, narrow | {"data.fields": {"user": {"space": "x"}}}], "no field 'x'"),
     ]:
         assert cause in job_with(cluster, *arguments).train(status=2)[0].stderr
@@ -173,7 +175,9 @@ def test_every_rank_fails_on_a_wrong_file(cluster):
 
 
 def test_damaged_files_never_crash_or_hang(cluster):
-    (cluster.dir / "one.csv").write_text("label,user,item,tag,price,age\n1,x,x,x,1,1\n")
+    (cluster.dir / "one.csv").write_text(
+        "label,user,item,tag,price,age\n1,x,x,x,1,1\n0,x,x,x,1,1\n"
+    )
     samples = [(path.read_bytes(), 2) for path in STORED.glob("model.[st]*")]
     samples += [(f"4 4\n{GLOVE}".encode(), 4), (QUOTED.encode(), 4), (TENSOR, 4)]
     pieces = [b"", b"0", b"9" * 20, b"-", b" ", b"\t", b"\n", b"\0", b"#", b'"', b"\\", b"}", b"]"]

@@ -72,7 +72,7 @@ def test_runs_that_are_stopped_before_their_first_step_replace_nothing(cluster, 
 
 
 def test_a_stopping_server_saves_no_untrained_run_over_the_kept_model(cluster):
-    job = cluster.job(servers=cluster.servers(1))
+    job = cluster.job(clicks.FIXED_DEFAULTS, cluster.servers(1))
     job.train()
     scores = job.predict()
     watched = WatchedFolder(cluster)

@@ -5,7 +5,7 @@ import pytest
 from harness import clicks
 from numpy.testing import assert_allclose
 
-BASE = {
+BASE = clicks.FIXED_DEFAULTS | {
     "data.weight": "w",
     "data.shuffle": False,
     "model.batch_norm": True,

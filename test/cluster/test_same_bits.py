@@ -34,7 +34,9 @@ def test_the_seed_changes_the_model_and_saving_does_not(cluster):
 
 
 def test_four_virtual_workers_agree_to_rounding_with_one(cluster):
-    single = cluster.job({"data.shuffle": False, "train.virtual_workers": 1})
+    single = cluster.job(
+        clicks.FIXED_DEFAULTS | {"data.shuffle": False, "train.virtual_workers": 1}
+    )
     settings = {"train.virtual_workers": 4, "checkpoint.dir": "four"}
     four = single.but(settings, cluster.servers(3), 4)
     single.train()

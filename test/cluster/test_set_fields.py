@@ -42,7 +42,10 @@ def test_an_override_changes_what_it_names_and_keeps_the_rest(cluster, overrides
     "override, cause",
     [
         ("data.fields.tag.poling=sum", "did you mean 'pooling'"),
-        ("data.fields.tag.pooling=max", "and --set: data.fields: tag.pooling: must be sum or mean"),
+        (
+            "data.fields.tag.pooling=max",
+            "and --set: data.fields: tag.pooling: must be sum, mean or sqrt",
+        ),
         ("data.fields.tag=mean", "'tag' needs {option: value}"),
         ("data.fields.=1", "--set: data.fields"),
         ("data.fields={tag: {dim: 4, dim: 4}}", "given twice"),

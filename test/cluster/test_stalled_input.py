@@ -11,6 +11,7 @@ from harness.shims import Fault
 # More than the look at a file's start takes, and than one window of rows.
 ROWS = 20_000
 QUICK = {"cluster.rpc_deadline": "400ms", "data.shuffle": False, "train.batch_size": 512}
+QUICK |= clicks.FIXED_DEFAULTS  # Or the wait would be for a sample, before training.
 STALLING = {"data.pipe_command": "cat; exec sleep 600"}
 HUNG = "its file system does not answer"
 

@@ -4,9 +4,15 @@ import shutil
 
 import pytest
 from checkpoint_reader import Checkpoint
-from harness import REPOSITORY
+from harness import REPOSITORY, clicks
 
 STEP, ROWS = 8, 64
+
+# A new run with the defaults that the stored ones had.
+AS_STORED = {key: value for key, value in clicks.FIXED_DEFAULTS.items() if not key.endswith(".lr")}
+STRAIGHT = [f"--set={key}={value}" for key, value in AS_STORED.items()] + [
+    "--set=checkpoint.dir=straight"
+]
 
 
 @pytest.fixture
@@ -39,7 +45,7 @@ def test_version_1_trains_on_with_its_optimizer_state_and_its_place_in_the_data(
     assert trainer(cluster, "--json").done["rows"] == 0
     longer = ["--json", "--set", "train.epochs=3"]
     assert trainer(cluster, *longer).done["rows"] == ROWS
-    trainer(cluster, *longer, "--set", "checkpoint.dir=straight")
+    trainer(cluster, *longer, *STRAIGHT)
     resumed, straight = [Checkpoint(cluster.dir / name) for name in ("model", "straight")]
     assert resumed.step == straight.step == STEP + 4
     for name, table in straight.tables.items():
@@ -64,7 +70,7 @@ def test_a_stored_chain_with_deletions_counts_and_16_bit_rows_opens_whole(cluste
 
     longer = ["--set", "train.epochs=2", *addresses]
     trainer(cluster, *longer)
-    trainer(cluster, *longer, "--set", "checkpoint.dir=straight")
+    trainer(cluster, *longer, *STRAIGHT)
     resumed, straight = [Checkpoint(cluster.dir / name) for name in ("model", "straight")]
     for name, table in straight.tables.items():
         assert resumed.tables[name].ids.tolist() == table.ids.tolist()

@@ -104,7 +104,8 @@ def test_resume_takes_new_inputs_and_keeps_starting_their_rows_at_zero(job, mode
 
 @pytest.mark.parametrize("model", ["dcn_v2", "dlrm"])
 def test_optimizer_state_follows_its_weights_into_another_order(job, model):
-    old = job.but(MODELS[model] | {"train.mode": "sync"})
+    rates = {"train.dense_optimizer.lr": 0.01, "train.sparse_optimizer.initial_accumulator": 0}
+    old = job.but(MODELS[model] | rates | {"train.mode": "sync"})
     old.train()
     same = old.but(WARM | {"data.train": "few.csv"})
     reordered = same.but(MORE | {"checkpoint.dir": "reordered"})
@@ -116,12 +117,12 @@ def test_optimizer_state_follows_its_weights_into_another_order(job, model):
 
 @pytest.mark.parametrize("model", ["deepfm", "dcn_v2", "dlrm"])
 def test_removed_inputs_score_as_unseen_ids_and_zeros_did(job, model):
-    old = job.but(MODELS[model] | MORE)
+    old = job.but(MODELS[model] | MORE | {"data.numbers": {"age": {"knots": [0, 30, 70]}}})
     old.train()
     cells = [line.split(",") for line in clicks.lines(100, seed=2)]
     rows = [",".join([*row[:4], "unseen", row[5], "0"]) for row in cells]
     (job.cluster.dir / "eval.csv").write_text("\n".join([clicks.HEADER, *rows]) + "\n")
-    warm = old.but(FEWER | WARM | STILL)
+    warm = old.but(FEWER | WARM | STILL | {"data.numbers": None})
     assert "leaves out fields of the checkpoint, so scores change: tag" in warm.train()[0].stderr
     assert_same_scores(warm, scores(old))
 

@@ -122,7 +122,7 @@ def test_deletions_and_increments_give_the_same_bits_despite_kills(cluster, watc
     """With one trainer, the batches do not depend on which files share a round."""
     settings = {"data.sparse": ["row", "user", "item"], "train.mode": "sync", "table.ttl": 25}
     settings |= {"table.admit_after": 2, "table.max_rows": 1024, "table.precision": "fp16"}
-    calm = cluster.job(WATCH | settings | {"checkpoint.dir": "calm"})
+    calm = cluster.job(clicks.FIXED_DEFAULTS | WATCH | settings | {"checkpoint.dir": "calm"})
     chained = {"checkpoint.dir": "out", "checkpoint.every": 4, "checkpoint.full_every": 99}
     crash = Fault(cluster, signal.SIGKILL, "write", path="/step-16/")
     job = calm.but(chained, [cluster.server(), cluster.server(env=crash.env)])
@@ -179,7 +179,9 @@ def test_a_file_that_goes_with_a_batch_on_one_server_costs_a_rollback(
     """Only a load can make the servers agree again. A late file goes after the successor's first
     look at it."""
     servers = cluster.servers(2)
-    job = cluster.job(WATCH | {"train.threads": 1, "train.mode": mode}, servers)
+    job = cluster.job(
+        clicks.FIXED_DEFAULTS | WATCH | {"train.threads": 1, "train.mode": mode}, servers
+    )
     fault = Fault(cluster, signal.SIGKILL, "send", nth=300, armed=False)
     trainer = job.start(env=fault.env)
     watched.drop("a.csv")

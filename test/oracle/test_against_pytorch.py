@@ -22,7 +22,7 @@ def check_against_pytorch(job, optimizer, rows_per_step):
     pytest.importorskip("torch").set_num_threads(1)
     from torch_model import Model
 
-    settings = {"seed": 7, "train.mode": "sync", "data.shuffle": False}
+    settings = clicks.FIXED_DEFAULTS | {"seed": 7, "train.mode": "sync", "data.shuffle": False}
     for kind in ("dense", "sparse"):
         settings[f"train.{kind}_optimizer.type"] = optimizer
         settings[f"train.{kind}_optimizer.lr"] = RATES[optimizer]

@@ -57,7 +57,8 @@ def test_training_matches_pytorch(cluster, case):
     pytest.importorskip("torch").set_num_threads(1)
     from torch_layers import TOWERS, Network
 
-    settings = BASE | CASES[case] | ({"model.layers": TOWERS} if case == "towers" else {})
+    settings = clicks.FIXED_DEFAULTS | BASE | CASES[case]
+    settings |= {"model.layers": TOWERS} if case == "towers" else {}
     job = cluster.job(settings, cluster.servers(2) if case == "batch_norm" else ())
     rows = read_rows(clicks.write(cluster.dir / "train.csv", STEPS * BATCH - 5))
     job.train()

@@ -49,6 +49,9 @@ static void format_accepted(const struct conf_key *key, struct buffer *out)
         buffer_printf(out, " to ");
         format_bound(key->type, key->max, out);
     }
+    if (key->takes_auto) {
+        buffer_printf(out, ", or `auto`");
+    }
 }
 
 /* `list` is the path of the records that have the key, or NULL. */

@@ -60,7 +60,8 @@ struct sample *sample_create(const struct sample_shape *shape)
     }
     draw_floats(sample, sample->columns, shape->rows * shape->dense, 1);
     sample->features = (struct features){
-        names, shape->dense, sample->feature_fields, shape->fields, sample->feature_tables, tables};
+        names,  shape->dense, sample->feature_fields, shape->fields, sample->feature_tables,
+        tables, NULL};
     sample->batch = (struct batch){.rows = shape->rows,
                                    .labels = sample->labels,
                                    .weights = shape->ragged ? sample->weights : NULL,
@@ -85,6 +86,7 @@ void sample_choose(struct sample *sample, enum model_type type, const uint64_t *
 {
     static const uint64_t bottom[] = {5};
     sample->job.model = (struct job_model){.type = type,
+                                           .label_scale = 1,
                                            .hidden.items = (uint64_t *)hidden,
                                            .bottom_hidden = {(uint64_t *)bottom, 1},
                                            .cross_layers = 2};

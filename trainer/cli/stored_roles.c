@@ -29,18 +29,15 @@ struct restoring {
     bool decides;    /* A command that only reads a model has no use for new defaults. */
 };
 
-/* Fills in what no checkpoint has given. */
-static enum status complete(const struct restoring *restoring, bool has_roles, struct error *err)
+static enum status infer_roles(const struct restoring *restoring, struct error *err)
 {
     struct job *job = &restoring->invocation->job;
-    if (!has_roles) {
-        bool lists_inputs = !roles_are_open(job);
-        TRY(roles_infer(job, err));
-        if (lists_inputs && restoring->decides && restoring->is_source) {
-            TRY(roles_find_lists(job, err));
-        }
+    bool lists_inputs = !roles_are_open(job);
+    TRY(roles_infer(job, err));
+    if (lists_inputs && restoring->decides && restoring->is_source) {
+        TRY(roles_find_lists(job, err));
     }
-    return restoring->decides ? defaults_decide(job, err) : STATUS_OK;
+    return STATUS_OK;
 }
 
 static enum status restore(void *context, const struct manifest *manifest, struct error *err)
@@ -62,14 +59,17 @@ static enum status restore(void *context, const struct manifest *manifest, struc
     }
     TRY(roles_restore(job, manifest->settings, restoring->takes_roles, err));
     TRY(stored_settings_restore(manifest, restoring->is_source, job, err));
-    if (job->checkpoint.init_from.local == NULL) {
-        return STATUS_OK;
+    if (job->checkpoint.init_from.local != NULL) {
+        TRY(job_inherit(job, manifest->settings, err));
     }
-    TRY(job_inherit(job, manifest->settings, err));
+    if (!restoring->takes_roles) {
+        TRY(infer_roles(restoring, err));
+    }
+    TRY(job_restore_numbers(job, manifest->settings, err));
     if (!restoring->checks_fit) {
         return STATUS_OK;
     }
-    TRY(complete(restoring, restoring->takes_roles, err));
+    TRY(defaults_decide(job, false, invocation->stop, err));
     return warm_start_check(job, manifest, err);
 }
 
@@ -101,18 +101,43 @@ static enum status await_first_file(const struct invocation *invocation, struct 
     while (status == STATUS_OK &&
            (status = watcher_scan(&watcher, clock_ms(), 0, &taken, &round, err)) == STATUS_AGAIN) {
         if (watcher.scans == 1) {
-            log_info("waiting for a first file in %s, to infer the columns from",
+            log_info("0 files so far; waiting for a first file in %s, to decide the job's unset "
+                     "keys from",
                      invocation->job.data.train.items[0]);
             systemd_say_ready();
         }
         systemd_say_alive();
         clock_sleep_ms(POLL_MS);
-        status = *invocation->stop ? FAIL(err, STATUS_CANCELLED, "interrupted") : STATUS_OK;
+        status = *invocation->stop
+                     ? FAIL(err, STATUS_CANCELLED, "interrupted; run the same command to go on")
+                     : STATUS_OK;
     }
     buffer_fini(&round);
     buffer_fini(&taken);
     watcher_fini(&watcher);
     return status;
+}
+
+/* Fills in what no checkpoint has given. */
+static enum status complete(const struct restoring *restoring, bool has_checkpoint,
+                            struct error *err)
+{
+    struct invocation *invocation = restoring->invocation;
+    struct job *job = &invocation->job;
+    bool needs_rows = (!has_checkpoint && roles_need_data(job)) || defaults_need_rows(job);
+    if (job->data.watch && needs_rows && invocation->trains) {
+        TRY(await_first_file(invocation, err));
+    }
+    if (!has_checkpoint) {
+        TRY(infer_roles(restoring, err));
+    }
+    if (!restoring->decides) {
+        return STATUS_OK;
+    }
+    bool is_new = !has_checkpoint && job->checkpoint.init_from.local == NULL;
+    enum status status = defaults_decide(job, is_new, invocation->stop, err);
+    /* A graph can be drawn where the data is not at hand. */
+    return invocation->graph && status == STATUS_INVALID ? STATUS_OK : status;
 }
 
 enum status resolve_roles(struct invocation *invocation,
@@ -145,11 +170,8 @@ enum status resolve_roles(struct invocation *invocation,
         restoring.checks_fit = command == command_check;
         status = restore_from(&restoring, &place, &job->checkpoint.init_from, err);
     }
-    if (status == STATUS_END && job->data.watch && roles_need_data(job) && invocation->trains) {
-        TRY(await_first_file(invocation, err));
+    if (status != STATUS_OK && status != STATUS_END) {
+        return status;
     }
-    if (status == STATUS_END || (status == STATUS_OK && !restoring.checks_fit)) {
-        return complete(&restoring, status == STATUS_OK && restoring.takes_roles, err);
-    }
-    return status;
+    return complete(&restoring, status == STATUS_OK, err);
 }

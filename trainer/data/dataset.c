@@ -90,7 +90,7 @@ static enum status read_layout(const struct listing *listing, const char *path,
         file->is_stream = row_file_is_stream(&probe.file);
         file->layout = probe.layout;
         probe.layout = NULL;
-        if (file->layout->first_line > 1) {
+        if (file->layout->first_line > 1 && !listing->request.job->data.is_sampled) {
             log_info("%s: the header is on line %" PRIu64 "; the lines above it are left out", path,
                      file->layout->first_line);
         }

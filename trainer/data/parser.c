@@ -78,7 +78,7 @@ static void count_skip(struct parser *parser, size_t lines, const struct error *
 {
     parser->last_skipped = *reason;
     uint64_t count = atomic_fetch_add(&parser->shared->skipped_rows, lines) + 1;
-    if (count <= SKIPS_LOGGED) {
+    if (count <= SKIPS_LOGGED && !parser->shared->dataset->job->data.is_sampled) {
         log_warning("skipped %s%s", reason->message,
                     count + lines > SKIPS_LOGGED ? " (further skipped rows are only counted)" : "");
     }
@@ -140,9 +140,10 @@ static void warn_of_wild_scales(struct parser_shared *shared, const float *dense
         for (size_t row = 0; row < rows && !atomic_load(warned); row++) {
             float value = dense[row * columns + column];
             if (fabsf(value) > DENSE_SCALE_MAX && !atomic_exchange(warned, true)) {
-                log_warning("dense column '%s' has values on a wild scale, such as %g, which can "
-                            "stall training; rescale it, or set data.dense_transform to log1p",
-                            shared->features->dense_names[column], (double)value);
+                log_warning(
+                    "dense column '%s' has values on a wild scale, such as %g, which can "
+                    "stall training; rescale it, or set data.dense_transform to quantile or log1p",
+                    shared->features->dense_names[column], (double)value);
             }
         }
     }

@@ -165,7 +165,8 @@ static enum status read_rows(struct reader *reader, struct window *window, struc
         /* Its rows are already few enough, unless they are much longer than the others. */
         bytes_max = MAX_OF(bytes_max, 2 * share->row_bytes * reader->window_rows);
     }
-    TRY(window_expect(window, share->row_bytes * MIN_OF(reader->window_rows, reader->epoch_rows), err));
+    TRY(window_expect(window, share->row_bytes * MIN_OF(reader->window_rows, reader->epoch_rows),
+                      err));
     for (size_t wanted = rows_wanted(reader); window->row_count < wanted;) {
         struct reader_cursor *own = choose_cursor(reader);
         if (own == NULL) {

@@ -4,7 +4,8 @@
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/recipe.h"
 #include "trainer/exchange/export.h"
-#include "trainer/exchange/onnx_inputs.h"
+#include "trainer/exchange/export_format.h"
+#include "trainer/graph/scaled_batch.h"
 
 static void add_options(json_t **field, const struct features *features,
                         const struct field_rule *rule)
@@ -44,9 +45,9 @@ static json_t *describe_fields(const struct features *features)
                          {"table", json_text(features->tables[features->fields[i].table].name)},
                          {"ids", json_text(ids)}, {"space", json_text(rule->space)},
                          {"seed", json_sprintf("%" PRIu64, recipe->seeds[i])},
-                         {"list", json_boolean(field_is_list(features, i))},
+                         {"list", json_boolean(recipe_field_is_list(recipe, i))},
                          {"valued", json_boolean(rule->is_valued)},
-                         {"pooling", json_text(rule->is_mean ? "mean" : "sum")});
+                         {"pooling", json_text(pooling_name(rule->pooling))});
         add_options(&field, features, rule);
         json_push(&fields, field);
     }
@@ -88,8 +89,45 @@ static json_t *describe_names(const char *const *names, size_t count)
     return list;
 }
 
+/* A center is given as far as it matters: within the knots. */
+static json_t *describe_numbers(const struct features *features)
+{
+    const struct number_encoding *encoding = &recipe_of(features)->numbers;
+    json_t *columns = json_array();
+    for (size_t column = 0; features->dense_starts != NULL && column < features->dense_count;
+         column++) {
+        size_t first = features->dense_starts[column];
+        float center = encoding->zero[first];
+        json_t *knots = json_array();
+        json_push(&knots, json_number(encoding->low[first]));
+        for (size_t i = first; i + 1 < features->dense_starts[column + 1]; i++) {
+            json_push(&knots, json_number(encoding->high[i]));
+            center = encoding->zero[i] > encoding->low[i] ? encoding->zero[i] : center;
+        }
+        json_push(&columns, JSON_MEMBERS({"knots", knots}, {"center", json_number(center)}));
+    }
+    return columns;
+}
+
+const char *export_version(const struct model_reader *reader)
+{
+    const struct job *job = &reader->job;
+    const struct recipe *recipe = recipe_of(reader->setup.features);
+    bool is_later = label_is_scaled(&job->model) ||
+                    (job->data.dense_transform == TRANSFORM_QUANTILE && job->data.dense.count > 0);
+    for (size_t i = 0; i < recipe->features.field_count; i++) {
+        const struct field_rule *rule = &recipe->rules[i];
+        bool has_values = rule->is_valued || (recipe->format != NULL && recipe->format->has_values);
+        is_later |= rule->pooling == POOLING_SQRT ||
+                    (has_values && job->data.value_transform == VALUES_LOG);
+    }
+    return is_later ? EXPORT_VERSION : EXPORT_FIRST_VERSION;
+}
+
 void export_describe(const struct model_reader *reader, struct buffer *out)
 {
+    static const char *const transforms[] = {
+        [TRANSFORM_NONE] = "none", [TRANSFORM_LOG1P] = "log1p", [TRANSFORM_QUANTILE] = "quantile"};
     const struct job *job = &reader->job;
     const struct features *features = reader->setup.features;
     size_t missing_count = recipe_of(features)->format == NULL ? value_missing_word_count : 0;
@@ -99,8 +137,12 @@ void export_describe(const struct model_reader *reader, struct buffer *out)
                      {"unseen_id", json_text("zeros")},
                      {"missing", describe_names(value_missing_words, missing_count)},
                      {"dense", describe_names(features->dense_names, features->dense_count)},
-                     {"dense_transform",
-                      json_text(job->data.dense_transform == TRANSFORM_LOG1P ? "log1p" : "none")},
+                     {"dense_transform", json_text(transforms[job->data.dense_transform])},
+                     {"numbers", describe_numbers(features)},
+                     {"value_transform",
+                      json_text(job->data.value_transform == VALUES_LOG ? "log" : "none")},
+                     {"label_center", json_number(job->model.label_center)},
+                     {"label_scale", json_number(job->model.label_scale)},
                      {"fields", describe_fields(features)}, {"tables", describe_tables(reader)},
                      {"settings", describe_settings(reader->manifest.settings)}),
         out);

@@ -13,3 +13,5 @@ MUST_USE enum status export_checkpoint(struct model_reader *reader, const char *
 
 /* Appends what a server needs besides the weights, as one line of JSON. */
 void export_describe(const struct model_reader *reader, struct buffer *out);
+/* The lowest version whose readers would score this model rightly. */
+const char *export_version(const struct model_reader *reader);

@@ -3,7 +3,8 @@
 #pragma once
 
 /* Rises only if an older reader would misread a newer export. */
-#define EXPORT_VERSION "1"
+#define EXPORT_FIRST_VERSION "1"
+#define EXPORT_VERSION "2"
 
 /* Keys of the metadata, in ONNX too. */
 #define EXPORT_VERSION_KEY "sherd_version"

@@ -33,7 +33,7 @@ static enum status build(struct onnx *onnx, struct onnx_data *data, struct model
     }
     struct buffer description = {0};
     export_describe(reader, &description);
-    onnx_metadata(onnx, EXPORT_VERSION_KEY, EXPORT_VERSION);
+    onnx_metadata(onnx, EXPORT_VERSION_KEY, export_version(reader));
     onnx_metadata(onnx, EXPORT_DESCRIPTION_KEY, buffer_text(&description));
     onnx->metadata.failed |= description.failed;
     buffer_fini(&description);

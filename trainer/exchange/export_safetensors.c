@@ -45,7 +45,7 @@ static void lay_out(struct header *header, const struct model_reader *reader,
     const struct model_parameters *model = model_parameters(reader->setup.model);
     size_t tables = reader->setup.features->table_count;
     json_put(&header->json, "__metadata__",
-             JSON_MEMBERS({EXPORT_VERSION_KEY, json_text(EXPORT_VERSION)},
+             JSON_MEMBERS({EXPORT_VERSION_KEY, json_text(export_version(reader))},
                           {EXPORT_DESCRIPTION_KEY, json_bytes(description)}));
     /* The widest type goes first, so that every tensor is aligned. */
     for (size_t t = 0; t < tables; t++) {

@@ -72,7 +72,7 @@ static enum status write_all(struct text_export *export, struct model_reader *re
 {
     const struct features *features = reader->setup.features;
     const struct model_parameters *model = model_parameters(reader->setup.model);
-    buffer_printf(&export->text, EXPORT_FIRST_LINE " " EXPORT_VERSION " ");
+    buffer_printf(&export->text, EXPORT_FIRST_LINE " %s ", export_version(reader));
     export_describe(reader, &export->text);
     buffer_printf(&export->text, "\n");
     for (size_t t = 0; t < features->table_count; t++) {

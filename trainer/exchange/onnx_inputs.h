@@ -5,9 +5,6 @@
 #include "trainer/exchange/onnx_ops.h"
 #include "trainer/exchange/onnx_table.h"
 
-/* Whether a row can have anything but one id, with a value of 1, in this field. */
-bool field_is_list(const struct features *features, size_t field);
-
 /* `tables` has an entry for each of the features' tables. */
 MUST_USE enum status onnx_inputs_add(struct onnx *onnx, const struct setup *setup,
                                      const struct onnx_table *tables, struct onnx_inputs *out,

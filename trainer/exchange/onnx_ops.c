@@ -2,6 +2,7 @@
 
 #include "trainer/device/kernel_call.h"
 #include "trainer/graph/graph.h"
+#include "trainer/graph/scaled_batch.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -183,6 +184,11 @@ enum status onnx_ops_add(struct onnx *onnx, const struct job *job, const struct 
     }
     free((void *)values);
     const char *logit = ONNX_OP(onnx, "Squeeze", last, ONNX_INTEGERS(onnx, 1));
+    if (label_is_scaled(&job->model)) {
+        const char *scale = onnx_floats(onnx, &(float){(float)job->model.label_scale}, 1);
+        const char *center = onnx_floats(onnx, &(float){(float)job->model.label_center}, 1);
+        logit = ONNX_OP(onnx, "Add", ONNX_OP(onnx, "Mul", logit, scale), center);
+    }
     const char *link = job->model.task == TASK_BINARY ? "Sigmoid" : "Identity";
     struct onnx_node score = {.op = link, .inputs = ONNX_INPUTS(logit), .output = "score"};
     onnx_output(onnx, onnx_node(onnx, &score));

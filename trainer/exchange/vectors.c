@@ -60,9 +60,10 @@ enum status vectors_check_dim(const struct vectors *vectors, uint64_t dim, struc
 enum status vectors_check_export(const struct vectors *vectors, struct bytes version,
                                  struct bytes description, struct error *err)
 {
-    if (!bytes_equal(version, text_bytes(EXPORT_VERSION))) {
+    if (!bytes_equal(version, text_bytes(EXPORT_VERSION)) &&
+        !bytes_equal(version, text_bytes(EXPORT_FIRST_VERSION))) {
         return FAIL(err, STATUS_INVALID,
-                    "it is an export of version '%.*s', and this build reads " EXPORT_VERSION
+                    "it is an export of version '%.*s', and this build reads up to " EXPORT_VERSION
                     "; upgrade sherd",
                     QUOTED(version));
     }

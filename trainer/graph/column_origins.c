@@ -74,9 +74,12 @@ static void note_unweighted(struct labelling *state, const struct input *input)
 static void label_inputs(struct labelling *state, const struct op *op, size_t column)
 {
     const struct features *features = state->graph->features;
-    for (size_t i = 0; op->kind == OP_DENSE && i < op->columns; i++) {
-        const struct input *input = &state->inputs[features->field_count + op->first_column + i];
-        add_input(state, column + i, hash_draw(hash_name(input->name), 0), input);
+    for (size_t i = op->first_dense; i < op->first_dense + op->dense_count; i++) {
+        const struct input *input = &state->inputs[features->field_count + i];
+        for (size_t k = 0; k < features_dense_inputs(features, i); k++, column++) {
+            /* Downward, since a field of the same name counts upward. */
+            add_input(state, column, hash_draw(hash_name(input->name), 0 - k), input);
+        }
     }
     for (size_t i = op->first_field; i < op->first_field + op->field_count; i++) {
         const struct input *input = &state->inputs[i];

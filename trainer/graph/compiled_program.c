@@ -142,6 +142,9 @@ enum status program_start(struct compiled_program *program, size_t place, enum p
     const struct kernel_call *calls = (const struct kernel_call *)list->data;
 
     TRY(scaled_batch_set(&program->batches[place], input->batch, unit, err));
+    if (training && label_is_scaled(&program->job->model)) {
+        TRY(scaled_batch_scale_labels(&program->batches[place], &program->job->model, err));
+    }
     struct device_input step = {.batch = &program->batches[place].batch,
                                 .rows = input->rows,
                                 .dense = input->dense,
@@ -179,7 +182,13 @@ enum status program_finish(struct compiled_program *program, size_t place,
                                       .unit = unit,
                                       .row_gradients = result.row_gradients,
                                       .dense_gradient = result.dense_gradient};
-    return STATUS_OK;
+    const struct job_model *model = &program->job->model;
+    if (!label_is_scaled(model)) {
+        return STATUS_OK;
+    }
+    output->loss_sum *= model->label_scale * model->label_scale;
+    output->scores = scaled_batch_scores(&program->batches[place], model, result.scores);
+    return output->scores == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 enum status program_predict(struct compiled_program *program, size_t place,

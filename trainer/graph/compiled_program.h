@@ -35,7 +35,7 @@ struct program_input {
  * losses, over `unit`; whoever applies them divides by `weight / unit`. They include L2 and
  * clipping, and `loss_sum` does not. */
 struct program_output {
-    const float *scores; /* [rows]: the probability of label 1, or in regression the logit. */
+    const float *scores; /* [rows]: the probability of label 1, or in regression the label. */
     const float *logits; /* [rows] */
     double loss_sum;     /* Training only, as is the rest. Not finite if the model diverged. */
     double weight;       /* The sum of the rows' weights. */

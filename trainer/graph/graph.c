@@ -67,10 +67,12 @@ size_t graph_dense(struct graph *graph)
     return graph_dense_run(graph, 0, graph->features->dense_count);
 }
 
-size_t graph_dense_run(struct graph *graph, size_t first_column, size_t columns)
+size_t graph_dense_run(struct graph *graph, size_t first, size_t count)
 {
-    return append(graph,
-                  (struct op){.kind = OP_DENSE, .columns = columns, .first_column = first_column});
+    struct op op = {.kind = OP_DENSE, .first_dense = first, .dense_count = count};
+    op.first_column = features_dense_start(graph->features, first);
+    op.columns = features_dense_start(graph->features, first + count) - op.first_column;
+    return append(graph, op);
 }
 
 size_t graph_embed(struct graph *graph, size_t first_field, size_t field_count)
@@ -263,8 +265,9 @@ static void add_weights(struct layer_variables *owner, size_t value)
             add_weights(owner, op->inputs[side]);
         }
     } else if (op->kind == OP_DENSE) {
-        for (size_t i = op->first_column; i < op->first_column + op->columns; i++) {
-            add_named_rows(owner, features->field_count + i, "dense.", features->dense_names[i], 1);
+        for (size_t i = op->first_dense; i < op->first_dense + op->dense_count; i++) {
+            add_named_rows(owner, features->field_count + i, "dense.", features->dense_names[i],
+                           features_dense_inputs(features, i));
         }
     } else if (op->kind == OP_EMBED) {
         for (size_t i = op->first_field; i < op->first_field + op->field_count; i++) {
@@ -304,4 +307,48 @@ size_t graph_affine(struct graph *graph, size_t input, const struct graph_layer 
     }
     free(owner.is_named);
     return layer->batch_norm ? graph_norm(graph, value, layer->name, layer->relu) : value;
+}
+
+/* The op whose bias is a term of the last value, or NULL. Readers come after what they read, so one
+ * pass backward finds all terms. */
+static const struct op *find_logit_bias(const struct graph *graph)
+{
+    bool is_term[GRAPH_OPS_MAX] = {false};
+    is_term[graph_op_count(graph) - 1] = true;
+    for (size_t value = graph_op_count(graph); value-- > 0;) {
+        const struct op *op = graph_op(graph, value);
+        if (!is_term[value] || op->columns != 1 || op->relu) {
+            continue;
+        }
+        if (op->kind == OP_NORM || (op->kind == OP_AFFINE && !op->no_bias)) {
+            return op;
+        }
+        bool passes_on = op->kind == OP_ADD || op->kind == OP_CONCAT || op->kind == OP_DROPOUT;
+        for (size_t side = 0; passes_on && side < op->input_count; side++) {
+            is_term[op->inputs[side]] = true;
+        }
+    }
+    return NULL;
+}
+
+void graph_shift_logit(struct graph *graph, float amount)
+{
+    size_t logit = graph_op_count(graph) - 1;
+    if (graph_columns(graph, logit) != 1) {
+        return;
+    }
+    if (find_logit_bias(graph) == NULL) {
+        struct graph_layer layer = {.name = LOGIT_BIAS_LAYER, .columns = 1};
+        graph_add(graph, logit, graph_affine(graph, graph_dense_run(graph, 0, 0), &layer));
+    }
+    if (graph->status != STATUS_OK) {
+        return;
+    }
+    size_t offset = find_logit_bias(graph)->bias;
+    struct graph_variable *variables = (struct graph_variable *)graph->variables.data;
+    for (size_t i = 0; i < graph->variables.size / sizeof *variables; i++) {
+        if (!variables[i].is_statistic && variables[i].offset == offset) {
+            variables[i].init_center += amount;
+        }
+    }
 }

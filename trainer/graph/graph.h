@@ -36,7 +36,8 @@ struct op {
     size_t columns;
 
     size_t first_field, field_count; /* Embed and linear. */
-    size_t first_column;             /* Dense: of the batch's dense columns. */
+    size_t first_dense, dense_count; /* Dense: the features' columns, */
+    size_t first_column;             /* and the first of their inputs in the batch. */
     size_t dim;                      /* Pairs and dots. */
     /* Offsets in the dense parameters. An affine op has weights[input's columns][columns] and
      * bias[columns]. A norm has its scale and shift there, each [columns]. */
@@ -90,9 +91,9 @@ size_t graph_columns(const struct graph *graph, size_t value);
 
 /* Each of the following adds one op and returns its value. */
 
-/* The batch's dense columns: all of them, or a run. */
+/* The inputs of the dense columns: of all of them, or a run. */
 size_t graph_dense(struct graph *graph);
-size_t graph_dense_run(struct graph *graph, size_t first_column, size_t columns);
+size_t graph_dense_run(struct graph *graph, size_t first, size_t count);
 /* The fields' embeddings side by side, each the sum over the field's entries. */
 size_t graph_embed(struct graph *graph, size_t first_field, size_t field_count);
 /* One column: the sum of the linear weights of the fields' entries. */
@@ -124,3 +125,8 @@ struct graph_layer {
 /* input * weights + bias. The weights that read a field or a dense column are a variable of their
  * own, NAME.sparse.FIELD or NAME.dense.COLUMN; the others are NAME.weight and NAME.bias. */
 size_t graph_affine(struct graph *graph, size_t input, const struct graph_layer *layer);
+
+/* Adds `amount` to the first value of a bias that goes straight into the logit. A graph with no
+ * such bias gets one, LOGIT_BIAS_LAYER.bias, which becomes part of its logit. */
+#define LOGIT_BIAS_LAYER "logit-offset"
+void graph_shift_logit(struct graph *graph, float amount);

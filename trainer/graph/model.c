@@ -120,15 +120,21 @@ enum status model_create(const struct job *job, const struct features *features,
                          struct error *err)
 {
     struct graph graph = {.features = features};
+    enum status status = STATUS_OK;
     if (job->model.layers.count == 0) {
         preset_expand(&job->model, &graph);
-        return model_from_graph(&graph, out, err);
+    } else {
+        status = layers_expand(job, &graph, err);
     }
-    enum status status = layers_expand(job, &graph, err);
     if (status != STATUS_OK) {
         *out = NULL;
         graph_fini(&graph);
         return status;
+    }
+    if (job->model.output_bias != 0) {
+        /* A warm start's old bias has the shift, so a term that it adds must not bring it again. */
+        bool is_warm = job->checkpoint.init_from.local != NULL;
+        graph_shift_logit(&graph, is_warm ? 0 : (float)job->model.output_bias);
     }
     return model_from_graph(&graph, out, err);
 }

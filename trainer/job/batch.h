@@ -44,7 +44,7 @@ struct batch {
     size_t rows;                      /* May be 0. */
     const float *labels;              /* [rows], 0 to 1; NULL if labels were not asked for. */
     const float *weights;             /* [rows]; NULL if all are 1. */
-    const float *dense;               /* [rows][features.dense_count], transformed. */
+    const float *dense;               /* [rows][features_dense_width], transformed. */
     const struct batch_field *fields; /* [features.field_count] */
     const struct batch_table *tables; /* [features.table_count] */
 };

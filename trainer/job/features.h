@@ -21,4 +21,23 @@ struct features {
     size_t field_count;
     const struct feature_table *tables;
     size_t table_count;
+    /* [dense_count + 1]: where each column's inputs start in a batch's row. NULL if each has one.
+     */
+    const size_t *dense_starts;
 };
+
+static inline size_t features_dense_start(const struct features *features, size_t column)
+{
+    return features->dense_starts == NULL ? column : features->dense_starts[column];
+}
+
+static inline size_t features_dense_inputs(const struct features *features, size_t column)
+{
+    return features_dense_start(features, column + 1) - features_dense_start(features, column);
+}
+
+/* The inputs of all dense columns together. */
+static inline size_t features_dense_width(const struct features *features)
+{
+    return features_dense_start(features, features->dense_count);
+}

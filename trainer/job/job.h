@@ -23,6 +23,9 @@ enum {
     JOB_LAYERS_MAX = 256
 };
 
+#define LABEL_SCALE_MIN 1e-30
+#define LABEL_SCALE_MAX 1e38
+
 /* Choices are held as uint64_t, the one integer type that the table of keys fills. */
 enum data_format {
     FORMAT_TSV,
@@ -52,7 +55,18 @@ enum data_ids {
 
 enum dense_transform {
     TRANSFORM_NONE,
-    TRANSFORM_LOG1P
+    TRANSFORM_LOG1P,
+    TRANSFORM_QUANTILE
+};
+enum value_transform {
+    VALUES_AS_GIVEN,
+    VALUES_LOG
+};
+enum pooling {
+    POOLING_SUM,
+    POOLING_MEAN,
+    POOLING_SQRT,
+    POOLING_COUNT
 };
 enum on_error {
     ON_ERROR_FAIL,
@@ -145,10 +159,14 @@ struct job_data {
     uint64_t ids; /* A data_ids. */
     struct conf_options fields;
     uint64_t dense_transform; /* A dense_transform. */
+    struct conf_options numbers;
+    uint64_t value_transform; /* A value_transform. */
+    uint64_t pooling;         /* An enum pooling. */
     bool shuffle;
     uint64_t shuffle_rows;
     uint64_t on_error; /* An on_error. */
     double max_error_rate;
+    bool is_sampled; /* No key. Training will read the rows again, and report the wrong ones. */
 };
 
 struct job_layer {
@@ -170,6 +188,7 @@ struct job_model {
     uint64_t cross_layers;
     bool batch_norm;
     double dropout, sparse_l2, dense_l2;
+    double output_bias, label_center, label_scale;
     struct conf_records layers; /* Of struct job_layer. If there are any, no preset applies. */
 };
 

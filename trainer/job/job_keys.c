@@ -11,13 +11,19 @@
 /* In the order of the enum that they stand for. */
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+/* For a key that trainer/data/infer/defaults.c decides. Its `fallback` holds until then. */
+#define DECIDED(section) "[decided](defaults.md#" section ")"
+
+#define RATE_DECIDED(otherwise) DECIDED("batch-size-and-rates") ", or else " otherwise
+
 /* clang-format off */
 #define OPTIMIZER_KEYS(kind, default_type, what)                                                   \
     {KEY(train.kind.type, CONF_CHOICE, EFFECT_UPDATES), .fallback = (default_type),                \
      .choices = WORDS("sgd", "adagrad", "adam", "ftrl", "rowwise_adagrad"),                        \
      .help = "The update rule for " what "."},                                                     \
     {KEY(train.kind.lr, CONF_FLOAT, EFFECT_UPDATES), .low_open = true, .high = 1e9,                \
-     .fallback_help = "sgd 0.1, adam 0.001, others 0.05", .help = "Learning rate."},               \
+     .fallback_help = RATE_DECIDED("sgd 0.1, adam 0.001, others 0.05"),                            \
+     .help = "Learning rate."},                                                                    \
     {KEY(train.kind.epsilon, CONF_FLOAT, EFFECT_UPDATES), .fallback = "1e-8",                      \
      .low = 1e-30, .high = 1, .help = "Adagrad and Adam: added to the divisor."},                  \
     {KEY(train.kind.beta1, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0.9",                         \
@@ -25,19 +31,24 @@
     {KEY(train.kind.beta2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0.999",                       \
      .high = 1, .high_open = true, .help = "Adam: decay of the mean squared gradient."},           \
     {KEY(train.kind.initial_accumulator, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0",             \
+     .fallback_help = RATE_DECIDED("`0`"),                                                         \
      .high = 1e9, .help = "Adagrad and FTRL: first value of the sum of squared gradients."},       \
     {KEY(train.kind.l1, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,                 \
      .help = "FTRL: the L1 penalty, which makes weights exactly 0."},                              \
     {KEY(train.kind.l2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,                 \
      .help = "FTRL: the L2 penalty."},                                                             \
     {KEY(train.kind.warmup_steps, CONF_INTEGER, EFFECT_UPDATES), .fallback = "0",                  \
+     .fallback_help = RATE_DECIDED("`0`"),                                                         \
      .help = "The rate climbs from 0 to `lr` over this many of the job's first steps."},           \
     {KEY(train.kind.decay, CONF_CHOICE, EFFECT_UPDATES), .fallback = "none",                       \
+     .fallback_help = RATE_DECIDED("`none`"),                                                      \
      .choices = WORDS("none", "linear", "cosine"),                                                 \
      .help = "How the rate then falls to `final_lr`."},                                            \
     {KEY(train.kind.decay_steps, CONF_INTEGER, EFFECT_UPDATES), .fallback = "0",                   \
+     .fallback_help = RATE_DECIDED("`0`"),                                                         \
      .help = "The steps that the fall takes."},                                                    \
     {KEY(train.kind.final_lr, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,           \
+     .fallback_help = RATE_DECIDED("`0`"),                                                         \
      .help = "The rate after the fall."}
 
 #define LAYER_KEY(member, type_, effect)                                                           \
@@ -133,8 +144,17 @@ const struct conf_key job_keys[] = {
      .help = "Options of sparse fields: `split`, `valued`, `pooling`, `buckets`, `cross`, "
              "`space`, `dim`."},
     {KEY(data.dense_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "log1p",
-     .choices = WORDS("none", "log1p"),
-     .help = "`log1p` is sign(x) * ln(1 + abs(x))."},
+     .choices = WORDS("none", "log1p", "quantile"), .fallback_help = DECIDED("numbers"),
+     .help = "`quantile` gives the model a ramp for each range of a column, and a flag for a "
+             "missing number. `log1p` is sign(x) * ln(1 + abs(x))."},
+    {KEY(data.numbers, CONF_OPTIONS, EFFECT_MODEL), .fallback_help = DECIDED("numbers"),
+     .help = "Under `quantile`, each dense column's `knots` and `center`."},
+    {KEY(data.value_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "none",
+     .choices = WORDS("none", "log"), .fallback_help = DECIDED("lists-and-values"),
+     .help = "`log` turns a sparse entry's value x beyond 1 or -1 into sign(x) * (1 + ln abs(x))."},
+    {KEY(data.pooling, CONF_CHOICE, EFFECT_MODEL), .fallback = "sum",
+     .choices = WORDS("sum", "mean", "sqrt"), .fallback_help = DECIDED("lists-and-values"),
+     .help = "How a field's entries in a row add up, unless it has a `pooling` of its own."},
     {KEY(data.shuffle, CONF_BOOL, EFFECT_BATCHES), .fallback = "true",
      .help = "Mixes blocks of the files, and shuffles the rows within a window, anew for each epoch."},
     {KEY(data.shuffle_rows, CONF_INTEGER, EFFECT_BATCHES), .fallback = "524288",
@@ -152,6 +172,15 @@ const struct conf_key job_keys[] = {
     {KEY(model.task, CONF_CHOICE, EFFECT_MODEL), .fallback = "binary",
      .choices = WORDS("binary", "regression"),
      .help = "`regression` takes any number as the label, and minimizes the squared error."},
+    {KEY(model.output_bias, CONF_FLOAT, EFFECT_MODEL), .fallback = "0", .low = -100, .high = 100,
+     .fallback_help = DECIDED("labels"),
+     .help = "Is added to the first value of the output's bias."},
+    {KEY(model.label_center, CONF_FLOAT, EFFECT_MODEL), .fallback = "0", .low = -1e39, .high = 1e39,
+     .fallback_help = DECIDED("labels"),
+     .help = "Regression: the score is this, plus `label_scale` times the model's output."},
+    {KEY(model.label_scale, CONF_FLOAT, EFFECT_MODEL), .fallback = "1",
+     .low = LABEL_SCALE_MIN, .high = LABEL_SCALE_MAX, .fallback_help = DECIDED("labels"),
+     .help = "Regression: the unit in which the model learns the label."},
     {KEY(model.dim, CONF_INTEGER, EFFECT_MODEL), .fallback = "10", .min = 1, .max = JOB_DIM_MAX,
      .help = "Floats in an embedding. `lr` has none."},
     {KEY(model.hidden, CONF_INTEGERS, EFFECT_MODEL), .fallback = "[64, 32]",
@@ -183,7 +212,8 @@ const struct conf_key job_keys[] = {
      .min = 1, .max = JOB_EPOCHS_MAX,
      .help = "Passes over the training data."},
     {KEY(train.batch_size, CONF_INTEGER, EFFECT_BATCHES), .fallback = "512",
-     .min = 1, .max = JOB_BATCH_SIZE_MAX,
+     .min = 1, .max = JOB_BATCH_SIZE_MAX, .takes_auto = true,
+     .fallback_help = "[`auto`](defaults.md#batch-size-and-rates)",
      .help = "Rows in one update of the model."},
     {KEY(train.virtual_workers, CONF_INTEGER, EFFECT_BATCHES), .min = 1, .max = JOB_WORKERS_MAX,
      .fallback_help = "one for each 256 rows of a batch",

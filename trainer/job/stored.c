@@ -13,6 +13,11 @@
 #include <string.h>
 
 #define ORIGIN "the checkpoint"
+#define NUMBERS_KEY "data.numbers"
+
+enum {
+    NUMBERS_LOGGED_BYTES = 900
+};
 
 static struct bytes bytes_of(const char *text)
 {
@@ -228,4 +233,75 @@ enum status job_inherit(struct job *job, struct bytes settings, struct error *er
     arena_fini(&heir.scratch);
     buffer_fini(&heir.taken);
     return status == STATUS_END ? STATUS_OK : status;
+}
+
+/* Those of `offered` that are for a dense column with no options yet. */
+static enum status select_numbers(const struct job_data *data, const struct conf_options *offered,
+                                  struct buffer *selected, struct error *err)
+{
+    struct name_index columns;
+    TRY(name_index_init(&columns, &exact_names, data->dense.count + data->numbers.count, err));
+    for (size_t i = 0; i < data->numbers.count; i++) {
+        name_index_add(&columns, bytes_of(data->numbers.items[i].owner), SIZE_MAX);
+    }
+    add_all(&columns, &data->dense);
+    for (size_t i = 0; i < offered->count; i++) {
+        struct name_entry column = name_index_find(&columns, bytes_of(offered->items[i].owner));
+        if (column.count > 0 && column.first != SIZE_MAX) {
+            buffer_append(selected, &offered->items[i], sizeof offered->items[i]);
+        }
+    }
+    name_index_fini(&columns);
+    return selected->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+/* Adds what the job lacks of `yaml`, and leaves that in `added`. */
+static enum status add_numbers(struct job *job, struct bytes yaml, const char *origin,
+                               struct buffer *added, struct error *err)
+{
+    static const struct conf_key key = {.path = NUMBERS_KEY, .type = CONF_OPTIONS};
+    struct conf_options offered;
+    struct conf *conf;
+    TRY(conf_create(&key, 1, &offered, &conf, err));
+    struct buffer selected = {0};
+    enum status status = conf_set_stored(conf, NUMBERS_KEY, yaml, origin, err);
+    if (status == STATUS_OK) {
+        status = select_numbers(&job->data, &offered, &selected, err);
+    }
+    if (status == STATUS_OK && selected.size > 0) {
+        offered.items = (void *)selected.data;
+        offered.count = selected.size / sizeof *offered.items;
+        conf_format_value(&key, &offered, added);
+        status = added->failed
+                     ? FAIL_NO_MEMORY(err)
+                     : conf_set_stored(job->conf, NUMBERS_KEY, buffer_bytes(added), origin, err);
+    }
+    buffer_fini(&selected);
+    conf_destroy(conf);
+    return status;
+}
+
+enum status job_restore_numbers(struct job *job, struct bytes settings, struct error *err)
+{
+    struct bytes stored;
+    if (job->data.dense_transform != TRANSFORM_QUANTILE ||
+        !settings_find(settings, NUMBERS_KEY, &stored)) {
+        return STATUS_OK;
+    }
+    struct buffer added = {0};
+    enum status status = add_numbers(job, stored, ORIGIN, &added, err);
+    buffer_fini(&added);
+    return status;
+}
+
+enum status job_decide_numbers(struct job *job, struct bytes yaml, struct error *err)
+{
+    struct buffer added = {0};
+    enum status status = add_numbers(job, yaml, job->path, &added, err);
+    if (status == STATUS_OK && added.size > 0) {
+        log_info("decided " NUMBERS_KEY ": %.*s%s", NUMBERS_LOGGED_BYTES, buffer_text(&added),
+                 added.size > NUMBERS_LOGGED_BYTES ? "..." : "");
+    }
+    buffer_fini(&added);
+    return status;
 }

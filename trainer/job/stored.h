@@ -28,3 +28,7 @@ MUST_USE enum status job_restore(struct job *job, struct bytes settings, const c
                                  struct error *err);
 MUST_USE enum status job_decide(struct job *job, const char *key, struct error *err,
                                 const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+/* The same for data.numbers, where each dense column is set or unset by itself. */
+MUST_USE enum status job_restore_numbers(struct job *job, struct bytes settings, struct error *err);
+MUST_USE enum status job_decide_numbers(struct job *job, struct bytes yaml, struct error *err);

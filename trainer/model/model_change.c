@@ -118,7 +118,7 @@ static enum status begin_side(struct model_change *change, struct model_side *si
     return STATUS_OK;
 }
 
-/* Marks the inputs that both have. Sets places[i], if it is given, to the old place of now[i]. */
+/* Marks the inputs that both have. Sets places[i] to the old place of now[i]. */
 static enum status match_inputs(struct input *old, size_t old_count, struct input *now,
                                 size_t count, size_t *places, struct error *err)
 {
@@ -132,9 +132,7 @@ static enum status match_inputs(struct input *old, size_t old_count, struct inpu
         if (found.count > 0) {
             now[i].state = old[found.first].state = INPUT_KEPT;
         }
-        if (places != NULL) {
-            places[i] = found.first;
-        }
+        places[i] = found.first;
     }
     name_index_fini(&names);
     return STATUS_OK;
@@ -197,17 +195,42 @@ static enum status fail_key(const struct model_change *change, const char *key, 
 static enum status check_keys(const struct model_change *change, struct error *err)
 {
     const struct job *job = change->setup->job;
-    if (job->model.task != change->old_job.model.task) {
-        return fail_key(change, "model.task", err);
+    const struct job *old = &change->old_job;
+    bool is_regression = job->model.task == TASK_REGRESSION;
+    const struct {
+        bool has_changed;
+        const char *key;
+    } keys[] = {
+        {job->model.task != old->model.task, "model.task"},
+        {is_regression && job->model.label_center != old->model.label_center, "model.label_center"},
+        {is_regression && job->model.label_scale != old->model.label_scale, "model.label_scale"},
+        {job->data.ids != old->data.ids, "data.ids"},
+        {job->data.value_transform != old->data.value_transform, "data.value_transform"},
+    };
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (keys[i].has_changed) {
+            return fail_key(change, keys[i].key, err);
+        }
     }
-    if (job->data.ids != change->old_job.data.ids) {
-        return fail_key(change, "data.ids", err);
-    }
+    return STATUS_OK;
+}
+
+static enum status check_dense_columns(const struct model_change *change, const size_t *places,
+                                       struct error *err)
+{
     const struct features *features = change->now.features;
     for (size_t i = 0; i < features->dense_count; i++) {
-        if (change->now.inputs[features->field_count + i].state == INPUT_KEPT &&
-            job->data.dense_transform != change->old_job.data.dense_transform) {
+        if (change->now.inputs[features->field_count + i].state != INPUT_KEPT) {
+            continue;
+        }
+        if (change->setup->job->data.dense_transform != change->old_job.data.dense_transform) {
             return fail_key(change, "data.dense_transform", err);
+        }
+        if (!dense_columns_agree(change->old.features, places[i], features, i)) {
+            return FAIL(err, STATUS_INVALID,
+                        MISFIT ", as they were trained with another "
+                               "data.numbers.%.200s. Leave it unset, or train a new model",
+                        features->dense_names[i]);
         }
     }
     return STATUS_OK;
@@ -324,14 +347,16 @@ static enum status compare(struct model_change *change, struct error *err)
     TRY(begin_side(change, now, change->setup->features, change->setup->model, err));
     size_t old_fields = old->features->field_count;
     size_t fields = now->features->field_count;
-    size_t *places = arena_alloc(&change->arena, fields * sizeof *places);
+    size_t *places =
+        arena_alloc(&change->arena, (fields + now->features->dense_count) * sizeof *places);
     if (places == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     TRY(match_inputs(old->inputs, old_fields, now->inputs, fields, places, err));
     TRY(match_inputs(old->inputs + old_fields, old->features->dense_count, now->inputs + fields,
-                     now->features->dense_count, NULL, err));
+                     now->features->dense_count, places + fields, err));
     TRY(check_keys(change, err));
+    TRY(check_dense_columns(change, places + fields, err));
     TRY(check_fields(change, places, describe_options, err));
     TRY(sort_new_fields(change, err));
     TRY(label_columns(change, err));

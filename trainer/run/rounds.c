@@ -91,9 +91,10 @@ static enum status try_to_open(struct trainer *trainer, struct error *err)
     struct round_place place = {UINT64_MAX,
                                 session->link->generation == trainer->rounds.first_generation};
     /* A sync rank need not use all of its marks, and one with no virtual worker uses none. */
-    size_t marks = trainer->job->train.mode != TRAIN_SYNC
-                       ? session->join.workers
-                       : MIN_OF(workers_of(trainer->job, place.rank, trainer->threads).count, 1);
+    size_t marks =
+        trainer->job->train.mode != TRAIN_SYNC
+            ? session->join.workers
+            : MIN_OF(workers_of(trainer->job, session->join.rank, trainer->threads).count, 1);
     for (size_t i = 0; i < marks; i++) {
         place.position = MIN_OF(place.position, session->marks[i]);
     }

@@ -17,6 +17,19 @@ COMMON = {
     "checkpoint.dir": "out",
 }
 
+# For tests whose expected values rest on these, and not on what is decided from the data.
+FIXED_DEFAULTS = {
+    "data.dense_transform": "log1p",
+    "data.value_transform": "none",
+    "data.pooling": "sum",
+    "model.output_bias": 0,
+    "model.label_center": 0,
+    "model.label_scale": 1,
+    "train.dense_optimizer.lr": 0.001,
+    "train.sparse_optimizer.lr": 0.05,
+    "train.sparse_optimizer.initial_accumulator": 0,
+}
+
 # 63 steps an epoch, the last of them short. Its 4 virtual workers give each trainer some rows.
 JOB = COMMON | {
     "data.train": "train.csv",

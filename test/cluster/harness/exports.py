@@ -18,7 +18,7 @@ def export(job, kind, *flags, name=None, **options):
 
 def read_safetensors(path):
     with safe_open(path, "numpy") as file:
-        assert file.metadata()["sherd_version"] == "1"
+        assert file.metadata()["sherd_version"] in ("1", "2")
         names = file.keys()
         return json.loads(file.metadata()["sherd"]), {name: file.get_tensor(name) for name in names}
 
@@ -26,7 +26,7 @@ def read_safetensors(path):
 def read_text(path):
     """Gives what read_safetensors gives."""
     first, *sections, last = path.read_text().split("\n#")
-    assert first.startswith("#sherd 1 ") and last == "end\n"
+    assert first.startswith(("#sherd 1 ", "#sherd 2 ")) and last == "end\n"
     tensors = {}
     for section in sections:
         head, *lines = section.split("\n")
@@ -93,20 +93,32 @@ def onnx_scores(path, rows):
 
     session = onnxruntime.InferenceSession(path)
     metadata = session.get_modelmeta().custom_metadata_map
-    assert metadata["sherd_version"] == "1"
+    assert metadata["sherd_version"] in ("1", "2")
     return session.run(["score"], onnx_inputs(json.loads(metadata["sherd"]), rows))[0]
+
+
+def dense_inputs(about, numbers):
+    if about["dense_transform"] == "log1p":
+        return numpy.sign(numbers) * numpy.log1p(abs(numbers))
+    inputs = []
+    for rule, x in zip(about["numbers"], numbers.T, strict=True):
+        for a, b in itertools.pairwise(rule["knots"]):
+            ramp = (x.clip(a, b) - numpy.clip(rule["center"], a, b)) / (b - a)
+            inputs.append(numpy.nan_to_num(ramp))
+        inputs.append(numpy.isnan(x))
+    return numpy.float64(inputs).T
 
 
 def deepfm_scores(about, tensors, rows):
     """For fields of one value each, in one table."""
     inputs = onnx_inputs(about, rows)
-    x = numpy.sign(inputs["dense"]) * numpy.log1p(abs(numpy.float64(inputs["dense"])))
+    x = dense_inputs(about, numpy.float64(inputs["dense"]))
     places = {row_id: place for place, row_id in enumerate(tensors["embedding.ids"])}
     found = numpy.array([[places.get(i, -1) for i in ids] for ids in inputs["ids"]])
     assert (found < 0).any() and about["unseen_id"] == "zeros"
     v = tensors["embedding.embeddings"][found] * numpy.float64(found >= 0)[..., None]
     z = (tensors["embedding.linear"][found] * (found >= 0)).sum(1) + tensors["linear.bias"][0]
-    z = z + x @ [tensors[f"linear.dense.{name}"][0, 0] for name in about["dense"]]
+    z = z + x @ numpy.hstack([tensors[f"linear.dense.{name}"][:, 0] for name in about["dense"]])
     z += (v.sum(1) ** 2 - (v**2).sum(1)).sum(1) / 2
     first = [f"sparse.{f['name']}" for f in about["fields"]] + [
         f"dense.{n}" for n in about["dense"]

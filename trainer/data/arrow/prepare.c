@@ -97,7 +97,7 @@ static inline float number_at(const struct arrow_column *column, const struct Ar
         return (float)(double)arrow_unsigned(values->buffers[1], column->width, at);
     }
     float number = (float)arrow_value_real(column, values, at);
-    return isnan(number) ? 0 : number + 0.0F;
+    return number + 0.0F;
 }
 
 static enum status look_up_numbers(const struct arrow_run *run, const struct leaf *leaf)
@@ -112,7 +112,7 @@ static enum status look_up_numbers(const struct arrow_run *run, const struct lea
             continue;
         }
         int64_t at = entries->offset + (int64_t)index;
-        float number = arrow_is_null(entries, at) ? 0 : number_at(run->column, entries, at);
+        float number = arrow_is_null(entries, at) ? NAN : number_at(run->column, entries, at);
         memcpy(run->out + (size_t)i * run->stride, &number, sizeof number);
     }
     return STATUS_OK;
@@ -121,7 +121,7 @@ static enum status look_up_numbers(const struct arrow_run *run, const struct lea
 enum status arrow_prepare_numbers(const struct arrow_run *run)
 {
     if (run->column == NULL || run->column->type == TYPE_NULL) {
-        fill(run, &(float){0}, sizeof(float));
+        fill(run, &(float){NAN}, sizeof(float));
         return STATUS_OK;
     }
     struct leaf leaf;
@@ -141,7 +141,7 @@ enum status arrow_prepare_numbers(const struct arrow_run *run)
             memcpy(rows.out + (size_t)i * rows.stride, &number, sizeof number);
         }
     }
-    fill_nulls(run, &leaf, &(float){0}, sizeof(float));
+    fill_nulls(run, &leaf, &(float){NAN}, sizeof(float));
     return STATUS_OK;
 }
 

@@ -25,8 +25,8 @@ struct arrow_id_cache {
 MUST_USE bool arrow_id_cache_follow(struct arrow_id_cache *cache, const struct arrow_column *column,
                                     const struct ArrowArray *batch);
 
-/* Writes a float for each value of KIND_INTEGER or KIND_FLOAT: 0 for a missing one, and infinity
- * for one that is too large. A failure is STATUS_CORRUPT: an index that its dictionary lacks. */
+/* Writes a float for each value of KIND_INTEGER or KIND_FLOAT: NAN if it is missing, and infinity
+ * if it is too large. A failure is STATUS_CORRUPT: an index that its dictionary lacks. */
 MUST_USE enum status arrow_prepare_numbers(const struct arrow_run *run);
 /* Writes a uint64_t for each value. It fails in the same way, or with STATUS_INVALID for a value of
  * over `bytes_max`. */

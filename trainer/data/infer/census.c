@@ -4,8 +4,10 @@
 #include "common/base/hash.h"
 #include "common/base/thread.h"
 #include "trainer/data/feed.h"
+#include "trainer/data/parse/batch_storage.h"
 #include "trainer/data/parse/recipe.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -147,14 +149,14 @@ static enum status count_batch(const struct counting *counting)
 {
     const struct batch *batch = counting->batch;
     struct census *census = counting->census;
-    const float *dense = batch->dense;
+    const float *dense = batch_storage_of(counting->batch)->dense;
     for (size_t row = 0; row < batch->rows; row++, census->rows++) {
         census->label_sum += batch->labels[row];
         for (size_t i = 0; i < counting->features->dense_count; i++, dense++) {
             struct census_column *column = &census->columns[i];
-            column->lowest = census->rows == 0 ? *dense : MIN_OF(column->lowest, *dense);
-            column->highest = census->rows == 0 ? *dense : MAX_OF(column->highest, *dense);
-            column->zero_rows += *dense == 0;
+            column->lowest = census->rows == 0 ? *dense : fminf(column->lowest, *dense);
+            column->highest = census->rows == 0 ? *dense : fmaxf(column->highest, *dense);
+            column->zero_rows += *dense == 0 || isnan(*dense);
         }
     }
     for (size_t field = 0; field < census->field_count; field++) {

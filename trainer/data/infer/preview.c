@@ -87,6 +87,7 @@ static enum status visit_rows(struct preview *preview, const struct preview_requ
         enum status status = read_row(preview, file, &row, err);
         if (status != STATUS_INVALID) {
             TRY(status);
+            row.is_last = rows + 1 == wanted->rows_max || bytes >= PREVIEW_BYTES_MAX;
             TRY(wanted->visit(wanted->context, &row, err));
             rows++;
         }

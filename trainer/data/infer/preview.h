@@ -21,6 +21,7 @@ struct preview_row {
     const float *dense;                 /* [dense_count], before the transform. */
     const struct preview_value *values; /* In the order read. Crosses have none. */
     size_t value_count;
+    bool is_last; /* A limit is reached, though the file may have more rows. */
 };
 
 typedef enum status (*preview_visitor)(void *context, const struct preview_row *row,

@@ -156,13 +156,20 @@ static void choose_for_column(struct roles *roles, const struct survey_column *c
 static void choose_for_slot(struct roles *roles, const struct survey_column *slot)
 {
     bool is_lone = roles->survey.count == 1;
+    struct survey *survey = &roles->survey;
+    size_t others = slot->values_max;
+    if (line_format_of(roles->job->data.format)->has_values) {
+        others = valued_features_take_numbers(&survey->valued, roles->job->data.format,
+                                              (size_t)(slot - survey->columns), slot->values_max,
+                                              survey->rows, &roles->dense);
+    }
     if (slot->has_text) {
         log_warning("slot '%s' is left out, because it holds text and not ids", slot->name);
     } else if (slot->has_fraction) {
         add_parts(roles, &roles->dense, slot->name, slot->values_max);
-    } else {
+    } else if (others > 0) {
         add_parts(roles, &roles->sparse, slot->name,
-                  is_lone ? MIN_OF(slot->values_max, SPREAD_FIELDS_MAX) : 1);
+                  is_lone ? MIN_OF(others, SPREAD_FIELDS_MAX) : 1);
     }
 }
 

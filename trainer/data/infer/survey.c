@@ -202,6 +202,7 @@ static enum status note_line(struct surveyor *surveyor, struct error *err)
             TRY(note_qualified(surveyor, item, err));
         }
         if (has_values) {
+            TRY(valued_features_note(&survey->valued, item, at, survey->rows, err));
             continue;
         }
         uint64_t id;
@@ -321,6 +322,7 @@ enum status survey_read(struct survey *survey, const struct job *job, size_t row
 
 void survey_fini(struct survey *survey)
 {
+    valued_features_fini(&survey->valued);
     buffer_fini(&survey->storage);
     buffer_fini(&survey->qualified);
     arena_fini(&survey->arena);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/conf/arena.h"
+#include "trainer/data/infer/valued_features.h"
 #include "trainer/job/job.h"
 
 struct survey_column {
@@ -29,6 +30,7 @@ struct survey {
     size_t count;
     size_t rows;
     struct buffer qualified; /* Of const char *: each namespace^name whose name data.dense has. */
+    struct valued_features valued; /* Of a format with values. */
     struct buffer storage;
     struct arena arena;
 };

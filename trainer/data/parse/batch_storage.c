@@ -1,5 +1,7 @@
 #include "trainer/data/parse/batch_storage.h"
 
+#include "trainer/data/parse/number_encoding.h"
+
 #include <stdlib.h>
 
 struct batch *batch_create(const struct features *features, size_t batch_size)
@@ -15,17 +17,21 @@ struct batch *batch_create(const struct features *features, size_t batch_size)
     storage->weights = memory_aligned(batch_size, sizeof(float));
     storage->skipped = memory_aligned(batch_size, sizeof(bool));
     storage->dense = memory_aligned(batch_size * features->dense_count, sizeof(float));
+    bool is_encoded = features->dense_starts != NULL;
+    size_t inputs = is_encoded ? batch_size * features_dense_width(features) : 0;
+    storage->encoded = memory_aligned(inputs + NUMBER_ENCODING_SPARE_FLOATS, sizeof(float));
     storage->offsets = memory_aligned(storage->offset_stride * fields, sizeof(uint32_t));
     storage->fields = memory_aligned(fields, sizeof(struct batch_field));
     storage->tables = memory_aligned(features->table_count + 1, sizeof(struct batch_table));
     if (storage->labels == NULL || storage->weights == NULL || storage->skipped == NULL ||
-        storage->dense == NULL || storage->offsets == NULL || storage->fields == NULL ||
-        storage->tables == NULL || !batch_reserve(storage, 1)) {
+        storage->dense == NULL || storage->encoded == NULL || storage->offsets == NULL ||
+        storage->fields == NULL || storage->tables == NULL || !batch_reserve(storage, 1)) {
         batch_destroy(&storage->batch);
         return NULL;
     }
-    storage->batch = (struct batch){
-        .dense = storage->dense, .fields = storage->fields, .tables = storage->tables};
+    storage->batch = (struct batch){.dense = is_encoded ? storage->encoded : storage->dense,
+                                    .fields = storage->fields,
+                                    .tables = storage->tables};
     return &storage->batch;
 }
 
@@ -44,6 +50,7 @@ void batch_destroy(struct batch *batch)
     struct batch_storage *storage = batch_storage_of(batch);
     free(storage->labels);
     free(storage->dense);
+    free(storage->encoded);
     free(storage->weights);
     free(storage->skipped);
     free(storage->offsets);

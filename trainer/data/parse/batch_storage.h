@@ -12,6 +12,7 @@ struct batch_storage {
     float *weights;     /* [capacity] */
     bool *skipped;      /* [capacity] */
     float *dense;       /* [capacity][dense_count] */
+    float *encoded;     /* The batch's `dense`, if the features have `dense_starts`. */
     uint32_t *offsets;  /* [field_count][offset_stride]; each field's first is always 0. */
     size_t offset_stride;
     struct buffer slots, values, ids; /* Each has room for all entries. */

@@ -128,6 +128,9 @@ enum status builder_finish(struct builder *builder, struct error *err)
     size_t rows = storage->batch.rows;
     if (recipe->job->data.dense_transform == TRANSFORM_LOG1P) {
         number_log1p(storage->dense, rows * recipe->features.dense_count);
+    } else if (recipe->job->data.dense_transform == TRANSFORM_QUANTILE) {
+        number_encoding_apply(&recipe->numbers, &recipe->features, storage->dense, rows,
+                              storage->encoded);
     }
     int any_weight = 0;
     for (size_t row = 0; row < rows; row++) {

@@ -61,7 +61,14 @@ static enum status read_dense(const struct builder *builder, const struct layout
                                  ? value_vector(cell, size, &dense[i], err)
                                  : value_number(cell, layout->decimal_mark, &dense[i], err);
         TRY(blame(status, layout, layout->inputs[i], features->dense_names[i], err));
-        dense[i] = isnan(dense[i]) ? 0 : dense[i];
+        for (size_t part = i; part < i + size; part++) {
+            dense[part] = isnan(dense[part]) ? builder->recipe->missing_number : dense[part];
+        }
+    }
+    /* An empty cell has read as 0. A sum, since a branch on that could not be predicted. */
+    const float additions[] = {0, builder->recipe->missing_number};
+    for (size_t i = 0; isnan(additions[1]) && i < done; i++) {
+        dense[i] += additions[cells_at(&builder->cells, layout->inputs[i]).size == 0];
     }
     return STATUS_OK;
 }
@@ -124,7 +131,9 @@ static enum status copy_numbers(const struct builder *builder, const struct layo
     memcpy(dense, (const char *)row.data + layout->prepared_ids * sizeof(uint64_t),
            count * sizeof *dense);
     int any_infinite = 0;
+    const float missing = builder->recipe->missing_number;
     for (size_t i = 0; i < count; i++) {
+        dense[i] = isnan(dense[i]) ? missing : dense[i];
         any_infinite |= fabsf(dense[i]) > FLT_MAX;
     }
     for (size_t i = 0; any_infinite && i < count; i++) {

@@ -24,7 +24,7 @@ static enum status take_item(struct builder *builder, const struct route *route,
     if (place < route->dense.count) {
         size_t row_start = builder->storage->batch.rows * recipe->features.dense_count;
         builder->storage->dense[row_start + route->dense.first + place] =
-            isnan(number) ? 0 : number;
+            isnan(number) ? recipe->missing_number : number;
     }
     if (route->fields.count == 0) {
         return STATUS_OK;
@@ -111,8 +111,11 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
     builder->line.has_label_weight = layout->has_label_weights;
     TRY(line_split(&builder->line, &recipe->job->data, text, err));
     TRY(add_folder_items(builder, layout, err));
-    memset(builder->storage->dense + builder->storage->batch.rows * dense_count, 0,
-           dense_count * sizeof(float));
+    /* A format with values leaves out its zeros. */
+    float absent = recipe->format->has_values ? 0 : recipe->missing_number;
+    for (size_t i = 0; i < dense_count; i++) {
+        builder->storage->dense[builder->storage->batch.rows * dense_count + i] = absent;
+    }
     memset(builder->route_counts, 0, recipe->routes->count * sizeof(uint32_t));
     for (size_t i = 0; i < line->count; i++) {
         const struct route *route = routes_find_item(recipe, &line->items[i]);

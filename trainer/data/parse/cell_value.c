@@ -104,7 +104,9 @@ enum status value_weight(struct bytes text, enum decimal_mark mark, float *out, 
 
 enum status value_vector(struct bytes text, size_t count, float *out, struct error *err)
 {
-    memset(out, 0, count * sizeof *out);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = NAN;
+    }
     if (value_is_missing(text)) {
         return STATUS_OK;
     }
@@ -115,7 +117,7 @@ enum status value_vector(struct bytes text, size_t count, float *out, struct err
     for (struct bytes item; status == STATUS_OK && list_next(&list, &item); found++) {
         float number = 0;
         status = value_number(item, DECIMAL_POINT, &number, err);
-        if (found < count && !isnan(number)) {
+        if (found < count) {
             out[found] = number;
         }
     }

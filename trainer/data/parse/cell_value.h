@@ -50,7 +50,7 @@ MUST_USE enum status value_number(struct bytes text, enum decimal_mark mark, flo
                                   struct error *err);
 MUST_USE enum status value_weight(struct bytes text, enum decimal_mark mark, float *out,
                                   struct error *err);
-/* A cell with `count` numbers, as list_text.h reads them. Those that are missing are 0. */
+/* A cell with `count` numbers, as list_text.h reads them. Those that are missing are NAN. */
 MUST_USE enum status value_vector(struct bytes text, size_t count, float *out, struct error *err);
 /* Fails, naming data.encoding, unless `text` is UTF-8 or the job takes any bytes as they are. */
 MUST_USE enum status value_check_encoding(const struct job_data *data, struct bytes text,

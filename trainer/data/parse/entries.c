@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "trainer/data/parse/id_text.h"
 #include "trainer/data/parse/list_text.h"
+#include "trainer/data/parse/number.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -275,11 +276,37 @@ static enum status add_cross(struct entries *entries, size_t field, struct error
     return STATUS_OK;
 }
 
-static enum status take_mean(struct entry_list *list, struct error *err)
+/* Beyond 1 and -1, the open row's values grow only by their logarithm. */
+static void compress_values(struct entry_list *list)
+{
+    size_t stored = list->values.size / sizeof(float);
+    for (size_t i = count_of(list) - list->in_row; i < stored; i++) {
+        float *value = &values_of(list)[i];
+        float excess = fabsf(*value) - 1;
+        if (excess > 0) {
+            number_log1p(&excess, 1);
+            *value = copysignf(1 + excess, *value);
+        }
+    }
+}
+
+/* Under `sqrt`, an entry with a small value counts as a part of one. So a vector of unit length
+ * stays as it is. */
+static enum status pool(struct entry_list *list, enum pooling pooling, struct error *err)
 {
     TRY(store_values(list, err));
-    for (size_t i = count_of(list) - list->in_row; i < count_of(list); i++) {
-        values_of(list)[i] /= (float)list->in_row;
+    size_t count = list->in_row;
+    float *values = values_of(list) + count_of(list) - count;
+    float divisor = (float)count;
+    if (pooling == POOLING_SQRT) {
+        float length = 0;
+        for (size_t i = 0; i < count; i++) {
+            length += MIN_OF(values[i] * values[i], 1);
+        }
+        divisor = sqrtf(MAX_OF(length, 1));
+    }
+    for (size_t i = 0; i < count; i++) {
+        values[i] /= divisor;
     }
     return STATUS_OK;
 }
@@ -300,8 +327,11 @@ enum status entries_end_row(struct entries *entries, struct batch_storage *stora
     }
     for (size_t field = 0; field < fields; field++) {
         struct entry_list *list = &entries->lists[field];
-        if (rules[field].is_mean && list->in_row > 1) {
-            TRY(take_mean(list, err));
+        if (list->values.size > 0 && entries->recipe->job->data.value_transform == VALUES_LOG) {
+            compress_values(list);
+        }
+        if (rules[field].pooling != POOLING_SUM && list->in_row > 1) {
+            TRY(pool(list, rules[field].pooling, err));
         }
         batch_offsets(storage, field)[storage->batch.rows + 1] = (uint32_t)count_of(list);
         entries->in_batch += list->in_row;

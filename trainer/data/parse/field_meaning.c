@@ -13,7 +13,7 @@ void field_describe(const struct features *features, size_t field, struct buffer
 {
     const struct field_rule *rule = &recipe_of(features)->rules[field];
     buffer_printf(out, "valued=%s\npooling=%s\nids=%s\nsplit=", rule->is_valued ? "true" : "false",
-                  rule->is_mean ? "mean" : "sum", rule->is_numeric ? "numbers" : "hashed");
+                  pooling_name(rule->pooling), rule->is_numeric ? "numbers" : "hashed");
     describe_name(rule->split == 0 ? "none" : (char[]){rule->split, '\0'}, out);
     buffer_printf(out, "\nspace=");
     describe_name(rule->space, out);
@@ -37,4 +37,19 @@ void field_describe(const struct features *features, size_t field, struct buffer
 uint64_t field_seed(const struct features *features, size_t field)
 {
     return recipe_of(features)->seeds[field];
+}
+
+bool dense_columns_agree(const struct features *one, size_t column, const struct features *other,
+                         size_t other_column)
+{
+    const struct number_encoding *a = &recipe_of(one)->numbers;
+    const struct number_encoding *b = &recipe_of(other)->numbers;
+    size_t count = features_dense_inputs(one, column);
+    bool agree = count == features_dense_inputs(other, other_column);
+    for (size_t k = 0; agree && one->dense_starts != NULL && k < count; k++) {
+        size_t i = one->dense_starts[column] + k;
+        size_t j = other->dense_starts[other_column] + k;
+        agree = a->low[i] == b->low[j] && a->high[i] == b->high[j] && a->zero[i] == b->zero[j];
+    }
+    return agree;
 }

@@ -61,6 +61,17 @@ static enum status read_cross(struct recipe *recipe, const struct conf_strings *
     return STATUS_OK;
 }
 
+static enum status read_pooling(const char *text, struct field_rule *rule, struct error *err)
+{
+    for (size_t i = 0; i < POOLING_COUNT; i++) {
+        if (strcmp(text, pooling_name((enum pooling)i)) == 0) {
+            rule->pooling = (enum pooling)i;
+            return STATUS_OK;
+        }
+    }
+    return FAIL(err, STATUS_INVALID, "must be sum, mean or sqrt, not '%.64s'", text);
+}
+
 static enum status read_scalar(enum option kind, const char *text, struct field_rule *rule,
                                struct error *err)
 {
@@ -73,10 +84,7 @@ static enum status read_scalar(enum option kind, const char *text, struct field_
     case OPTION_VALUED:
         return scalar_bool(text, &rule->is_valued, err);
     case OPTION_POOLING:
-        rule->is_mean = strcmp(text, "mean") == 0;
-        return rule->is_mean || strcmp(text, "sum") == 0
-                   ? STATUS_OK
-                   : FAIL(err, STATUS_INVALID, "must be sum or mean, not '%.64s'", text);
+        return read_pooling(text, rule, err);
     case OPTION_DIM:
         TRY(scalar_integer(text, 1, JOB_DIM_MAX, &dim, err));
         rule->dim = dim;
@@ -164,6 +172,10 @@ enum status field_options_read(struct recipe *recipe, struct error *err)
         if (conflict != NULL) {
             return FAIL(err, STATUS_INVALID, "%.200s: %s", recipe->features.fields[i].name,
                         conflict);
+        }
+        if ((recipe->rules[i].options_given >> OPTION_POOLING & 1) == 0 &&
+            recipe_field_is_list(recipe, i)) {
+            recipe->rules[i].pooling = (enum pooling)recipe->job->data.pooling;
         }
     }
     return STATUS_OK;

@@ -10,6 +10,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -199,6 +200,11 @@ enum status features_create(const struct job *job, struct features **out, struct
     enum status status = build(recipe, err);
     if (status != STATUS_OK) {
         error_prefix(err, "%s: data.fields", job_origin(job, "data.fields"));
+    }
+    if (status == STATUS_OK) {
+        recipe->missing_number = job->data.dense_transform == TRANSFORM_QUANTILE ? NAN : 0;
+        status =
+            number_encoding_init(&recipe->numbers, job, &recipe->features, &recipe->arena, err);
     }
     status = status == STATUS_OK ? check_inputs(recipe, err) : status;
     if (status == STATUS_OK && recipe->format != NULL) {

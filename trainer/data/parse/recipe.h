@@ -5,6 +5,7 @@
 #include "common/base/name_index.h"
 #include "common/conf/arena.h"
 #include "trainer/data/parse/line.h"
+#include "trainer/data/parse/number_encoding.h"
 #include "trainer/job/features.h"
 
 struct field_rule {
@@ -13,7 +14,8 @@ struct field_rule {
     size_t dim;        /* 0 if the job gives none. */
     char split;        /* Between the values in a cell; 0 if a cell is one value. */
     bool has_brackets; /* A cell may be a list as list_text.h has them. */
-    bool is_valued, is_mean;
+    bool is_valued;
+    enum pooling pooling;
     bool is_numeric; /* Its ids are read, not hashed. */
     bool has_buckets;
     float *bounds; /* Rising. With none, the buckets are logarithmic. */
@@ -32,6 +34,8 @@ struct recipe {
     size_t *order;         /* The fields by table, and then by space. */
     bool is_plain;         /* Each field is one hashed cell, in a space of its own, in one table. */
     struct routes *routes; /* Only with a `format`. */
+    struct number_encoding numbers;
+    float missing_number; /* NAN if the model can tell that from any number, and else 0. */
     /* The first field of each name, and of each space. */
     struct name_index names, spaces;
     struct arena arena;
@@ -52,4 +56,21 @@ static inline size_t recipe_find_field(const struct recipe *recipe, const char *
 {
     struct name_entry found = name_index_find(&recipe->names, text_bytes(name));
     return found.count > 0 ? found.first : recipe->features.field_count;
+}
+
+/* Whether a row can have anything but one id, with a value of 1, in this field. */
+static inline bool recipe_field_is_list(const struct recipe *recipe, size_t field)
+{
+    const struct field_rule *rule = &recipe->rules[field];
+    bool is_list = recipe->format != NULL || rule->split != 0 || rule->is_valued;
+    for (size_t i = 0; i < rule->crossed_count; i++) {
+        const struct field_rule *part = &recipe->rules[rule->crossed[i]];
+        is_list |= part->split != 0 || part->is_valued;
+    }
+    return is_list;
+}
+
+static inline const char *pooling_name(enum pooling pooling)
+{
+    return pooling == POOLING_SUM ? "sum" : pooling == POOLING_MEAN ? "mean" : "sqrt";
 }

@@ -15,7 +15,7 @@ static void read_dense(const struct cpu_device *cpu, size_t first_column, struct
 {
     if (y.columns > 0) {
         struct matrix x = {(float *)cpu->input.batch->dense + first_column, y.rows, y.columns,
-                           cpu->layout.features->dense_count};
+                           features_dense_width(cpu->layout.features)};
         cpu->kernels->copy(x, y, false);
     }
 }

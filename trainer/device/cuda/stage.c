@@ -73,7 +73,7 @@ static size_t pack_batch(struct gpu *gpu, char *start)
         column += staged.dim;
     }
     gpu->step.columns =
-        pack_floats(gpu, &packer, batch->dense, batch->rows * features->dense_count);
+        pack_floats(gpu, &packer, batch->dense, batch->rows * features_dense_width(features));
     if (gpu->input.training) {
         gpu->step.labels = pack_floats(gpu, &packer, batch->labels, batch->rows);
         gpu->step.weights = pack_floats(gpu, &packer, batch->weights, batch->rows);

@@ -25,7 +25,7 @@ enum status step_begin(struct device *device, const struct device_input *input, 
                               .rows = input->batch->rows,
                               .training = input->training,
                               .random_key = input->random_key,
-                              .dense_count = gpu->layout.features->dense_count};
+                              .dense_count = features_dense_width(gpu->layout.features)};
     stage_batch(gpu);
     TRY(gpu_status(gpu, err));
 
