@@ -2,11 +2,13 @@
 
 import gzip
 import os
+import signal
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from harness import BUILD, audit, clicks
+from harness.shims import Fault
 from pyarrow import csv, parquet
 
 JOB = {
@@ -123,3 +125,15 @@ def test_an_edit_of_a_file_that_is_read_by_blocks_is_noticed_and_a_touch_is_not(
     # It lies between the samples that every start compares.
     path.write_text(path.read_text().replace(",r1-3000,", ",r2-3000,"))
     assert "rows.csv" in job.but({"train.epochs": 3}).train(status=2)[0].stderr
+
+
+@pytest.mark.parametrize("is_counting", [True, False])
+def test_a_signal_ends_a_job_whose_blocks_lie_on_a_hung_file_system(cluster, rows, is_counting):
+    settings = {"data.train": save(cluster.dir / "rows", pa.concat_tables([rows] * 2), "csv")}
+    settings |= {"cluster.rpc_deadline": "1s", "train.epochs": 1_000_000, "checkpoint.dir": "out"}
+    # Listing a file takes fewer reads than that, and counting this one takes more.
+    hang = Fault(cluster, "hold", "read", path="00.csv", nth=60 if is_counting else 5000)
+    rank = cluster.job(settings, base=JOB).start(env=hang.env)
+    rank.wait_for_log("its file system does not answer")
+    rank.signal(signal.SIGTERM)
+    assert "interrupted" in rank.wait(1).stderr

@@ -401,6 +401,49 @@ START_TEST(the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own)
 }
 END_TEST
 
+/* With line breaks in quotes, threads cannot tell where a record starts, and one must count all. */
+START_TEST(a_large_file_is_counted_alike_by_one_thread_and_by_several)
+{
+    struct buffer text = {0};
+    buffer_printf(&text, "\xef\xbb\xbflabel,row,s,note\r\n");
+    for (; total_rows < 32000 + (size_t)_i; total_rows++) {
+        buffer_printf(&text, "%zu,%zu,a,\"%*s%s\"\r\n%s", total_rows % 2, total_rows,
+                      (int)(total_rows % 500), "x", _i == 2 ? "\n" : "",
+                      total_rows % 64 == 63 ? "\nlabel,row,s,note\n" : "");
+    }
+    rig_write(&rig, "d.csv", buffer_bytes(&text));
+    buffer_fini(&text);
+    ASSERT_OK(rig_open(&rig, JOB "}", true, NULL, &err));
+    const struct data_file *file = rig.dataset->files;
+    struct file_index indexes[2] = {0};
+    atomic_bool stop = false;
+    for (struct file_index *index = indexes; index < indexes + 2; index++) {
+        struct source_name name = {&rig.job, file->path, file->size, &stop, &index->checksum};
+        struct row_file rows = {0};
+        ASSERT_OK(row_file_open(&rows, &name, file->layout, &err));
+        ASSERT_OK(row_file_seek(&rows, 0, &err));
+        file_index_start(index, 128);
+        enum status status = STATUS_OK;
+        if (index == indexes) {
+            status = file_index_count_chunks(index, &rows, 3, &err);
+            ck_assert_int_eq(status, _i == 2 ? STATUS_AGAIN : STATUS_OK);
+        }
+        if (index != indexes || status == STATUS_AGAIN) {
+            file_index_start(index, 128);
+            while (file_index_count_block(index, &rows, false, &err) == STATUS_OK) {
+            }
+        }
+        row_file_fini(&rows);
+        ck_assert(index->rows == total_rows && index->block_rows == 256);
+    }
+    ck_assert_uint_eq(indexes[0].plain_bytes, indexes[1].plain_bytes);
+    ck_assert_mem_eq(&indexes[0].checksum, &indexes[1].checksum, sizeof indexes[0].checksum);
+    ck_assert(bytes_equal(buffer_bytes(&indexes[0].starts), buffer_bytes(&indexes[1].starts)));
+    buffer_fini(&indexes[0].starts);
+    buffer_fini(&indexes[1].starts);
+}
+END_TEST
+
 START_TEST(blocks_leave_out_the_rows_that_are_held_out)
 {
     add_file(0, 9000, false, "");
@@ -582,6 +625,7 @@ void unit_register(TCase *tests)
     tcase_add_loop_test(tests, every_stretch_of_an_epoch_is_spread_over_all_the_rows, 0, 4);
     tcase_add_loop_test(tests, the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own, 0,
                         2);
+    tcase_add_loop_test(tests, a_large_file_is_counted_alike_by_one_thread_and_by_several, 0, 3);
     tcase_add_test(tests, blocks_leave_out_the_rows_that_are_held_out);
     tcase_add_test(tests, outside_training_rows_keep_their_order);
     tcase_add_test(tests, a_streams_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch);

@@ -68,7 +68,7 @@ static enum status seek_block(struct cursor *cursor, struct error *err)
         const struct file_index *index = &share->index->files[cursor->piece.file];
         const struct text_place *starts = (const void *)index->starts.data;
         struct text_part part = {starts[block], starts[block + 1].offset + index->copy_offset,
-                                 index->is_converted ? share->index->copy : -1};
+                                 .fd = index->is_converted ? share->index->copy : -1};
         part.start.offset += index->copy_offset;
         cursor->row = block * index->block_rows;
         records_seek_part(&cursor->file.records, &part);

@@ -10,10 +10,8 @@
 #include <unistd.h>
 
 enum {
-    BLOCK_ROWS_MIN = 64,
     BLOCKS_MAX = 1 << 18, /* In all files; past that, blocks grow. */
     FILE_BLOCKS_MIN = 16,
-    THREADS_MAX = 32,
     COPY_BYTES = 64 << 10
 };
 
@@ -27,6 +25,7 @@ struct pass {
     struct row_index *index;
     const atomic_bool *stop;
     bool takes_streams;
+    size_t file_threads; /* The cores that there are for each file. */
     atomic_size_t next_file;
     _Atomic(uint64_t) stream_rows;
     atomic_size_t failed_file; /* The first; SIZE_MAX if there is none. */
@@ -67,34 +66,24 @@ static uint64_t key_of(const struct dataset *dataset)
     return key;
 }
 
-/* When the list is full, it drops every other start, and so doubles the blocks. */
-static void note_start(struct file_index *index, size_t blocks_max, struct text_place place)
+static enum status count_blocks(struct pass *pass, size_t number, struct row_file *rows,
+                                struct error *err)
 {
-    if (index->starts.size == blocks_max * sizeof place) {
-        struct text_place *starts = (void *)index->starts.data;
-        for (size_t i = 0; i < blocks_max / 2; i++) {
-            starts[i] = starts[2 * i];
-        }
-        index->starts.size /= 2;
-        index->block_rows *= 2;
-    }
-    buffer_append(&index->starts, &place, sizeof place);
-}
-
-/* STATUS_END if the file ends first. */
-static enum status count_block(struct row_file *rows, struct file_index *index, struct error *err)
-{
-    uint64_t count = 0;
-    uint64_t bytes = 0;
+    const struct data_file *file = &pass->dataset->files[number];
+    struct file_index *index = &pass->index->files[number];
     enum status status = STATUS_OK;
-    for (struct record record;
-         count < index->block_rows && (status = row_file_next(rows, &record, err)) == STATUS_OK;
-         count++) {
-        bytes += record_plain_size(&record);
+    while (status == STATUS_OK && pass->stream_rows <= STREAM_ROWS_COUNTED_MAX &&
+           number < pass->failed_file) {
+        if (*pass->stop) {
+            return FAIL(err, STATUS_CANCELLED, "interrupted while reading %s", file->path);
+        }
+        uint64_t before = index->rows;
+        status = file_index_count_block(index, rows, file->is_stream, err);
+        if (file->is_stream) {
+            pass->stream_rows += index->rows - before;
+        }
     }
-    index->rows += count;
-    index->plain_bytes += bytes;
-    return status;
+    return status == STATUS_END ? STATUS_OK : status;
 }
 
 static enum status count_file(struct pass *pass, size_t number, struct row_file *rows,
@@ -109,35 +98,21 @@ static enum status count_file(struct pass *pass, size_t number, struct row_file 
         return STATUS_OK;
     }
     index->checksum.file = file->first_block;
-    index->block_rows = BLOCK_ROWS_MIN;
     struct source_name name = {pass->dataset->job, file->path, file->size, pass->stop,
                                file_format_is_typed(layout->format) ? NULL : &index->checksum};
     TRY(row_file_open(rows, &name, layout, err));
     TRY(row_file_seek(rows, 0, err));
     index->is_converted = !file->is_stream && records_are_converted(&rows->records);
     size_t blocks_max = round_up(BLOCKS_MAX / pass->dataset->file_count + 1, FILE_BLOCKS_MIN);
-    enum status status = STATUS_OK;
-    while (status == STATUS_OK && pass->stream_rows <= STREAM_ROWS_COUNTED_MAX &&
-           number < pass->failed_file) {
-        if (*pass->stop) {
-            return FAIL(err, STATUS_CANCELLED, "interrupted while reading %s", file->path);
-        }
-        uint64_t before = index->rows;
-        if (!file->is_stream) {
-            note_start(index, blocks_max, records_tell(&rows->records));
-        }
-        status = count_block(rows, index, err);
-        if (file->is_stream) {
-            pass->stream_rows += index->rows - before;
-        } else if (status == STATUS_END && index->rows > before) {
-            struct text_place end = records_tell(&rows->records);
-            buffer_append(&index->starts, &end, sizeof end);
-        }
+    file_index_start(index, blocks_max);
+    enum status status = file->is_stream
+                             ? STATUS_AGAIN
+                             : file_index_count_chunks(index, rows, pass->file_threads, err);
+    if (status == STATUS_AGAIN) {
+        file_index_start(index, blocks_max);
+        status = count_blocks(pass, number, rows, err);
     }
-    if (index->starts.failed) {
-        return FAIL_NO_MEMORY(err);
-    }
-    return status == STATUS_END ? STATUS_OK : status;
+    return index->starts.failed ? FAIL_NO_MEMORY(err) : status;
 }
 
 static void *count_files(void *argument)
@@ -169,23 +144,10 @@ static enum status run_pass(struct pass *pass, bool takes_streams, struct error 
         count += pass->dataset->files[i].is_stream == takes_streams;
     }
     size_t cores = cpu_count();
-    count = MIN_OF(count, MIN_OF(cores, THREADS_MAX));
     pass->takes_streams = takes_streams;
+    pass->file_threads = cores / MAX_OF(count, 1);
     pass->next_file = 0;
-    struct thread threads[THREADS_MAX] = {0};
-    enum status status = STATUS_OK;
-    for (size_t i = 0; i < count && status == STATUS_OK; i++) {
-        status = thread_start(&threads[i], "sherd-counter", count_files, pass, err);
-    }
-    for (size_t i = 0; i < count; i++) {
-        while (!*pass->stop && !thread_join_within(&threads[i], STALL_LOOK_MS)) {
-            stall_warn();
-        }
-        if (!stall_join(&threads[i])) {
-            status = FAIL(err, STATUS_CANCELLED, "interrupted while waiting for a file system");
-        }
-    }
-    TRY(status);
+    TRY(stall_run_threads(MIN_OF(count, cores), count_files, pass, pass->stop, err));
     if (pass->status != STATUS_OK) {
         *err = pass->error;
     }

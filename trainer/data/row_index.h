@@ -1,25 +1,14 @@
 /* row_index.h: how many rows a dataset's files have, and where the blocks of its plain text files
  * start. One pass over the files finds that, and the process keeps the result for its next dataset
- * of the same files. A block is a fixed number of rows, whatever their bytes. Any thread. */
+ * of the same files. Any thread. */
 #pragma once
 
 #include "trainer/data/dataset_files.h"
-#include "trainer/data/input/record_reader.h"
+#include "trainer/data/file_index.h"
 
 enum {
     /* To count compressed files, every trainer has to unpack them all. So that stops here. */
     STREAM_ROWS_COUNTED_MAX = 1 << 22
-};
-
-struct file_index {
-    uint64_t rows;
-    uint64_t plain_bytes;          /* The sum of record_plain_size; a guess for Parquet. */
-    struct data_checksum checksum; /* Of all of a text file. */
-    /* The rest is only for plain text. */
-    uint64_t block_rows;
-    struct buffer starts; /* Of struct text_place: each block's, and then the file's end. */
-    bool is_converted;    /* Its offsets are in the text as it is after conversion. */
-    uint64_t copy_offset; /* What to add to those, for the index's `copy`. */
 };
 
 /* Read-only once it is given out. */

@@ -3,6 +3,7 @@
 #include "common/base/memory.h"
 
 #include <inttypes.h>
+#include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,12 +15,15 @@ enum {
 
 static enum status read_part(struct records *records, struct error *err)
 {
-    const struct text_part *part = &records->part;
+    struct text_part *part = &records->part;
     size_t size;
     TRY(source_read_at(records->name.path, part->fd >= 0 ? part->fd : records->source.fd,
                        records->offset, records->data + records->end,
                        MIN_OF(records->capacity - records->end, part->end_offset - records->offset),
                        &size, err));
+    if (part->takes_crc) {
+        part->crc = crc64_ecma_refl(part->crc, (const uint8_t *)records->data + records->end, size);
+    }
     records->end += size;
     records->offset += size;
     records->at_end = records->offset == part->end_offset;

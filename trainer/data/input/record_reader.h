@@ -37,6 +37,8 @@ struct text_part {
     struct text_place start;
     uint64_t end_offset;
     int fd; /* Of a copy to read in place of the file, or -1. */
+    bool takes_crc;
+    uint64_t crc; /* Of what has been read of it, as in a data_checksum. */
 };
 
 /* Starts as {0}, and keeps its buffer from one file to the next. */

@@ -142,6 +142,17 @@ enum status source_verify(const struct source_name *name, bool *is_same, struct 
     return status;
 }
 
+enum status source_extend_checksum(const struct source_name *name, uint64_t bytes,
+                                   struct data_checksum *checksum, struct error *err)
+{
+    int fd;
+    uint64_t size;
+    TRY(source_open_regular(name->path, &fd, &size, err));
+    enum status status = read_checksum(name, fd, bytes, checksum, err);
+    close(fd);
+    return status;
+}
+
 enum status source_fail_changed(const char *path, struct error *err)
 {
     return FAIL(err, STATUS_INVALID, "%s has changed since it was listed", path);

@@ -49,6 +49,9 @@ MUST_USE enum status source_read_at(const char *path, int fd, uint64_t offset, v
 MUST_USE enum status source_verify(const struct source_name *name, bool *is_same,
                                    struct error *err);
 
+/* Extends a checksum to the file's first `bytes`. */
+MUST_USE enum status source_extend_checksum(const struct source_name *name, uint64_t bytes,
+                                            struct data_checksum *checksum, struct error *err);
 MUST_USE enum status source_fail_changed(const char *path, struct error *err);
 
 /* source_close is safe after a failure too. */

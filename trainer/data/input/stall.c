@@ -12,6 +12,7 @@
 enum {
     ABANDON_MS = 1000, /* A file system that answers at all takes less for one call. */
     NOTICE_GAP_MS_MAX = 600000,
+    THREADS_MAX = 32,
     TEXT_BYTES = 1024
 };
 
@@ -171,6 +172,25 @@ bool stall_join(struct thread *thread)
         }
     }
     return true;
+}
+
+enum status stall_run_threads(size_t count, void *(*work)(void *context), void *context,
+                              const atomic_bool *stop, struct error *err)
+{
+    struct thread threads[THREADS_MAX] = {0};
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < count && i < THREADS_MAX && status == STATUS_OK; i++) {
+        status = thread_start(&threads[i], "sherd-files", work, context, err);
+    }
+    for (size_t i = 0; i < THREADS_MAX; i++) {
+        while (!*stop && !thread_join_within(&threads[i], STALL_LOOK_MS)) {
+            stall_warn();
+        }
+        if (!stall_join(&threads[i])) {
+            status = FAIL(err, STATUS_CANCELLED, "interrupted while waiting for a file system");
+        }
+    }
+    return status;
 }
 
 struct task {

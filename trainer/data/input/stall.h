@@ -40,6 +40,10 @@ bool stall_describe(char *text, size_t capacity);
 /* Joins a thread that has been told to end. False if a file system holds it: it is then abandoned,
  * and the caller must not free what it was reading into. */
 bool stall_join(struct thread *thread);
+/* Runs `work` on `count` threads, or on 32 if that is less, and waits. Once `*stop` is set they
+ * must end, and one that a file system holds is abandoned: that is STATUS_CANCELLED. */
+MUST_USE enum status stall_run_threads(size_t count, void *(*work)(void *context), void *context,
+                                       const atomic_bool *stop, struct error *err);
 /* Calls `work` on another thread, and waits. STATUS_CANCELLED if a signal comes while a file system
  * holds that thread. `work` must read only into memory of its own. */
 MUST_USE enum status stall_run(enum status (*work)(void *context, struct error *err), void *context,
