@@ -27,6 +27,7 @@ struct trace {
 static struct rig rig;
 static struct error err;
 static size_t total_rows;
+static const atomic_bool never;
 
 static void set_up(void)
 {
@@ -362,7 +363,8 @@ START_TEST(every_stretch_of_an_epoch_is_spread_over_all_the_rows)
         }
     }
     for (size_t i = 0; i < 100; i++) {
-        ck_assert_double_eq_tol(quarters[i / 4][i % 4] / 5120.0, 0.25, 0.07);
+        size_t rows = quarters[i / 4][i % 4];
+        ck_assert_double_eq_tol(rows / 5120.0, 0.25, 0.07);
     }
     free_traces(traces, 2);
 }
@@ -385,7 +387,7 @@ START_TEST(the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own)
     ASSERT_OK(rig_open(&rig, JOB "shuffle_rows: 16384}", true, NULL, &err));
     uint64_t rows;
     uint64_t start = bytes_read_so_far();
-    ASSERT_OK(row_index_count(rig.dataset, &(atomic_bool){false}, &rows, &err));
+    ASSERT_OK(row_index_count(rig.dataset, &never, &rows, &err));
     uint64_t all_bytes = bytes_read_so_far() - start;
     ck_assert_uint_eq(rows, total_rows);
 
@@ -459,7 +461,7 @@ START_TEST(blocks_leave_out_the_rows_that_are_held_out)
         struct trace traces[3];
         run_threads(&options, traces);
         uint64_t rows;
-        ASSERT_OK(row_index_count(rig.dataset, &(atomic_bool){false}, &rows, &err));
+        ASSERT_OK(row_index_count(rig.dataset, &never, &rows, &err));
         ck_assert_uint_eq(count_rows(traces, 3, seen), rows);
         ck_assert_double_eq_tol(rows / 9900.0, is_held_out ? 0.3 : 0.7, 0.02);
         free_traces(traces, 3);

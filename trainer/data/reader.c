@@ -157,6 +157,36 @@ static size_t rows_wanted(const struct reader *reader)
     return round_up(round_up(left, windows) / windows, reader->turn_rows);
 }
 
+static bool is_before(const struct piece *a, const struct piece *b)
+{
+    return a->file != b->file ? a->file < b->file : a->block < b->block;
+}
+
+/* Puts the blocks that the next window will hold whole in the files' order, so that it opens each
+ * file once. It is Shell's sort, since qsort allocates. */
+static void sort_blocks(struct reader *reader, size_t window_rows)
+{
+    const struct reader_cursor *own = reader->cursors;
+    struct piece *pieces = (struct piece *)(void *)reader->pieces.data + own->next_piece;
+    uint64_t rows = own->cursor.is_in_piece ? own->cursor.piece.rows : 0;
+    size_t count = 0;
+    while (own->next_piece + count < count_pieces(reader) &&
+           (rows += pieces[count].rows) <= window_rows) {
+        count++;
+    }
+    for (size_t gap = count; gap > 1;) {
+        gap = gap / 3 + 1;
+        for (size_t i = gap; i < count; i++) {
+            struct piece piece = pieces[i];
+            size_t at = i;
+            for (; at >= gap && is_before(&piece, &pieces[at - gap]); at -= gap) {
+                pieces[at] = pieces[at - gap];
+            }
+            pieces[at] = piece;
+        }
+    }
+}
+
 static enum status read_rows(struct reader *reader, struct window *window, struct error *err)
 {
     const struct share *share = reader->share;
@@ -167,7 +197,11 @@ static enum status read_rows(struct reader *reader, struct window *window, struc
     }
     TRY(window_expect(window, share->row_bytes * MIN_OF(reader->window_rows, reader->epoch_rows),
                       err));
-    for (size_t wanted = rows_wanted(reader); window->row_count < wanted;) {
+    size_t wanted = rows_wanted(reader);
+    if (share->has_small_blocks && reader->rows_read < reader->epoch_rows) {
+        sort_blocks(reader, wanted);
+    }
+    while (window->row_count < wanted) {
         struct reader_cursor *own = choose_cursor(reader);
         if (own == NULL) {
             window->ends_epoch = true;

@@ -94,12 +94,13 @@ static bool fits_one_window(struct share *share)
         bytes += share->index->files[i].plain_bytes;
         rows += share->index->files[i].rows;
     }
-    share->row_bytes = bytes / rows + 1;
+    share->row_bytes = bytes / MAX_OF(rows, 1) + 1;
     return share->rows <= share->window_rows && bytes <= share_window_bytes(share->window_rows);
 }
 
 static size_t count_cursors(const struct share *share)
 {
+    ASSERT(share->lanes > 0);
     size_t most = OPEN_FILES_MAX;
     for (size_t i = 0; i < share->dataset->file_count; i++) {
         const struct layout *layout = share->dataset->files[i].layout;
@@ -112,6 +113,7 @@ static size_t count_cursors(const struct share *share)
 
 static void plan_blocks(struct share *share, uint64_t block_rows)
 {
+    ASSERT(block_rows > 0);
     share->kind = SHARE_BLOCKS;
     uint64_t lanes = (share->rows / block_rows + LANE_BLOCKS_MIN / 2) / LANE_BLOCKS_MIN;
     share->lanes = MAX_OF(MIN_OF(lanes, MIN_OF(share->all_workers, LANES_MAX)), 1);
@@ -261,8 +263,8 @@ static void assign_cursors(const struct share *share, struct piece *pieces, size
     }
     uint64_t loads[OPEN_FILES_MAX] = {0};
     for (struct piece *piece = pieces; piece < pieces + count; piece++) {
-        for (uint8_t i = 1; i < cursors; i++) {
-            piece->cursor = loads[i] < loads[piece->cursor] ? i : piece->cursor;
+        for (size_t i = 1; i < cursors; i++) {
+            piece->cursor = loads[i] < loads[piece->cursor] ? (uint8_t)i : piece->cursor;
         }
         loads[piece->cursor] += piece->rows;
     }

@@ -32,7 +32,7 @@ void window_fini(struct window *window);
 /* Makes room for about so much text. */
 MUST_USE enum status window_expect(struct window *window, size_t bytes, struct error *err);
 
-MUST_USE static inline enum status window_add(struct window *window, const struct record *record,
+static inline MUST_USE enum status window_add(struct window *window, const struct record *record,
                                               uint32_t file, struct error *err)
 {
     struct buffer *text = &window->text;

@@ -68,7 +68,7 @@ void row_file_fini(struct row_file *file);
 /* A block that does not fit the name's checksum is STATUS_INVALID. */
 MUST_USE enum status row_file_seek(struct row_file *file, size_t block, struct error *err);
 /* The record is valid until the next call, and is not padded. */
-MUST_USE static inline enum status row_file_next(struct row_file *file, struct record *record,
+static inline MUST_USE enum status row_file_next(struct row_file *file, struct record *record,
                                                  struct error *err)
 {
     return file->format->next(file, record, err);
