@@ -11,7 +11,7 @@ enum {
     SAMPLE_ROWS = 32768,
     SAMPLE_NUMBERS_MAX = 1 << 22,
     BATCH_ROWS = 256,
-    SHUFFLE_ROWS = 65536
+    SHUFFLE_ROWS = 1 << 19
 };
 
 struct sampler {
@@ -70,7 +70,7 @@ static enum status read_batches(struct sampler *sampler, struct feed *feed, stru
 static enum status read_shuffled(struct sampler *sampler, struct error *err)
 {
     struct feed_options options = {
-        .workers = 1, .batch_size = BATCH_ROWS, .epochs = 1, .training = true};
+        .workers = 1, .batch_size = BATCH_ROWS, .epochs = 1, .training = true, .is_sample = true};
     struct batch *batch = batch_create(sampler->features, BATCH_ROWS);
     struct feed *feed = NULL;
     enum status status =
