@@ -16,6 +16,8 @@ from harness.shims import Fault
 ROWS = 40_000
 JOB = {"data.train": "data", "data.eval": None, "data.shuffle": False}
 JOB |= {"model.type": "lr", "model.dim": None, "model.hidden": None, "train.batch_size": 500}
+# Some tests count reads, and the sample for the defaults reads as far ahead as time allows.
+JOB |= clicks.FIXED_DEFAULTS
 # A listing samples each file in eight places. These shares of its size lie between them.
 EARLY, LATE = 0.07, 0.93
 TEXT = clicks.text(ROWS).encode()

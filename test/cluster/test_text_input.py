@@ -129,9 +129,9 @@ def test_brackets_around_the_parts_of_a_split_cell_are_text(cluster):
 def test_numbers_in_one_cell_are_as_many_dense_inputs(cluster, data):
     model = Model(cluster, column("emb", ["0.1,0.2,0.3", "0.3,0.1,0.5", ""]), **data).train()
     (cluster.dir / "train.csv").unlink()
-    expected = model.scores("emb.1,emb.2,emb.3\n0.5,0,2\n0.5,0,2\n0.5,0,2\n0,0,0\n")
+    expected = model.scores("emb.1,emb.2,emb.3\n0.5,0,2\n0.5,0,2\n0.5,,2\nNA,NA,NA\n")
     assert model.scores(column("emb", ["[0.5, 0, 2]", "0.5 0 2", "[.5,null,2]", "[]"])) == expected
-    assert expected[0] != expected[3]
+    assert len(set(expected)) == 3
     assert "has 2 numbers" in model.predict(column("emb", ["[1, 2]"]), status=2).stderr
 
 
@@ -256,7 +256,7 @@ def test_vowpal_wabbits_places_words_tags_and_namespaces(cluster):
     rows = "1 |user age:31 |item age:2\n-1 |user age:50 |item age:9\n"
     model = Model(cluster, rows, "t.vw", dense="age").train()
     assert "data.dense: [item^age, user^age]" in model.log.replace('"', "")
-    assert len(set(model.scores("|user age:3\n|item age:3\n|other age:3\n"))) == 3
+    assert len(set(model.scores("|user age:45\n|item age:45\n|other age:45\n"))) == 3
     assert "'age:old'" in model.predict("|user age:old\n", status=2).stderr
 
 
@@ -321,9 +321,22 @@ def test_json_lines_refuse_a_late_list_and_another_encoding(cluster):
     "rows, name, data, warning, sound",
     [
         ("label,n\n1,950\n0,1.234\n", "t.csv", {"dense": "n"}, "'1.234' is read", ("950", "9.5")),
-        ("label:1 usr:3\n", "t.slot", {"sparse": "user"}, "such as 'user'", ("usr", "user")),
-        ("label,a\nyess,x\n", "t.csv", {"positive": "yes"}, "positive lists", ("yess", "yes")),
+        (
+            "label:1 usr:3\nlabel:0 usr:4\n",
+            "t.slot",
+            {"sparse": "user"},
+            "such as 'user'",
+            ("usr", "user"),
+        ),
+        (
+            "label,a\n" + "yess,x\nno,y\n" * 300 + "yes,x\n",
+            "t.csv",
+            {"positive": "yes"},
+            "positive lists",
+            ("yess", "yes"),
+        ),
     ],
+    ids=["thousands", "slot", "positive"],
 )
 def test_training_warns_of_likely_mistakes(cluster, rows, name, data, warning, sound):
     assert warning in Model(cluster, rows, name, **data).train().log

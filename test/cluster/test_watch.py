@@ -26,7 +26,8 @@ def watched(cluster):
 def stop_inside_a_round(job, watched):
     """Leaves a checkpoint with a.csv trained and b.csv not begun. A pipe holds b.csv's last row."""
     gate = job.cluster.dir / "gate"
-    wait = f"while [[ $SHERD_FILE = *b.csv && ! -e {gate} ]]; do sleep 0.01; done"
+    # The command has a process group of its own, so it must notice the trainer's death itself.
+    wait = f"while [[ $SHERD_FILE = *b.csv && ! -e {gate} && -e /proc/$PPID ]]; do sleep 0.01; done"
     # In sync mode, a.csv's last step would wait for the next one's rows.
     job = job.but({"train.mode": "async"})
     job = job.but({"data.pipe_command": f"cat; {wait}", "checkpoint.every": 6})
@@ -397,14 +398,14 @@ def test_what_cannot_go_with_it_is_refused(cluster, watched, settings, message):
 
 @pytest.mark.parametrize("workers", [2, 8])
 def test_sync_ranks_with_fewer_sends_or_none_pass_over_files_that_are_done(
-    cluster, landing, workers
+    cluster, watched, workers
 ):
     job = cluster.job(WATCH | {"train.virtual_workers": workers}, cluster.servers(1), trainers=3)
     for name in ("a.csv", "b.csv"):
         ranks = job.start_all()
-        landing.drop(name)
+        watched.drop(name)
         ranks[0].wait_for_log(f"training on {name}")
-        landing.await_rest(ranks[0])
+        watched.await_rest(ranks[0])
         stop(*ranks)
-        (landing.path / name).unlink()
-    landing.audit(job)
+        (watched.path / name).unlink()
+    watched.audit(job)
