@@ -1,6 +1,10 @@
 """An evaluation says so when the model is not one to ship."""
 
 import pytest
+import re
+
+import pytest
+from checkpoint_reader import Checkpoint
 from harness import clicks
 
 CONSTANT_WINS = "a constant score does better"
@@ -37,3 +41,28 @@ def test_later_epochs_that_do_harm_are_pointed_out(cluster):
         worse
         not in cluster.job(learning | {"model.dim": None, "model.hidden": None}).train()[0].stderr
     )
+
+
+@pytest.mark.parametrize("trainers", [1, 2])
+def test_they_are_pointed_out_unasked_with_no_other_bit_or_event(cluster, trainers):
+    settings = {"data.sparse": ["user", "item", "tag", "row"], "train.epochs": 6}
+    job = cluster.job(
+        settings | {"train.sparse_optimizer.lr": 0.1}, cluster.servers(trainers - 1), trainers
+    )
+    rank = job.train()[0]
+    assert "later epochs made the model worse" in rank.stderr
+    assert re.findall(r"step (\d+), eval", rank.stderr) == ["63", "126", "252", "378"]
+    assert [event["step"] for event in rank.events("eval")] == [378]
+    blind = job.but({"data.eval": None, "checkpoint.dir": "blind"}, [], 1)
+    blind.train()
+    assert Checkpoint(blind.checkpoints).fingerprint() == Checkpoint(job.checkpoints).fingerprint()
+
+
+def test_eval_rows_that_are_piped_or_bad_are_left_to_the_end(cluster):
+    job = cluster.job({"train.epochs": 3})
+    with (cluster.dir / "eval.csv").open() as rows:
+        piped = job.but({"data.eval": "-", "checkpoint.dir": None}).start(stdin=rows).wait()
+    assert piped.done["eval"]["rows"] == clicks.EVAL_ROWS
+    (cluster.dir / "eval.csv").write_text(clicks.text(2000) + "maybe,,,,,,\n")
+    assert "eval.csv:2002" in job.train(status=2)[0].stderr
+    assert Checkpoint(job.checkpoints).step == 3 * 63

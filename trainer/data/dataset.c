@@ -213,6 +213,16 @@ enum status dataset_open(const struct job *job, const struct dataset_options *op
     return STATUS_OK;
 }
 
+bool dataset_reads_stdin(const struct dataset *dataset)
+{
+    for (size_t i = 0; i < dataset->file_count; i++) {
+        if (strcmp(dataset->files[i].path, SOURCE_STDIN) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static enum status check_single_pass(const struct dataset *dataset, struct error *err)
 {
     const struct job *job = dataset->job;
@@ -220,13 +230,11 @@ static enum status check_single_pass(const struct dataset *dataset, struct error
                       : job->cluster.trainers > 1   ? "cluster.trainers"
                       : job->data.eval_fraction > 0 ? "data.eval_fraction"
                                                     : NULL;
-    for (size_t i = 0; key != NULL && i < dataset->file_count; i++) {
-        if (strcmp(dataset->files[i].path, SOURCE_STDIN) == 0) {
-            return FAIL(err, STATUS_INVALID,
-                        "%s: %s: standard input can be read only once, by one trainer; save the "
-                        "data to a file, or use data.pipe_command",
-                        job_origin(job, key), key);
-        }
+    if (key != NULL && dataset_reads_stdin(dataset)) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: %s: standard input can be read only once, by one trainer; save the "
+                    "data to a file, or use data.pipe_command",
+                    job_origin(job, key), key);
     }
     return STATUS_OK;
 }

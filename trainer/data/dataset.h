@@ -38,6 +38,8 @@ MUST_USE enum status dataset_open_train(const struct job *job, struct dataset **
 MUST_USE enum status dataset_open_eval(const struct job *job, struct dataset **out,
                                        struct error *err);
 void dataset_close(struct dataset *dataset);
+/* If so, it can be read only once. */
+bool dataset_reads_stdin(const struct dataset *dataset);
 
 /* For `kept`: the column of train.eval_group, if the job has one. */
 struct conf_strings dataset_eval_group(const struct job *job);

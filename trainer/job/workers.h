@@ -27,11 +27,20 @@ static inline bool workers_are_virtual(const struct job *job)
     return job->train.mode == TRAIN_SYNC && job->train.device == DEVICE_CPU;
 }
 
+/* Whether a job that asks for no evaluation before its end takes a few, to learn if later epochs do
+ * harm. Only with virtual workers does the pause for one change no bit. */
+static inline bool workers_pause_for_peaks(const struct job *job)
+{
+    return workers_are_virtual(job) && job->train.epochs > 1 && job->train.eval_every == NULL &&
+           job->train.early_stopping == 0 &&
+           (job->data.eval.count > 0 || job->data.eval_fraction > 0);
+}
+
 /* Whether all trainers wait for each other at the end of each epoch. In sync mode no step may mix
  * two epochs, since the trainers' share of the workers would decide which steps do. */
 static inline bool workers_meet_each_epoch(const struct job *job)
 {
-    return job->train.eval_each_epoch ||
+    return job->train.eval_each_epoch || workers_pause_for_peaks(job) ||
            (job->train.mode == TRAIN_SYNC && job->cluster.trainers > 1);
 }
 

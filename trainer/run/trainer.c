@@ -205,6 +205,9 @@ static enum status review(struct trainer *trainer, enum outcome *outcome, struct
         *outcome = OUTCOME_FINISHED;
         return conclude(trainer, err);
     }
+    if (workers_pause_for_peaks(trainer->job)) {
+        TRY(validation_note_peaks(trainer, session->epochs, err));
+    }
     *outcome = OUTCOME_NEXT_EPOCH;
     return session_advance(session, session->epochs + 1, err);
 }

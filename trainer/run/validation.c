@@ -41,7 +41,8 @@ static void show_new_skew(struct trainer *trainer)
     trainer->shown_subjects = skew->subjects;
 }
 
-static enum status measure(struct trainer *trainer, uint64_t step, struct error *err)
+static enum status evaluate(struct trainer *trainer, uint64_t step, struct evaluation *evaluation,
+                            struct error *err)
 {
     const struct job *job = trainer->job;
     activity_set_phase(ACTIVITY_EVALUATING);
@@ -53,10 +54,17 @@ static enum status measure(struct trainer *trainer, uint64_t step, struct error 
     }
     struct scorer scorer = {&trainer->setup, &trainer->store, trainer->eval_program,
                             trainer->threads, trainer->options->stop};
-    struct evaluation *evaluation = &trainer->summary->evaluation;
     TRY(evaluation_run(&scorer, trainer->eval, evaluation, err));
     evaluation->step = step;
     peaks_add(&trainer->peaks, evaluation);
+    return STATUS_OK;
+}
+
+static enum status measure(struct trainer *trainer, uint64_t step, struct error *err)
+{
+    const struct job *job = trainer->job;
+    struct evaluation *evaluation = &trainer->summary->evaluation;
+    TRY(evaluate(trainer, step, evaluation, err));
     report_evaluation_event(trainer->options->json, evaluation);
     /* Early in the first epoch, most values are unseen because they are still to come. */
     if (job->train.eval_steps == 0 || job->data.watch) {
@@ -103,6 +111,33 @@ static bool reopen_eval(struct trainer *trainer)
     return true;
 }
 
+/* The run ends here, and what it has trained must not end with it. */
+static void save_before_ending(struct trainer *trainer)
+{
+    struct error cause;
+    if (trainer->dir != NULL && save_now(trainer, REASON_ON_THE_WAY, &cause) != STATUS_OK) {
+        log_warning("%s", cause.message);
+    }
+}
+
+enum status validation_note_peaks(struct trainer *trainer, uint64_t epochs, struct error *err)
+{
+    /* Doubling gaps keep the cost small, and the best epoch is mostly an early one. */
+    if ((epochs & (epochs - 1)) != 0 || dataset_reads_stdin(trainer->eval)) {
+        return STATUS_OK;
+    }
+    struct evaluation evaluation = {0};
+    enum status status = evaluate(trainer, trainer->summary->steps, &evaluation, err);
+    if (status == STATUS_OK) {
+        report_evaluation_event(false, &evaluation);
+    } else if (status == STATUS_CANCELLED) {
+        save_before_ending(trainer);
+    }
+    evaluation_fini(&evaluation);
+    /* Bad eval rows are for the last evaluation to report, once the model is saved. */
+    return status == STATUS_INVALID ? STATUS_OK : status;
+}
+
 enum status validation_run(struct trainer *trainer, uint64_t step, struct error *err)
 {
     const struct job *job = trainer->job;
@@ -112,12 +147,8 @@ enum status validation_run(struct trainer *trainer, uint64_t step, struct error 
     }
     enum status status =
         job->data.watch && !reopen_eval(trainer) ? STATUS_OK : measure(trainer, step, err);
-    if ((status == STATUS_CANCELLED || status == STATUS_INVALID) && trainer->dir != NULL) {
-        /* The run ends here, and what it has trained must not end with it. */
-        struct error cause;
-        if (save_now(trainer, REASON_ON_THE_WAY, &cause) != STATUS_OK) {
-            log_warning("%s", cause.message);
-        }
+    if (status == STATUS_CANCELLED || status == STATUS_INVALID) {
+        save_before_ending(trainer);
     }
     TRY(status);
     validation->evaluated_step = step;
