@@ -284,3 +284,21 @@ def test_new_exports_have_the_form_of_the_stored_ones(cluster):
     assert new_tensors.keys() == tensors.keys() and new_about.keys() >= about.keys()
     for new, old in zip(new_about["fields"], about["fields"], strict=True):
         assert new.items() >= old.items()
+
+
+def test_stored_exports_of_version_2_score_as_they_did_and_new_ones_have_their_form(cluster):
+    stored = REPOSITORY / "test/exports/v2"
+    shutil.copytree(REPOSITORY / "test/checkpoints/v2", cluster.dir, dirs_exist_ok=True)
+    about, tensors = read_safetensors(stored / "model.safetensors")
+    assert_same(read_text(stored / "model.txt"), (about, tensors))
+    scores = onnx_scores(stored / "model.onnx", rows_of(cluster.dir / "eval.csv"))
+    numpy.testing.assert_allclose(scores, numpy.loadtxt(cluster.dir / "scores.txt"), rtol=1e-6)
+
+    cluster.run("trainer", "export", "--conf", "job.yaml", "--format", "text", "--output", "new")
+    assert (cluster.dir / "new").read_text().startswith("#sherd 2 ")
+    new_about, new_tensors = read_text(cluster.dir / "new")
+    assert_same(({}, new_tensors), ({}, tensors))
+    assert new_about["settings"].items() >= about.pop("settings").items()
+    for new, old in zip(new_about["fields"], about.pop("fields"), strict=True):
+        assert new.items() >= old.items()
+    assert new_about.items() >= about.items()

@@ -84,3 +84,34 @@ def test_version_1_resumes_from_the_start_of_its_interrupted_epoch_and_keeps_its
     assert "async mode" in resumed.stderr
     assert "async mode" in trainer(cluster, "--set", "train.epochs=4").stderr
     assert " sync mode" in trainer(cluster, "--fresh").stderr
+
+
+def assert_stored_scores(cluster, *flags, rel):
+    scores = trainer(cluster, "predict", "--input", "eval.csv", *flags).stdout
+    expected = [float(score) for score in (cluster.dir / "scores.txt").read_text().split()]
+    assert [float(score) for score in scores.split()] == pytest.approx(expected, rel=rel)
+
+
+@pytest.mark.parametrize("servers", [0, 3])
+def test_version_2_gives_its_scores_with_no_training_rows_at_hand(cluster, servers):
+    shutil.copytree(REPOSITORY / "test/checkpoints/v2", cluster.dir, dirs_exist_ok=True)
+    (cluster.dir / "train.csv").unlink()
+    addresses = f"cluster.pservers={[server.address for server in cluster.servers(servers)]}"
+    assert_stored_scores(cluster, "--set", addresses, rel=1e-6)
+    reports = cluster.run("trainer", "inspect", "model", "--json").events("checkpoint")
+    assert {(report["version"], report["ok"]) for report in reports} == {(2, True)}
+
+
+def test_version_2_resumes_inside_an_epoch_and_starts_another_job(cluster):
+    shutil.copytree(REPOSITORY / "test/checkpoints/v2", cluster.dir, dirs_exist_ok=True)
+    shutil.rmtree(cluster.dir / "model/step-8")
+    resumed = trainer(cluster, "--json")
+    assert (resumed.done["rows"], resumed.done["steps"]) == (120 - 32, 8)
+    assert "decided" not in resumed.stderr
+    assert_stored_scores(cluster, rel=1e-5)
+
+    still = "train={dense_optimizer: {lr: 1e-12}, sparse_optimizer: {lr: 1e-12}}"
+    warm = ["--set", "checkpoint={dir: warm, init_from: model}", "--set", still]
+    (cluster.dir / "few.csv").write_text("label,user,tags,price,age\n9,u1,t1,500,3\n")
+    trainer(cluster, *warm, "--set", "data.train=few.csv")
+    assert_stored_scores(cluster, *warm, rel=1e-5)
