@@ -2,10 +2,12 @@
 
 import pytest
 import re
+import signal
 
 import pytest
 from checkpoint_reader import Checkpoint
 from harness import clicks
+from harness.shims import Fault
 
 CONSTANT_WINS = "a constant score does better"
 
@@ -66,3 +68,13 @@ def test_eval_rows_that_are_piped_or_bad_are_left_to_the_end(cluster):
     (cluster.dir / "eval.csv").write_text(clicks.text(2000) + "maybe,,,,,,\n")
     assert "eval.csv:2002" in job.train(status=2)[0].stderr
     assert Checkpoint(job.checkpoints).step == 3 * 63
+
+
+def test_a_trainer_that_is_killed_between_those_evaluations_ends_with_the_same_bits(cluster):
+    calm = cluster.job({"train.epochs": 7, "train.virtual_workers": 3})
+    calm.train()
+    job = calm.but({"checkpoint.dir": "killed"}, cluster.servers(1))
+    for _ in range(3):
+        job.start(env=Fault(cluster, signal.SIGKILL, "send", nth=150).env).wait(-signal.SIGKILL)
+    assert 0 < job.train()[0].done["rows"] < 7 * clicks.TRAIN_ROWS
+    assert Checkpoint(job.checkpoints).fingerprint() == Checkpoint(calm.checkpoints).fingerprint()

@@ -40,8 +40,23 @@ static inline bool workers_pause_for_peaks(const struct job *job)
  * two epochs, since the trainers' share of the workers would decide which steps do. */
 static inline bool workers_meet_each_epoch(const struct job *job)
 {
-    return job->train.eval_each_epoch || workers_pause_for_peaks(job) ||
+    return job->train.eval_each_epoch ||
            (job->train.mode == TRAIN_SYNC && job->cluster.trainers > 1);
+}
+
+/* The count of epochs at which the workers next pause or end, if they have at least `epochs` to do.
+ * Gaps that double keep the cost of peaks small, and the best epoch is mostly an early one. */
+static inline uint64_t workers_next_pause(const struct job *job, uint64_t epochs)
+{
+    uint64_t pause = job->train.epochs;
+    if (workers_meet_each_epoch(job)) {
+        pause = MAX_OF(epochs, 1);
+    } else if (workers_pause_for_peaks(job)) {
+        for (pause = 1; pause < epochs;) {
+            pause *= 2;
+        }
+    }
+    return MIN_OF(pause, job->train.epochs);
 }
 
 static inline struct workers workers_of(const struct job *job, size_t rank, size_t threads)

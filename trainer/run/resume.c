@@ -250,10 +250,8 @@ static enum status seed(void *context, struct error *err)
     /* A server may have died with the last commit done; the other ranks then leave. */
     TRY(idle(trainer, err));
     TRY(pretraining_seed(&trainer->setup, &trainer->store, trainer->options->stop, err));
-    const struct job_train *train = &trainer->job->train;
     uint64_t *epochs = &trainer->store.session.epochs;
-    *epochs = workers_meet_each_epoch(trainer->job) ? MIN_OF(MAX_OF(*epochs, 1), train->epochs)
-                                                    : train->epochs;
+    *epochs = workers_next_pause(trainer->job, *epochs);
     trainer->stops_early = false;
 
     float *dense = memory_aligned(trainer->setup.parameters.dense_floats, sizeof(float));

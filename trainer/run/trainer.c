@@ -209,7 +209,7 @@ static enum status review(struct trainer *trainer, enum outcome *outcome, struct
         TRY(validation_note_peaks(trainer, session->epochs, err));
     }
     *outcome = OUTCOME_NEXT_EPOCH;
-    return session_advance(session, session->epochs + 1, err);
+    return session_advance(session, workers_next_pause(trainer->job, session->epochs + 1), err);
 }
 
 /* Trains for as long as the servers stay in one generation. */

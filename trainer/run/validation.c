@@ -122,7 +122,7 @@ static void save_before_ending(struct trainer *trainer)
 
 enum status validation_note_peaks(struct trainer *trainer, uint64_t epochs, struct error *err)
 {
-    /* Doubling gaps keep the cost small, and the best epoch is mostly an early one. */
+    /* Several trainers meet after every epoch, and evaluate where one alone would pause. */
     if ((epochs & (epochs - 1)) != 0 || dataset_reads_stdin(trainer->eval)) {
         return STATUS_OK;
     }

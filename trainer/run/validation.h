@@ -7,7 +7,7 @@
 
 /* Evaluates the model at `step`, unless that has been done. May save, and may set `stops_early`. */
 MUST_USE enum status validation_run(struct trainer *trainer, uint64_t step, struct error *err);
-/* For workers_pause_for_peaks, after each epoch but the last. What it finds is logged, and is no
+/* For workers_pause_for_peaks, at each pause. What it finds is logged, and is no
  * event, nor part of a checkpoint. */
 MUST_USE enum status validation_note_peaks(struct trainer *trainer, uint64_t epochs,
                                            struct error *err);
