@@ -1,6 +1,5 @@
 """An evaluation says so when the model is not one to ship."""
 
-import pytest
 import re
 import signal
 
