@@ -46,12 +46,12 @@ struct sample *sample_create(const struct sample_shape *shape)
     sample->job.train.mode = TRAIN_SYNC;
     size_t tables = 0;
     for (; tables < SAMPLE_TABLES_MAX && shape->dims[tables] > 0; tables++) {
-        sample->feature_tables[tables] = (struct feature_table){names[tables], shape->dims[tables]};
+        sample->feature_tables[tables] = (struct feature_table){.name = names[tables], .dim = shape->dims[tables]};
         sample->tables[tables] = (struct batch_table){ids, SAMPLE_IDS};
     }
     for (size_t field = 0; field < shape->fields; field++) {
         ASSERT(tables > 0);
-        sample->feature_fields[field] = (struct feature_field){names[field], field % tables};
+        sample->feature_fields[field] = (struct feature_field){.name = names[field], .table = field % tables};
         fill_field(sample, field, shape);
     }
     for (size_t row = 0; row < shape->rows; row++) {

@@ -13,6 +13,8 @@ struct program_options {
     size_t batch_size; /* The most rows that a batch will have. */
     uint64_t seed;     /* With a batch's position and worker, it keys any random draws. */
     size_t rank;
+    /* If set, the program cannot train. It computes just this layer, tower or field. */
+    const char *output;
 };
 
 /* `job` and `model` must outlive the program. With train.device cuda, place i is the i-th of
@@ -35,8 +37,11 @@ struct program_input {
  * losses, over `unit`; whoever applies them divides by `weight / unit`. They include L2 and
  * clipping, and `loss_sum` does not. */
 struct program_output {
-    const float *scores; /* [rows]: the probability of label 1, or in regression the label. */
-    const float *logits; /* [rows] */
+    /* Both are [rows][heads], with a head for each label, or one in retrieval. A score is the
+     * probability of label 1, or in regression the label, or in retrieval the towers' product. */
+    const float *scores, *logits;
+    const float *vectors; /* [rows][columns], in their place if the program has an `output`. */
+    size_t columns;       /* Of either. */
     double loss_sum;     /* Training only, as is the rest. Not finite if the model diverged. */
     double weight;       /* The sum of the rows' weights. */
     double unit;         /* As in weight_unit.h. */

@@ -144,5 +144,7 @@ void preset_expand(const struct job_model *settings, struct graph *graph)
     case MODEL_DLRM:
         dlrm(graph, dense, settings);
         break;
+    default:
+        GRAPH_REFUSE(graph, STATUS_INVALID, "this preset is not built yet");
     }
 }

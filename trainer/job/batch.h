@@ -42,7 +42,8 @@ struct batch {
     uint64_t position;
     uint64_t worker;                  /* Among all the job's. */
     size_t rows;                      /* May be 0. */
-    const float *labels;              /* [rows], 0 to 1; NULL if labels were not asked for. */
+    /* [rows][features.label_count], with NAN for a missing one; NULL if they were not asked for. */
+    const float *labels;
     const float *weights;             /* [rows]; NULL if all are 1. */
     const float *dense;               /* [rows][features_dense_width], transformed. */
     const struct batch_field *fields; /* [features.field_count] */

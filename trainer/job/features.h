@@ -2,16 +2,29 @@
  * built from it. Read-only once made. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct feature_field {
     const char *name;
     size_t table; /* Which of the job's tables holds its rows. */
+    size_t max_length; /* A row has at most so many entries; 0 for no limit. */
+    const struct feature_field *query; /* If set, the field is pooled by attention to this one. */
 };
 
 struct feature_table {
     const char *name; /* Letters, digits and '_': it names a folder in checkpoints. */
     size_t dim;       /* Of the embedding, without any linear weight. */
+    bool is_count;    /* Its one float is the sum, over the steps, of the id's share of the rows. */
+};
+
+/* The model has a head for each. */
+struct feature_label {
+    const char *name;
+    bool regression;
+    double weight;        /* Of its loss. */
+    double bias;          /* Is added to the first value of the head's bias. */
+    double center, scale; /* Regression: the score is center + scale * the head's output. */
 };
 
 struct features {
@@ -24,7 +37,18 @@ struct features {
     /* [dense_count + 1]: where each column's inputs start in a batch's row. NULL if each has one.
      */
     const size_t *dense_starts;
+    const struct feature_label *labels;
+    size_t label_count; /* 0 in retrieval. */
+    /* In retrieval, the last field, and otherwise NULL. It is no input: its one entry in each row
+     * stands for the row's item, in a table of counts. */
+    const struct feature_field *item_field;
 };
+
+/* The first so many fields are the model's inputs. */
+static inline size_t features_input_fields(const struct features *features)
+{
+    return features->field_count - (features->item_field != NULL);
+}
 
 static inline size_t features_dense_start(const struct features *features, size_t column)
 {

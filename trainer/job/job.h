@@ -79,7 +79,10 @@ enum model_type {
     MODEL_DEEPFM,
     MODEL_WIDE_DEEP,
     MODEL_DCN_V2,
-    MODEL_DLRM
+    MODEL_DLRM,
+    MODEL_MMOE,
+    MODEL_TWO_TOWER,
+    MODEL_SASREC
 };
 enum model_task {
     TASK_BINARY,    /* Labels are 0 or 1; the loss is the log loss. */
@@ -185,7 +188,9 @@ struct job_model {
     uint64_t task; /* A model_task. */
     uint64_t dim;
     struct conf_integers hidden, bottom_hidden;
-    uint64_t cross_layers;
+    uint64_t cross_layers, experts, blocks, heads;
+    struct conf_strings query, item; /* The inputs of the two towers of retrieval. */
+    double temperature;
     bool batch_norm;
     double dropout, sparse_l2, dense_l2;
     double output_bias, label_center, label_scale;

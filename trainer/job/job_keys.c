@@ -142,7 +142,7 @@ const struct conf_key job_keys[] = {
              "checkpoints have `literal`."},
     {KEY(data.fields, CONF_OPTIONS, EFFECT_MODEL),
      .help = "Options of sparse fields: `split`, `valued`, `pooling`, `buckets`, `cross`, "
-             "`space`, `dim`."},
+             "`space`, `dim`, `max_length`, `query`."},
     {KEY(data.dense_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "log1p",
      .choices = WORDS("none", "log1p", "quantile"), .fallback_help = DECIDED("numbers"),
      .help = "`quantile` gives the model a ramp for each range of a column, and a flag for a "
@@ -167,7 +167,8 @@ const struct conf_key job_keys[] = {
      .help = "Under `skip`, the share of malformed rows above which the job fails."},
 
     {KEY(model.type, CONF_CHOICE, EFFECT_MODEL), .fallback = "deepfm",
-     .choices = WORDS("lr", "fm", "dnn", "deepfm", "wide_deep", "dcn_v2", "dlrm"),
+     .choices = WORDS("lr", "fm", "dnn", "deepfm", "wide_deep", "dcn_v2", "dlrm", "mmoe",
+                      "two_tower", "sasrec"),
      .help = "The model."},
     {KEY(model.task, CONF_CHOICE, EFFECT_MODEL), .fallback = "binary",
      .choices = WORDS("binary", "regression"),
@@ -192,6 +193,19 @@ const struct conf_key job_keys[] = {
     {KEY(model.cross_layers, CONF_INTEGER, EFFECT_MODEL), .fallback = "2",
      .min = 1, .max = JOB_HIDDEN_LAYERS_MAX,
      .help = "`dcn_v2`: how many cross layers."},
+    {KEY(model.experts, CONF_INTEGER, EFFECT_MODEL), .fallback = "4", .min = 1, .max = 64,
+     .help = "`mmoe`: how many experts."},
+    {KEY(model.query, CONF_NAMES, EFFECT_MODEL),
+     .help = "Retrieval: the fields and columns of the query's tower. For `sasrec`, the history "
+             "is the first."},
+    {KEY(model.item, CONF_NAMES, EFFECT_MODEL),
+     .help = "Retrieval: the fields and columns of the item's tower."},
+    {KEY(model.temperature, CONF_FLOAT, EFFECT_MODEL), .fallback = "0.1", .low = 1e-3, .high = 1e3,
+     .help = "`two_tower`: a pair's score is its cosine, divided by this."},
+    {KEY(model.blocks, CONF_INTEGER, EFFECT_MODEL), .fallback = "1",
+     .min = 1, .max = JOB_HIDDEN_LAYERS_MAX, .help = "`sasrec`: how many self-attention blocks."},
+    {KEY(model.heads, CONF_INTEGER, EFFECT_MODEL), .fallback = "1", .min = 1, .max = 64,
+     .help = "`sasrec`: the attention heads of each block. It must divide the history's dim."},
     {KEY(model.batch_norm, CONF_BOOL, EFFECT_MODEL), .fallback = "false",
      .help = "Normalizes each hidden layer before its ReLU."},
     {KEY(model.dropout, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 0.99,

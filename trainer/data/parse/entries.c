@@ -311,14 +311,39 @@ static enum status pool(struct entry_list *list, enum pooling pooling, struct er
     return STATUS_OK;
 }
 
+/* Drops all but the open row's last `most` entries. */
+static enum status keep_last(struct entries *entries, struct entry_list *list, size_t most,
+                             struct error *err)
+{
+    if (most == 0 || list->in_row <= most) {
+        return STATUS_OK;
+    }
+    size_t first = count_of(list) - list->in_row;
+    size_t dropped = list->in_row - most;
+    memmove(ids_of(list) + first, ids_of(list) + first + dropped, most * sizeof(uint64_t));
+    if (list->values.size > 0) {
+        TRY(store_values(list, err));
+        memmove(values_of(list) + first, values_of(list) + first + dropped, most * sizeof(float));
+    }
+    truncate_list(list, first + most);
+    list->in_row = (uint32_t)most;
+    entries->in_row -= dropped;
+    return STATUS_OK;
+}
+
 enum status entries_end_row(struct entries *entries, struct batch_storage *storage,
                             struct error *err)
 {
     const struct field_rule *rules = entries->recipe->rules;
     size_t fields = entries->recipe->features.field_count;
+    const struct feature_field *limits = entries->recipe->features.fields;
+    for (size_t field = 0; field < fields; field++) {
+        TRY(keep_last(entries, &entries->lists[field], limits[field].max_length, err));
+    }
     for (size_t field = 0; field < fields; field++) {
         if (rules[field].crossed_count > 0) {
             TRY(add_cross(entries, field, err));
+            TRY(keep_last(entries, &entries->lists[field], limits[field].max_length, err));
         }
     }
     if (entries->in_batch + entries->in_row > JOB_BATCH_CELLS_MAX) {

@@ -13,7 +13,7 @@ void field_describe(const struct features *features, size_t field, struct buffer
 {
     const struct field_rule *rule = &recipe_of(features)->rules[field];
     buffer_printf(out, "valued=%s\npooling=%s\nids=%s\nsplit=", rule->is_valued ? "true" : "false",
-                  pooling_name(rule->pooling), rule->is_numeric ? "numbers" : "hashed");
+                  rule->has_attention ? "attention" : pooling_name(rule->pooling), rule->is_numeric ? "numbers" : "hashed");
     describe_name(rule->split == 0 ? "none" : (char[]){rule->split, '\0'}, out);
     buffer_printf(out, "\nspace=");
     describe_name(rule->space, out);
@@ -31,6 +31,9 @@ void field_describe(const struct features *features, size_t field, struct buffer
         describe_name(features->fields[rule->crossed[i]].name, out);
         buffer_printf(out, "%s", i + 1 < rule->crossed_count ? ", " : "]");
     }
+    const struct feature_field *own = &features->fields[field];
+    buffer_printf(out, "\nmax_length=%zu\nquery=", own->max_length);
+    describe_name(own->query == NULL ? "none" : own->query->name, out);
     buffer_printf(out, "\n");
 }
 

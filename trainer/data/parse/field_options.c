@@ -12,11 +12,18 @@ enum option {
     OPTION_CROSS,
     OPTION_SPACE,
     OPTION_DIM,
+    OPTION_QUERY,
+    OPTION_MAX_LENGTH,
     OPTION_COUNT
 };
 
+enum {
+    LENGTH_MAX = 1 << 16,
+    SASREC_LENGTH = 50
+};
+
 static const char *const option_names[OPTION_COUNT] = {"split", "valued", "pooling", "buckets",
-                                                       "cross", "space",  "dim"};
+                                                       "cross", "space",  "dim", "query", "max_length"};
 
 static enum status read_buckets(struct recipe *recipe, const struct conf_option *option,
                                 struct field_rule *rule, struct error *err)
@@ -63,19 +70,34 @@ static enum status read_cross(struct recipe *recipe, const struct conf_strings *
 
 static enum status read_pooling(const char *text, struct field_rule *rule, struct error *err)
 {
+    /* Attention is for the embeddings. The linear weights are averaged. */
+    rule->has_attention = strcmp(text, "attention") == 0;
+    text = rule->has_attention ? "mean" : text;
     for (size_t i = 0; i < POOLING_COUNT; i++) {
         if (strcmp(text, pooling_name((enum pooling)i)) == 0) {
             rule->pooling = (enum pooling)i;
             return STATUS_OK;
         }
     }
-    return FAIL(err, STATUS_INVALID, "must be sum, mean or sqrt, not '%.64s'", text);
+    return FAIL(err, STATUS_INVALID, "must be sum, mean, sqrt or attention, not '%.64s'", text);
 }
 
-static enum status read_scalar(enum option kind, const char *text, struct field_rule *rule,
-                               struct error *err)
+static enum status read_query(const struct recipe *recipe, const char *name,
+                              struct feature_field *field, struct error *err)
 {
-    uint64_t dim;
+    size_t query = recipe_find_field(recipe, name);
+    if (query == recipe->features.field_count) {
+        return FAIL(err, STATUS_INVALID, "'%.200s' is not a field; list it in data.sparse", name);
+    }
+    field->query = &recipe->features.fields[query];
+    return STATUS_OK;
+}
+
+static enum status read_scalar(struct recipe *recipe, enum option kind, const char *text,
+                               struct feature_field *field, struct error *err)
+{
+    struct field_rule *rule = &recipe->rules[field - recipe->features.fields];
+    uint64_t number;
     switch (kind) {
     case OPTION_SPLIT:
         rule->split = text[0];
@@ -86,8 +108,14 @@ static enum status read_scalar(enum option kind, const char *text, struct field_
     case OPTION_POOLING:
         return read_pooling(text, rule, err);
     case OPTION_DIM:
-        TRY(scalar_integer(text, 1, JOB_DIM_MAX, &dim, err));
-        rule->dim = dim;
+        TRY(scalar_integer(text, 1, JOB_DIM_MAX, &number, err));
+        rule->dim = number;
+        return STATUS_OK;
+    case OPTION_QUERY:
+        return read_query(recipe, text, field, err);
+    case OPTION_MAX_LENGTH:
+        TRY(scalar_integer(text, 1, LENGTH_MAX, &number, err));
+        field->max_length = number;
         return STATUS_OK;
     default:
         rule->space = text;
@@ -96,9 +124,10 @@ static enum status read_scalar(enum option kind, const char *text, struct field_
 }
 
 static enum status read_option(struct recipe *recipe, const struct conf_option *option,
-                               struct error *err)
+                               struct feature_field *fields, struct error *err)
 {
-    struct field_rule *rule = &recipe->rules[recipe_find_field(recipe, option->owner)];
+    size_t field = recipe_find_field(recipe, option->owner);
+    struct field_rule *rule = &recipe->rules[field];
     unsigned kind = 0;
     while (kind < OPTION_COUNT && strcmp(option->name, option_names[kind]) != 0) {
         kind++;
@@ -118,12 +147,24 @@ static enum status read_option(struct recipe *recipe, const struct conf_option *
         return read_cross(recipe, &option->values, rule, err);
     }
     return option->is_list ? FAIL(err, STATUS_INVALID, "needs one value, not a list")
-                           : read_scalar((enum option)kind, option->values.items[0], rule, err);
+                           : read_scalar(recipe, (enum option)kind, option->values.items[0], &fields[field], err);
 }
 
 /* Why the options do not go together, or NULL. */
-static const char *find_conflict(const struct recipe *recipe, const struct field_rule *rule)
+static const char *find_conflict(const struct recipe *recipe, size_t field)
 {
+    const struct field_rule *rule = &recipe->rules[field];
+    const struct feature_field *query = recipe->features.fields[field].query;
+    if (rule->has_attention != (query != NULL)) {
+        return query == NULL ? "pooling: attention needs a query, such as the field of the item"
+                             : "a query needs pooling: attention";
+    }
+    if (query != NULL && query->query != NULL) {
+        return "its query cannot be a field that is pooled by attention";
+    }
+    if (rule->has_attention && rule->is_valued) {
+        return "attention learns the weights of the entries, so they cannot be valued";
+    }
     if (rule->crossed_count > 0 && (rule->split != 0 || rule->is_valued || rule->has_buckets)) {
         return "a cross has no column, so give split, valued or buckets to the fields that it "
                "crosses";
@@ -156,19 +197,32 @@ static void read_lists(struct recipe *recipe)
     }
 }
 
-enum status field_options_read(struct recipe *recipe, struct error *err)
+/* Positions need a bound. */
+static void bound_sequence(const struct recipe *recipe, struct feature_field *fields)
+{
+    const struct job_model *model = &recipe->job->model;
+    if (model->type == MODEL_SASREC && model->query.count > 0) {
+        size_t field = recipe_find_field(recipe, model->query.items[0]);
+        if (field < recipe->features.field_count && fields[field].max_length == 0) {
+            fields[field].max_length = SASREC_LENGTH;
+        }
+    }
+}
+
+enum status field_options_read(struct recipe *recipe, struct feature_field *fields, struct error *err)
 {
     const struct conf_options *options = &recipe->job->data.fields;
     for (size_t i = 0; i < options->count; i++) {
         const struct conf_option *option = &options->items[i];
-        enum status status = read_option(recipe, option, err);
+        enum status status = read_option(recipe, option, fields, err);
         if (status != STATUS_OK) {
             return FAIL_WRAP(err, status, "%.200s.%.64s", option->owner, option->name);
         }
     }
     read_lists(recipe);
+    bound_sequence(recipe, fields);
     for (size_t i = 0; i < recipe->features.field_count; i++) {
-        const char *conflict = find_conflict(recipe, &recipe->rules[i]);
+        const char *conflict = find_conflict(recipe, i);
         if (conflict != NULL) {
             return FAIL(err, STATUS_INVALID, "%.200s: %s", recipe->features.fields[i].name,
                         conflict);

@@ -41,6 +41,24 @@ static enum status list_fields(struct recipe *recipe, struct feature_field *fiel
     return STATUS_OK;
 }
 
+static enum status list_labels(struct recipe *recipe, struct error *err)
+{
+    const struct job_model *model = &recipe->job->model;
+    struct feature_label *label = arena_alloc(&recipe->arena, sizeof *label);
+    if (label == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    *label = (struct feature_label){.name = recipe->job->data.label,
+                                    .regression = model->task == TASK_REGRESSION,
+                                    .weight = 1,
+                                    .bias = model->output_bias,
+                                    .center = model->label_center,
+                                    .scale = model->label_scale};
+    recipe->features.labels = label;
+    recipe->features.label_count = 1;
+    return STATUS_OK;
+}
+
 static enum status join_space(struct recipe *recipe, size_t field, struct error *err)
 {
     struct field_rule *rule = &recipe->rules[field];
@@ -103,7 +121,7 @@ static enum status choose_table(struct recipe *recipe, size_t field, struct feat
             "the fields need more than %d tables, one for each dim; give more of them the same",
             SPARSE_TABLES_MAX);
     }
-    tables[(*count)++] = (struct feature_table){name, dim};
+    tables[(*count)++] = (struct feature_table){.name = name, .dim = dim};
     return STATUS_OK;
 }
 
@@ -150,10 +168,11 @@ static enum status build(struct recipe *recipe, struct error *err)
                                          .dense_count = data->dense.count,
                                          .fields = fields,
                                          .tables = tables};
+    TRY(list_labels(recipe, err));
     TRY(name_index_init(&recipe->names, &exact_names, most, err));
     TRY(name_index_init(&recipe->spaces, &exact_names, most, err));
     TRY(list_fields(recipe, fields, err));
-    TRY(field_options_read(recipe, err));
+    TRY(field_options_read(recipe, fields, err));
     size_t count = recipe->features.field_count;
     for (size_t field = 0; field < count; field++) {
         TRY(join_space(recipe, field, err));

@@ -16,6 +16,7 @@ struct field_rule {
     bool has_brackets; /* A cell may be a list as list_text.h has them. */
     bool is_valued;
     enum pooling pooling;
+    bool has_attention;
     bool is_numeric; /* Its ids are read, not hashed. */
     bool has_buckets;
     float *bounds; /* Rising. With none, the buckets are logarithmic. */
