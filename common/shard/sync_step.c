@@ -182,7 +182,7 @@ enum status sync_step_write_part(struct shard *shard, const struct rows *rows, s
 
 static void apply_part(void *shard, size_t part)
 {
-    struct rows sums[TABLES_MAX];
+    struct rows sums[TABLES_MAX] = {0};
     struct error err;
     enum status status = sum_part(shard, part, sums, &err);
     if (status == STATUS_OK) {

@@ -46,12 +46,14 @@ struct sample *sample_create(const struct sample_shape *shape)
     sample->job.train.mode = TRAIN_SYNC;
     size_t tables = 0;
     for (; tables < SAMPLE_TABLES_MAX && shape->dims[tables] > 0; tables++) {
-        sample->feature_tables[tables] = (struct feature_table){.name = names[tables], .dim = shape->dims[tables]};
+        sample->feature_tables[tables] =
+            (struct feature_table){.name = names[tables], .dim = shape->dims[tables]};
         sample->tables[tables] = (struct batch_table){ids, SAMPLE_IDS};
     }
     for (size_t field = 0; field < shape->fields; field++) {
         ASSERT(tables > 0);
-        sample->feature_fields[field] = (struct feature_field){.name = names[field], .table = field % tables};
+        sample->feature_fields[field] =
+            (struct feature_field){.name = names[field], .table = field % tables};
         fill_field(sample, field, shape);
     }
     for (size_t row = 0; row < shape->rows; row++) {
@@ -59,9 +61,15 @@ struct sample *sample_create(const struct sample_shape *shape)
         sample->weights[row] = (float)draw_below(sample, 4) / 2;
     }
     draw_floats(sample, sample->columns, shape->rows * shape->dense, 1);
-    sample->features = (struct features){
-        names,  shape->dense, sample->feature_fields, shape->fields, sample->feature_tables,
-        tables, NULL};
+    sample->heads[0] = (struct feature_label){.name = "label", .weight = 1, .scale = 1};
+    sample->features = (struct features){.dense_names = names,
+                                         .dense_count = shape->dense,
+                                         .fields = sample->feature_fields,
+                                         .field_count = shape->fields,
+                                         .tables = sample->feature_tables,
+                                         .table_count = tables,
+                                         .labels = sample->heads,
+                                         .label_count = 1};
     sample->batch = (struct batch){.rows = shape->rows,
                                    .labels = sample->labels,
                                    .weights = shape->ragged ? sample->weights : NULL,

@@ -7,6 +7,7 @@ enum {
     SAMPLE_FIELDS_MAX = 6,
     SAMPLE_DENSE_MAX = 20,
     SAMPLE_TABLES_MAX = 3,
+    SAMPLE_LABELS_MAX = 3,
     SAMPLE_ROWS_MAX = 300,
     SAMPLE_IDS = 7, /* In each table; few, so that they repeat. */
     SAMPLE_ENTRIES_MAX = 3 * SAMPLE_ROWS_MAX
@@ -31,6 +32,7 @@ struct sample {
     /* What the above point into. */
     struct feature_field feature_fields[SAMPLE_FIELDS_MAX];
     struct feature_table feature_tables[SAMPLE_TABLES_MAX];
+    struct feature_label heads[SAMPLE_LABELS_MAX];
     struct batch_field fields[SAMPLE_FIELDS_MAX];
     struct batch_table tables[SAMPLE_TABLES_MAX];
     uint32_t offsets[SAMPLE_FIELDS_MAX][SAMPLE_ROWS_MAX + 1];

@@ -42,9 +42,9 @@ struct program_output {
     const float *scores, *logits;
     const float *vectors; /* [rows][columns], in their place if the program has an `output`. */
     size_t columns;       /* Of either. */
-    double loss_sum;     /* Training only, as is the rest. Not finite if the model diverged. */
-    double weight;       /* The sum of the rows' weights. */
-    double unit;         /* As in weight_unit.h. */
+    double loss_sum;      /* Training only, as is the rest. Not finite if the model diverged. */
+    double weight;        /* The sum of the rows' weights. */
+    double unit;          /* As in weight_unit.h. */
     const float *const *row_gradients; /* Shaped like program_input.rows. */
     const float *dense_gradient;       /* [dense_floats] */
 };

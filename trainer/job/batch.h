@@ -40,8 +40,8 @@ struct batch_table {
 
 struct batch {
     uint64_t position;
-    uint64_t worker;                  /* Among all the job's. */
-    size_t rows;                      /* May be 0. */
+    uint64_t worker; /* Among all the job's. */
+    size_t rows;     /* May be 0. */
     /* [rows][features.label_count], with NAN for a missing one; NULL if they were not asked for. */
     const float *labels;
     const float *weights;             /* [rows]; NULL if all are 1. */

@@ -7,8 +7,8 @@
 
 struct feature_field {
     const char *name;
-    size_t table; /* Which of the job's tables holds its rows. */
-    size_t max_length; /* A row has at most so many entries; 0 for no limit. */
+    size_t table;                      /* Which of the job's tables holds its rows. */
+    size_t max_length;                 /* A row has at most so many entries; 0 for no limit. */
     const struct feature_field *query; /* If set, the field is pooled by attention to this one. */
 };
 

@@ -8,12 +8,12 @@ ARROW_LIBRARIES := $(if $(ARROW_ROOT),$(wildcard $(ARROW_ROOT)/libparquet.so.* \
     $(ARROW_ROOT)/libarrow.so.*))
 ARROW_LICENSES := $(if $(ARROW_ROOT),$(wildcard $(ARROW_ROOT)-*.dist-info/licenses/*.txt))
 
-ARROW_OBJECTS := $(addprefix $(BUILD)/obj/arrow/,plugin.o flat_column.o)
+ARROW_OBJECTS := $(addprefix $(BUILD)/obj/arrow/,arrow_plugin.o flat_column.o)
 
-# plugin.cc only calls Arrow's library, so the cheapest optimization will do.
-$(BUILD)/obj/arrow/plugin.o: ARROW_OPTIMIZATION := -O1
+# arrow_plugin.cc only calls Arrow's library, so the cheapest optimization will do.
+$(BUILD)/obj/arrow/arrow_plugin.o: ARROW_OPTIMIZATION := -O1
 $(ARROW_OBJECTS): $(BUILD)/obj/arrow/%.o: trainer/data/arrow/%.cc \
-    $(addprefix trainer/data/arrow/,plugin.h flat_column.h arrow.mk) $(ARROW_LIBRARIES)
+    $(addprefix trainer/data/arrow/,arrow_plugin.h flat_column.h arrow.mk) $(ARROW_LIBRARIES)
 	@mkdir -p $(@D)
 	$(CXX) -std=c++20 -I. -isystem $(ARROW_ROOT)/include -fPIC -fvisibility=hidden -DNDEBUG \
 	    -Wall -Wextra $(FATAL_WARNINGS) $(CPPFLAGS) $(CFLAGS) $(ARROW_OPTIMIZATION) -g0 -c $< -o $@

@@ -2,7 +2,7 @@
  * array's offset. Any thread. */
 #pragma once
 
-#include "trainer/data/arrow/schema.h"
+#include "trainer/data/arrow/arrow_schema.h"
 
 #include <string.h>
 

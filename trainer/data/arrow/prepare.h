@@ -2,7 +2,7 @@
  * the values' text would give. Any thread. */
 #pragma once
 
-#include "trainer/data/arrow/schema.h"
+#include "trainer/data/arrow/arrow_schema.h"
 #include "trainer/job/job.h"
 
 /* Rows of a column that is no list, and where their results go. */

@@ -2,7 +2,7 @@
  * means. Any thread. */
 #pragma once
 
-#include "trainer/data/arrow/schema.h"
+#include "trainer/data/arrow/arrow_schema.h"
 
 enum {
     VALUE_TEXT_BYTES_MAX = 192

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/memory.h"
-#include "trainer/data/arrow/plugin.h"
+#include "trainer/data/arrow/arrow_plugin.h"
 
 struct parquet_column {
     const char *name;

@@ -2,7 +2,7 @@
 
 #include "trainer/data/format/columnar.h"
 #include "trainer/data/format/json_lines.h"
-#include "trainer/data/format/text.h"
+#include "trainer/data/format/text_format.h"
 #include "trainer/data/parse/line.h"
 
 #include <inttypes.h>

@@ -174,7 +174,7 @@ static enum status scan_object(struct scanner *scanner, struct nest nest)
         return STATUS_OK;
     }
     do {
-        struct json_member member;
+        struct json_member member = {0};
         TRY(scan_key(scanner, nest.prefix, &member.name));
         scanner->name[member.name.size] = '.';
         TRY(scan_value(scanner,

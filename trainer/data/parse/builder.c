@@ -1,5 +1,6 @@
 #include "trainer/data/parse/builder.h"
 
+#include "trainer/data/parse/builder_readers.h"
 #include "trainer/data/parse/number.h"
 #include "trainer/data/parse/slot_routes.h"
 

@@ -34,9 +34,3 @@ MUST_USE enum status builder_add(struct builder *builder, const struct layout *l
 /* Adds a row with no content, for which batch_row_is_skipped is true. */
 MUST_USE enum status builder_add_skipped(struct builder *builder, struct error *err);
 MUST_USE enum status builder_finish(struct builder *builder, struct error *err);
-
-/* ---- The two halves of builder_add. Each fills row `storage->batch.rows`. ---- */
-MUST_USE enum status builder_read_cells(struct builder *builder, const struct layout *layout,
-                                        struct bytes text, struct error *err);
-MUST_USE enum status builder_read_line(struct builder *builder, const struct layout *layout,
-                                       struct bytes text, struct error *err);

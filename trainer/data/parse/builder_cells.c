@@ -1,5 +1,5 @@
 /* A row of a format that has columns. Declared in builder.h. */
-#include "trainer/data/parse/builder.h"
+#include "trainer/data/parse/builder_readers.h"
 #include "trainer/data/parse/id_text.h"
 #include "trainer/data/parse/number.h"
 #include "trainer/data/parse/row_cells.h"

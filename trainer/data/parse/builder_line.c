@@ -1,5 +1,5 @@
 /* A row of a line format. Declared in builder.h. */
-#include "trainer/data/parse/builder.h"
+#include "trainer/data/parse/builder_readers.h"
 #include "trainer/data/parse/folder_columns.h"
 #include "trainer/data/parse/slot_routes.h"
 

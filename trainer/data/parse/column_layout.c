@@ -358,6 +358,7 @@ static enum status index_names(struct placing *placing, struct error *err)
 {
     const struct bytes *names = (const void *)placing->names.data;
     size_t count = placing->layout->column_count;
+    ASSERT(names != NULL || count == 0);
     TRY(name_index_init(&placing->exact, &exact_names, count, err));
     TRY(name_index_init(&placing->loose, &value_loose_names, count, err));
     TRY(name_index_init(&placing->bare, &value_loose_names, count, err));

@@ -13,7 +13,8 @@ void field_describe(const struct features *features, size_t field, struct buffer
 {
     const struct field_rule *rule = &recipe_of(features)->rules[field];
     buffer_printf(out, "valued=%s\npooling=%s\nids=%s\nsplit=", rule->is_valued ? "true" : "false",
-                  rule->has_attention ? "attention" : pooling_name(rule->pooling), rule->is_numeric ? "numbers" : "hashed");
+                  rule->has_attention ? "attention" : pooling_name(rule->pooling),
+                  rule->is_numeric ? "numbers" : "hashed");
     describe_name(rule->split == 0 ? "none" : (char[]){rule->split, '\0'}, out);
     buffer_printf(out, "\nspace=");
     describe_name(rule->space, out);

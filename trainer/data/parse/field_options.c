@@ -22,8 +22,8 @@ enum {
     SASREC_LENGTH = 50
 };
 
-static const char *const option_names[OPTION_COUNT] = {"split", "valued", "pooling", "buckets",
-                                                       "cross", "space",  "dim", "query", "max_length"};
+static const char *const option_names[OPTION_COUNT] = {
+    "split", "valued", "pooling", "buckets", "cross", "space", "dim", "query", "max_length"};
 
 static enum status read_buckets(struct recipe *recipe, const struct conf_option *option,
                                 struct field_rule *rule, struct error *err)
@@ -147,7 +147,8 @@ static enum status read_option(struct recipe *recipe, const struct conf_option *
         return read_cross(recipe, &option->values, rule, err);
     }
     return option->is_list ? FAIL(err, STATUS_INVALID, "needs one value, not a list")
-                           : read_scalar(recipe, (enum option)kind, option->values.items[0], &fields[field], err);
+                           : read_scalar(recipe, (enum option)kind, option->values.items[0],
+                                         &fields[field], err);
 }
 
 /* Why the options do not go together, or NULL. */
@@ -209,7 +210,8 @@ static void bound_sequence(const struct recipe *recipe, struct feature_field *fi
     }
 }
 
-enum status field_options_read(struct recipe *recipe, struct feature_field *fields, struct error *err)
+enum status field_options_read(struct recipe *recipe, struct feature_field *fields,
+                               struct error *err)
 {
     const struct conf_options *options = &recipe->job->data.fields;
     for (size_t i = 0; i < options->count; i++) {

@@ -3,4 +3,5 @@
 
 #include "trainer/data/parse/recipe.h"
 
-MUST_USE enum status field_options_read(struct recipe *recipe, struct feature_field *fields, struct error *err);
+MUST_USE enum status field_options_read(struct recipe *recipe, struct feature_field *fields,
+                                        struct error *err);

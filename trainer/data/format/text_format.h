@@ -1,4 +1,4 @@
-/* text.h: delimited text such as CSV, and the line formats that data.format names. */
+/* text_format.h: delimited text such as CSV, and the line formats that data.format names. */
 #pragma once
 
 #include "trainer/data/format/file_format.h"

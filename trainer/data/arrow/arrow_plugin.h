@@ -1,6 +1,6 @@
-/* plugin.h: what libsherd_arrow.so offers. It is the only code that links Apache Arrow's library.
- * Each file or writer is for one thread at a time, and all work is done on the calling thread.
- * A failure's message is Arrow's, and does not name the file. */
+/* arrow_plugin.h: what libsherd_arrow.so offers, the only code that links Apache Arrow's library.
+ * Each file or writer is for one thread at a time, and all work is done on the calling thread. A
+ * failure's message is Arrow's, and does not name the file. */
 #pragma once
 
 #ifdef __cplusplus

@@ -1,10 +1,10 @@
-/* schema.h: an Arrow schema as a flat list of columns, in which a struct's field is `a.b`. Any
- * thread. */
+/* arrow_schema.h: an Arrow schema as a flat list of columns, in which a struct's field is `a.b`.
+ * Any thread. */
 #pragma once
 
 #include "common/base/memory.h"
 #include "common/conf/arena.h"
-#include "trainer/data/arrow/plugin.h"
+#include "trainer/data/arrow/arrow_plugin.h"
 #include "trainer/data/parse/named_columns.h"
 
 enum {

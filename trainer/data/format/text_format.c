@@ -1,4 +1,4 @@
-#include "trainer/data/format/text.h"
+#include "trainer/data/format/text_format.h"
 
 #include "trainer/data/parse/delimited_row.h"
 #include "trainer/data/parse/folder_columns.h"

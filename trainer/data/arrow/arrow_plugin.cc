@@ -8,8 +8,8 @@
 #include <parquet/arrow/writer.h>
 #include <unistd.h>
 
+#include "trainer/data/arrow/arrow_plugin.h"
 #include "trainer/data/arrow/flat_column.h"
-#include "trainer/data/arrow/plugin.h"
 
 using arrow::Result;
 using arrow::Status;

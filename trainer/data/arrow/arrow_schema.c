@@ -1,4 +1,4 @@
-#include "trainer/data/arrow/schema.h"
+#include "trainer/data/arrow/arrow_schema.h"
 
 #include <stdlib.h>
 #include <string.h>
