@@ -1,30 +1,59 @@
-/* row_scorer.h: from rows of text to scores, by the trainer's own parser and kernels, with the
- * tables in memory. One thread at a time for each scorer; scorers share the model. */
+/* row_scorer.h: from records in memory to batches and scores, by the trainer's own parser and
+ * kernels. It knows no format, and keeps no weights. One thread at a time for each scorer. */
 #pragma once
 
+#include "trainer/data/infer/unseen.h"
 #include "trainer/data/parse/builder.h"
 #include "trainer/graph/compiled_program.h"
-#include "trainer/model/model_reader.h"
+#include "trainer/model/setup.h"
+
+enum {
+    ROW_SCORER_BATCH_ROWS = 256
+};
 
 struct row_scorer {
-    struct row_scorer *next; /* The owner's. */
-    const struct model_reader *reader;
-    struct table *const *tables;
+    const struct setup *setup;
+    struct unseen unseen; /* Of all rows that were scored. The owner may take the counts. */
     struct compiled_program *program;
     struct builder builder;
     struct batch *batch;
-    struct layout *layout;
-    struct buffer header; /* What `layout` was made from, with its NUL; empty if not a header. */
-    struct buffer text, weights;
+    struct buffer record, rows;
 };
 
-/* `reader` and `tables`, one for each of its features' tables, must outlive the scorer. */
-MUST_USE enum status row_scorer_create(const struct model_reader *reader,
-                                       struct table *const *tables, struct row_scorer **out,
-                                       struct error *err);
-void row_scorer_destroy(struct row_scorer *scorer);
+/* One step's parameters. */
+struct model_weights {
+    const float *dense; /* [dense_floats] */
+    void *context;
+    /* Fills the values of rows[table_count], as READ_MARKED does. */
+    enum status (*read)(void *context, const struct rows *rows, struct error *err);
+};
 
-/* As sherd_model_score. */
-MUST_USE enum status row_scorer_run(struct row_scorer *scorer, const char *header,
-                                    const char *const *rows, size_t count, float *scores,
+struct row_source {
+    void *context;
+    /* Gives a record, which need not be padded, and the layout that it is read by. STATUS_END
+     * after the last row, and STATUS_INVALID for a wrong one. Any other failure ends the run. */
+    enum status (*next)(void *context, const struct layout **layout, struct bytes *record,
+                        struct error *err);
+};
+
+struct row_sink {
+    void *context;
+    /* Is given each batch in order. `output` is NULL in a run with no weights. */
+    enum status (*take)(void *context, size_t first_row, const struct batch *batch,
+                        const struct program_output *output, struct error *err);
+    /* Is told of a wrong row, which keeps its place as a skipped one. If this is NULL, a wrong row
+     * fails the run, with its index. */
+    void (*reject)(void *context, size_t row, const struct error *cause);
+};
+
+/* `setup` must outlive the scorer. row_scorer_fini is safe after a failure, and on zeroed memory.
+ */
+MUST_USE enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup,
+                                     struct error *err);
+void row_scorer_fini(struct row_scorer *scorer);
+
+/* With NULL for `weights`, it only makes the batches. After STATUS_NO_MEMORY the scorer's buffers
+ * remember the failure, so it must be made anew. */
+MUST_USE enum status row_scorer_run(struct row_scorer *scorer, const struct model_weights *weights,
+                                    struct row_source source, struct row_sink sink,
                                     struct error *err);

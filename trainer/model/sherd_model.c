@@ -1,19 +1,28 @@
-/* libsherd: scoring raw rows with a checkpoint. Declared in sherd.h. */
+/* libsherd: scoring raw rows with a checkpoint. Its public calls are declared in sherd.h. */
+#include "trainer/model/sherd_model.h"
+
 #include "common/base/file.h"
 #include "common/base/thread.h"
 #include "common/checkpoint/layout.h"
 #include "common/library/sherd_status.h"
-#include "trainer/model/row_scorer.h"
+#include "trainer/model/text_rows.h"
 
 #include <stdlib.h>
+
+/* What one call works with. */
+struct workspace {
+    struct workspace *next;
+    struct row_scorer scorer;
+    struct text_rows text;
+};
 
 struct sherd_model {
     char dir[PATH_MAX];
     struct model_reader reader;
     struct table *tables[TABLES_MAX];
-    /* A call borrows a scorer, so there are as many as calls have ever run at once. */
+    /* A call borrows a workspace, so there are as many as calls have ever run at once. */
     struct monitor monitor;
-    struct row_scorer *idle;
+    struct workspace *idle;
 };
 
 /* `path` is a directory of checkpoints, or one step in it. */
@@ -73,14 +82,21 @@ enum sherd_status sherd_model_open(const char *path, sherd_model **model, struct
     return sherd_report(status, &cause, err);
 }
 
+static void destroy_workspace(struct workspace *space)
+{
+    row_scorer_fini(&space->scorer);
+    text_rows_fini(&space->text);
+    free(space);
+}
+
 void sherd_model_close(sherd_model *model)
 {
     if (model == NULL) {
         return;
     }
-    for (struct row_scorer *scorer; (scorer = model->idle) != NULL;) {
-        model->idle = scorer->next;
-        row_scorer_destroy(scorer);
+    for (struct workspace *space; (space = model->idle) != NULL;) {
+        model->idle = space->next;
+        destroy_workspace(space);
     }
     for (size_t t = 0; t < TABLES_MAX && model->tables[t] != NULL; t++) {
         table_destroy(model->tables[t]);
@@ -95,15 +111,76 @@ uint64_t sherd_model_step(const sherd_model *model)
     return model->reader.manifest.step;
 }
 
-static enum status borrow(sherd_model *model, struct row_scorer **scorer, struct error *err)
+const struct model_reader *sherd_model_reader(const sherd_model *model)
+{
+    return &model->reader;
+}
+
+static enum status borrow(sherd_model *model, struct workspace **space, struct error *err)
 {
     monitor_lock(&model->monitor);
-    if ((*scorer = model->idle) != NULL) {
-        model->idle = (*scorer)->next;
+    if ((*space = model->idle) != NULL) {
+        model->idle = (*space)->next;
     }
     monitor_unlock(&model->monitor);
-    return *scorer != NULL ? STATUS_OK
-                           : row_scorer_create(&model->reader, model->tables, scorer, err);
+    if (*space != NULL) {
+        return STATUS_OK;
+    }
+    if ((*space = calloc(1, sizeof **space)) == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    enum status status = row_scorer_init(&(*space)->scorer, &model->reader.setup, err);
+    if (status != STATUS_OK) {
+        destroy_workspace(*space);
+    }
+    return status;
+}
+
+/* Returns `status`, which is that of the call. */
+static enum status give_back(sherd_model *model, struct workspace *space, enum status status)
+{
+    if (status == STATUS_NO_MEMORY) {
+        destroy_workspace(space);
+        return status;
+    }
+    monitor_lock(&model->monitor);
+    space->next = model->idle;
+    model->idle = space;
+    monitor_unlock(&model->monitor);
+    return status;
+}
+
+static enum status read_rows(void *context, const struct rows *rows, struct error *err)
+{
+    (void)err;
+    const sherd_model *model = context;
+    for (size_t t = 0; t < model->reader.setup.features->table_count; t++) {
+        table_read(model->tables[t], READ_MARKED, &rows[t]);
+    }
+    return STATUS_OK;
+}
+
+static struct model_weights weights_of(sherd_model *model)
+{
+    return (struct model_weights){model->reader.dense, model, read_rows};
+}
+
+enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source source,
+                            struct row_sink sink, struct error *err)
+{
+    struct workspace *space;
+    TRY(borrow(model, &space, err));
+    struct model_weights weights = weights_of(model);
+    return give_back(model, space,
+                     row_scorer_run(&space->scorer, predicts ? &weights : NULL, source, sink, err));
+}
+
+static enum status copy_scores(void *scores, size_t first_row, const struct batch *batch,
+                               const struct program_output *output, struct error *err)
+{
+    (void)err;
+    memcpy((float *)scores + first_row, output->scores, batch->rows * sizeof(float));
+    return STATUS_OK;
 }
 
 static enum status score(sherd_model *model, const char *header, const char *const *rows,
@@ -112,19 +189,17 @@ static enum status score(sherd_model *model, const char *header, const char *con
     if (model == NULL || (count > 0 && (rows == NULL || scores == NULL))) {
         return FAIL(err, STATUS_INVALID, "model, rows and scores must not be NULL");
     }
-    struct row_scorer *scorer;
-    TRY(borrow(model, &scorer, err));
-    enum status status = row_scorer_run(scorer, header, rows, count, scores, err);
-    if (status == STATUS_NO_MEMORY) {
-        /* Its buffers would remember the failure. */
-        row_scorer_destroy(scorer);
-        return status;
+    struct workspace *space;
+    TRY(borrow(model, &space, err));
+    struct row_source source;
+    enum status status =
+        text_rows_start(&space->text, &model->reader.setup, header, rows, count, &source, err);
+    if (status == STATUS_OK) {
+        struct model_weights weights = weights_of(model);
+        struct row_sink sink = {.context = scores, .take = copy_scores};
+        status = row_scorer_run(&space->scorer, &weights, source, sink, err);
     }
-    monitor_lock(&model->monitor);
-    scorer->next = model->idle;
-    model->idle = scorer;
-    monitor_unlock(&model->monitor);
-    return status;
+    return give_back(model, space, status);
 }
 
 enum sherd_status sherd_model_score(sherd_model *model, const char *header, const char *const *rows,

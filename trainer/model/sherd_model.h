@@ -1,0 +1,13 @@
+/* sherd_model.h: what libsherd's other calls need of a sherd_model. Any thread. */
+#pragma once
+
+#include "common/client/sherd.h"
+#include "trainer/model/model_reader.h"
+#include "trainer/model/row_scorer.h"
+
+const struct model_reader *sherd_model_reader(const sherd_model *model);
+
+/* As row_scorer_run, on a scorer that no other thread is using. Unless it `predicts`, it only makes
+ * the batches. */
+MUST_USE enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source source,
+                                     struct row_sink sink, struct error *err);
