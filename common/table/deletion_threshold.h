@@ -31,3 +31,14 @@ static inline bool threshold_covers(struct deletion_threshold threshold, uint64_
     return threshold.age != 0 &&
            (age > threshold.age || (age == threshold.age && id <= threshold.id));
 }
+
+/* What two thresholds cover together, as seen from the cut of `later`. That of `earlier` was
+ * `steps` before it. */
+static inline struct deletion_threshold
+threshold_merge(struct deletion_threshold later, struct deletion_threshold earlier, uint64_t steps)
+{
+    earlier.age += earlier.age == 0 ? 0 : steps;
+    bool is_higher = earlier.age != 0 && (later.age == 0 || earlier.age < later.age ||
+                                          (earlier.age == later.age && earlier.id > later.id));
+    return is_higher ? earlier : later;
+}

@@ -19,7 +19,6 @@ enum {
     QUEUE_MIN = 8,
     /* The first looks are spread over the last 1/64 of the table's growth. */
     APPROACH_SHARE = 64,
-    SCAN_LOOKAHEAD = 3,
     VICTIM_LOOKAHEAD = 2
 };
 
@@ -68,52 +67,6 @@ static void count_losses(struct table *table, struct table_losses losses)
     }
 }
 
-static bool is_colder(struct row_key a, struct row_key b, uint64_t step)
-{
-    return a.step != b.step ? row_age(step, a.step) > row_age(step, b.step) : a.id < b.id;
-}
-
-/* Puts `key` at `at` or below, in a heap with its warmest on top. */
-static void sift_down(struct row_key *heap, size_t count, size_t at, struct row_key key,
-                      uint64_t step)
-{
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && is_colder(heap[child], heap[child + 1], step);
-        if (!is_colder(key, heap[child], step)) {
-            break;
-        }
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-}
-
-/* Puts a partition's coldest `count` rows in order. It has at least so many. Needs the lock. */
-static void find_coldest(const struct row_store *store, size_t partition, uint64_t step,
-                         struct row_key *heap, size_t count)
-{
-    size_t mask;
-    const struct bucket *buckets = row_store_buckets(store, partition, &mask);
-    size_t held = 0;
-    for (size_t i = 0; i <= mask; i++) {
-        row_store_prefetch(store, &buckets[(i + SCAN_LOOKAHEAD) & mask]);
-        for (size_t slot = 0; slot < buckets[i].used; slot++) {
-            const struct row *row = row_store_at(store, buckets[i].rows[slot]);
-            struct row_key key = {row->id, row->step};
-            if (held < count) {
-                sift_down(heap, count, count - ++held, key, step);
-            } else if (is_colder(key, heap[0], step)) {
-                sift_down(heap, count, 0, key, step);
-            }
-        }
-    }
-    ASSERT(held == count);
-    while (held-- > 1) {
-        struct row_key last = heap[held];
-        heap[held] = heap[0];
-        sift_down(heap, held, 0, last, step);
-    }
-}
-
 /* Needs the lock. The queues differ in length, so that the partitions do not all run out in one
  * request. */
 static bool fill_queue(struct table *table, size_t partition, size_t excess)
@@ -133,7 +86,7 @@ static bool fill_queue(struct table *table, size_t partition, size_t excess)
         eviction->capacity = (uint32_t)MIN_OF(capacity, UINT32_MAX);
     }
     uint64_t step = table->step;
-    find_coldest(&table->store, partition, step, eviction->queue, count);
+    coldest_find(&table->store, partition, step, eviction->queue, count);
     /* A row that is written later has at least this step, so only older ones can wait in line. */
     while (count > excess && row_age(step, eviction->queue[count - 1].step) <= 0) {
         count--;

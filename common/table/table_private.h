@@ -2,16 +2,10 @@
  * removes them, and snapshot.c keeps them for a save. */
 #pragma once
 
-#include "common/table/row_store.h"
+#include "common/table/coldest.h"
 #include "common/table/snapshot.h"
 
 #define INLINE static inline __attribute__((always_inline))
-
-/* Rows are ordered by these two, coldest first. */
-struct __attribute__((packed, aligned(4))) row_key {
-    uint64_t id;
-    uint32_t step;
-};
 
 /* What a partition needs in order to evict. Under its lock. */
 struct eviction {
