@@ -98,7 +98,7 @@ static enum status open_stream(void *context, struct rows_file *file, const stru
     struct stream *stream = &reading->stream;
     *stream = (struct stream){
         .reader = reading->reader,
-        .session = &reading->reader->store.session,
+        .session = reading->reader->session,
         .request = {.type = MESSAGE_READ_ROWS,
                     .catalog.read_rows = {manifest->step, entry.save_id, .shard = key->shard}}};
     TEXT_COPY(stream->request.catalog.dir, reading->reader->dir);
@@ -136,6 +136,31 @@ enum status model_reader_visit_table(struct model_reader *reader, size_t table, 
     return STATUS_OK;
 }
 
+enum status model_reader_visit_increment(struct model_reader *reader, size_t table, size_t shard,
+                                         size_t index, struct deletion_threshold *thresholds,
+                                         block_visitor visit, void *context, struct error *err)
+{
+    const struct manifest *manifest = &reader->manifest;
+    struct share_reading reading = {.reader = reader,
+                                    .row_bytes = table_row_bytes(&manifest->schema.tables[table]),
+                                    .visit = visit,
+                                    .context = context};
+    struct rows_file file = {.folder.fd = -1, .fd = -1};
+    struct buffer block = {0};
+    enum status status =
+        open_stream(&reading, &file, &(struct rows_key){manifest, table, shard, index}, err);
+    if (status == STATUS_OK &&
+        (status = rows_file_read_thresholds(&file, &block, err)) == STATUS_OK) {
+        memcpy(thresholds, block.data, PARTITION_COUNT * sizeof *thresholds);
+    }
+    while (status == STATUS_OK && (status = rows_file_read(&file, &block, err)) == STATUS_OK) {
+        status = pass_on(&reading, buffer_bytes(&block), err);
+    }
+    rows_file_close(&file);
+    buffer_fini(&block);
+    return status == STATUS_END ? STATUS_OK : status;
+}
+
 struct loading {
     struct table *table;
     size_t row_bytes; /* Without the optimizer's state, which comes last. */
@@ -157,11 +182,12 @@ static enum status load_block(void *context, const struct row_block *block, stru
 enum status model_reader_load_table(struct model_reader *reader, size_t table, struct table **out,
                                     struct error *err)
 {
-    const struct table_spec *spec = &reader->setup.parameters.schema.tables[table];
-    if ((*out = table_create(spec)) == NULL) {
+    struct table_spec spec = reader->setup.parameters.schema.tables[table];
+    spec.precision = reader->manifest.schema.tables[table].precision;
+    if ((*out = table_create(&spec)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    struct loading loading = {*out, table_row_bytes(spec), {0}};
+    struct loading loading = {*out, table_row_bytes(&spec), {0}};
     enum status status = model_reader_visit_table(reader, table, load_block, &loading, err);
     buffer_fini(&loading.rows);
     return status;
@@ -169,7 +195,7 @@ enum status model_reader_load_table(struct model_reader *reader, size_t table, s
 
 struct placing {
     struct name_index places; /* Of the blocks, by the bytes of their ids. */
-    float *blocks;
+    float *blocks, *dense;
 };
 
 static enum status place_blocks(void *context, const struct row_block *block, struct error *err)
@@ -203,18 +229,18 @@ static enum status load_dense_table(struct model_reader *reader, size_t table,
         name_index_add(&placing->places, (struct bytes){&rows.ids[i], sizeof *rows.ids}, i);
     }
     TRY(model_reader_visit_table(reader, table, place_blocks, placing, err));
-    dense_from_blocks(layout, placing->blocks, reader->dense);
+    dense_from_blocks(layout, placing->blocks, placing->dense);
     return STATUS_OK;
 }
 
-static enum status load_dense(struct model_reader *reader, struct error *err)
+enum status model_reader_load_dense(struct model_reader *reader, float **dense, struct error *err)
 {
     const struct parameters *parameters = &reader->setup.parameters;
-    reader->dense = memory_aligned(parameters->dense_floats, sizeof(float));
-    enum status status = reader->dense == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    *dense = memory_aligned(parameters->dense_floats, sizeof(float));
+    enum status status = *dense == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
     for (size_t t = parameters->sparse_tables; status == STATUS_OK && t < parameters->schema.count;
          t++) {
-        struct placing placing = {0};
+        struct placing placing = {.dense = *dense};
         status = load_dense_table(reader, t, &parameters->dense[t - parameters->sparse_tables],
                                   &placing, err);
         name_index_fini(&placing.places);
@@ -255,9 +281,10 @@ static enum status restore_job(struct job *job, struct bytes settings, struct er
     return status;
 }
 
-static enum status check_fit(const struct model_reader *reader, struct error *err)
+static enum status check_fit(const struct model_reader *reader, const struct manifest *manifest,
+                             struct error *err)
 {
-    const struct schema *stored = &reader->manifest.schema;
+    const struct schema *stored = &manifest->schema;
     const struct schema *needed = &reader->setup.parameters.schema;
     /* Admission's counts come last, and are no part of the model. */
     bool fits = stored->count == needed->count ||
@@ -271,22 +298,29 @@ static enum status check_fit(const struct model_reader *reader, struct error *er
     }
     struct buffer settings = {0};
     setup_describe(&reader->setup, &settings);
-    enum status status =
-        settings.failed
-            ? FAIL_NO_MEMORY(err)
-            : stored_settings_check_shapes(&reader->manifest, buffer_bytes(&settings), err);
+    enum status status = settings.failed
+                             ? FAIL_NO_MEMORY(err)
+                             : stored_settings_check_shapes(manifest, buffer_bytes(&settings), err);
     buffer_fini(&settings);
     return status;
 }
 
-static enum status rebuild_model(struct model_reader *reader, struct error *err)
+static enum status restore_setup(struct model_reader *reader, struct error *err)
 {
     if (!settings_find(reader->manifest.settings, "data.sparse", &(struct bytes){0})) {
         return FAIL(err, STATUS_INVALID, "the trainer did not write it, so it describes no model");
     }
     TRY(restore_job(&reader->job, reader->manifest.settings, err));
     TRY(setup_init(&reader->setup, &reader->job, err));
-    return check_fit(reader, err);
+    return check_fit(reader, &reader->manifest, err);
+}
+
+static enum status rebuild_model(struct model_reader *reader, struct error *err)
+{
+    enum status status = restore_setup(reader, err);
+    return status == STATUS_OK
+               ? STATUS_OK
+               : FAIL_WRAP(err, status, "%s/step-%" PRIu64, reader->dir, reader->manifest.step);
 }
 
 static enum status keep_manifest(void *copy, const struct manifest *manifest, struct error *err)
@@ -305,15 +339,63 @@ enum status model_reader_open(struct model_reader *reader, const struct job *pla
                     place->path);
     }
     TRY(store_open(&reader->store, place, &no_parameters, err));
-    reader->store.session.stop = stop;
+    reader->session = &reader->store.session;
+    reader->session->stop = stop;
     reader->dir = store_path(&reader->store, &place->checkpoint.dir);
-    TRY(checkpoint_select(&reader->store.session, reader->dir, selector, keep_manifest,
-                          &reader->manifest, err));
-    enum status status = rebuild_model(reader, err);
-    if (status != STATUS_OK) {
-        return FAIL_WRAP(err, status, "%s/step-%" PRIu64, reader->dir, reader->manifest.step);
+    TRY(checkpoint_select(reader->session, reader->dir, selector, keep_manifest, &reader->manifest,
+                          err));
+    TRY(rebuild_model(reader, err));
+    return model_reader_load_dense(reader, &reader->dense, err);
+}
+
+enum status model_reader_borrow(struct model_reader *reader, struct session *session,
+                                const char *dir, const struct manifest *manifest, struct error *err)
+{
+    *reader = (struct model_reader){.session = session, .dir = dir};
+    TRY(keep_manifest(&reader->manifest, manifest, err));
+    return rebuild_model(reader, err);
+}
+
+static bool next_shaping_scores(struct bytes *settings, struct setting *line)
+{
+    while (settings_next(settings, line)) {
+        if (shapes_scores(line->key)) {
+            return true;
+        }
     }
-    return load_dense(reader, err);
+    return false;
+}
+
+static bool is_same_model(struct bytes settings, struct bytes other_settings)
+{
+    struct setting line;
+    struct setting other;
+    while (next_shaping_scores(&settings, &line)) {
+        if (!next_shaping_scores(&other_settings, &other) || strcmp(line.key, other.key) != 0 ||
+            !bytes_equal(line.value, other.value)) {
+            return false;
+        }
+    }
+    return !next_shaping_scores(&other_settings, &other);
+}
+
+enum status model_reader_turn_to(struct model_reader *reader, const struct manifest *manifest,
+                                 struct error *err)
+{
+    if (!is_same_model(reader->manifest.settings, manifest->settings) ||
+        check_fit(reader, manifest, err) != STATUS_OK) {
+        return STATUS_END;
+    }
+    struct manifest copy = {0};
+    enum status status = keep_manifest(&copy, manifest, err);
+    if (status != STATUS_OK) {
+        manifest_fini(&copy);
+        return status;
+    }
+    manifest_fini(&reader->manifest);
+    reader->manifest = copy;
+    reader->lacks_file = false;
+    return STATUS_OK;
 }
 
 static enum status note_save(void *save_id, const struct manifest *manifest, struct error *err)
@@ -330,8 +412,8 @@ static enum status look_for_successor(struct model_reader *reader,
 {
     uint64_t save_id;
     struct error unused;
-    enum status status = checkpoint_select(&reader->store.session, reader->dir, selector, note_save,
-                                           &save_id, &unused);
+    enum status status =
+        checkpoint_select(reader->session, reader->dir, selector, note_save, &save_id, &unused);
     if (status == STATUS_OK && save_id != reader->manifest.save_id) {
         return STATUS_AGAIN;
     }

@@ -3,12 +3,14 @@
  * servers' disks or from this one. One thread at a time. */
 #pragma once
 
+#include "common/table/deletion_threshold.h"
 #include "common/table/table.h"
 #include "trainer/model/checkpoint_selector.h"
 #include "trainer/model/setup.h"
 
 struct model_reader {
-    struct store store;
+    struct store store;      /* Unused if it has borrowed its session. */
+    struct session *session; /* The store's, or the borrowed one. */
     const char *dir;
     struct manifest manifest;
     struct job job;     /* The checkpoint's data and model settings; the rest are defaults. */
@@ -30,6 +32,19 @@ MUST_USE enum status model_reader_use(struct model_reader *reader, const struct 
                                       struct checkpoint_selector selector, const _Atomic bool *stop,
                                       model_user use, void *context, struct error *err);
 void model_reader_close(struct model_reader *reader);
+
+/* For an owner that goes from one checkpoint to the next, through a session of its own, which must
+ * outlive the last read. These two leave `dense` unset. */
+MUST_USE enum status model_reader_borrow(struct model_reader *reader, struct session *session,
+                                         const char *dir, const struct manifest *manifest,
+                                         struct error *err);
+/* Turns to another checkpoint, and leaves `job` and `setup` untouched. STATUS_END, with nothing
+ * changed, if that one's model is not the same. */
+MUST_USE enum status model_reader_turn_to(struct model_reader *reader,
+                                          const struct manifest *manifest, struct error *err);
+/* Reads the dense variables. Free `*dense`, whatever the result. */
+MUST_USE enum status model_reader_load_dense(struct model_reader *reader, float **dense,
+                                             struct error *err);
 
 /* Whole rows as a checkpoint has them, `row_bytes` apart. */
 struct row_block {
@@ -53,7 +68,15 @@ MUST_USE enum status model_reader_visit_share(struct model_reader *reader, size_
 MUST_USE enum status model_reader_visit_table(struct model_reader *reader, size_t table,
                                               block_visitor visit, void *context,
                                               struct error *err);
-/* Reads a table's weights into memory. Destroy `*out`, if it is set, whatever the result. */
+/* Visits the rows of one increment alone: file `index`, above 0, in a share's chain. It fills
+ * thresholds[PARTITION_COUNT] with what that deletes. */
+MUST_USE enum status model_reader_visit_increment(struct model_reader *reader, size_t table,
+                                                  size_t shard, size_t index,
+                                                  struct deletion_threshold *thresholds,
+                                                  block_visitor visit, void *context,
+                                                  struct error *err);
+/* Reads a table's weights into memory, in the precision that they were trained in. Destroy `*out`,
+ * if it is set, whatever the result. */
 MUST_USE enum status model_reader_load_table(struct model_reader *reader, size_t table,
                                              struct table **out, struct error *err);
 

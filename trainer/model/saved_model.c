@@ -24,18 +24,22 @@ static enum status load(void *context, const struct manifest *manifest, struct e
     return STATUS_OK;
 }
 
-static enum status join_as_reader(struct saved_model *model, struct error *err)
+enum status saved_model_join(struct session *session, const struct job *job, struct error *err)
 {
-    struct join_request *join = &model->store.session.join;
-    snprintf(join->name, sizeof join->name, "%.200s (reader %08" PRIx64 ")",
-             model->scorer.setup->job->name, hash_unique_token() >> 32);
+    struct join_request *join = &session->join;
+    snprintf(join->name, sizeof join->name, "%.200s (reader %08" PRIx64 ")", job->name,
+             hash_unique_token() >> 32);
     join->trainers = join->workers = join->supervised = join->read_only = 1;
-    return session_join(&model->store.session, err);
+    return session_join(session, err);
 }
 
-/* The job of a service names a secret that other users cannot read. */
-static enum status check_secret_access(const struct job *job, struct error *err)
+enum status saved_model_check_place(const struct job *job, struct error *err)
 {
+    if (job->checkpoint.dir.local == NULL) {
+        return FAIL(err, STATUS_INVALID, "%s has no checkpoint.dir, so there is no saved model",
+                    job->path);
+    }
+    /* The job of a service names a secret that other users cannot read. */
     const char *path = job->cluster.secret_file.local;
     if (job->cluster.pservers.count == 0 || path == NULL || access(path, R_OK) == 0 ||
         errno != EACCES) {
@@ -55,10 +59,7 @@ enum status saved_model_open(struct saved_model *model, const struct setup *setu
 {
     const struct job *job = setup->job;
     *model = (struct saved_model){.scorer = {.setup = setup, .store = &model->store, .stop = stop}};
-    if (job->checkpoint.dir.local == NULL) {
-        return FAIL(err, STATUS_INVALID, "%s has no checkpoint.dir, so there is no saved model",
-                    job->path);
-    }
+    TRY(saved_model_check_place(job, err));
     setup_describe(setup, &model->settings);
     if (model->settings.failed) {
         return FAIL_NO_MEMORY(err);
@@ -68,10 +69,9 @@ enum status saved_model_open(struct saved_model *model, const struct setup *setu
         .places = model->scorer.threads, .batch_size = job->train.batch_size, .seed = job->seed};
     TRY(program_compile(job, setup->model, &options, &model->scorer.program, err));
 
-    TRY(check_secret_access(job, err));
     TRY(store_open(&model->store, job, &setup->parameters, err));
     model->store.session.stop = stop;
-    TRY(join_as_reader(model, err));
+    TRY(saved_model_join(&model->store.session, job, err));
     TRY(checkpoint_select(&model->store.session, dir_of(model), selector, load, model, err));
     log_info("using %s/step-%" PRIu64, dir_of(model), model->step);
     return STATUS_OK;

@@ -15,7 +15,7 @@ struct live_model_options {
     const struct job *job;
     struct checkpoint_selector selector;
     bool is_pinned;           /* Keeps the first checkpoint. */
-    bool has_remote_rows;     /* The rows stay on the job's servers. It implies `is_pinned`. */
+    bool has_remote_rows;     /* The rows stay on the job's servers. It does not follow. */
     uint64_t cache_bytes;     /* For those rows; 0 for the default. */
     const _Atomic bool *stop; /* Once it is true, live_model_open ends with STATUS_CANCELLED. */
     void (*destroy_scratch)(void *scratch); /* Called on any thread, never with NULL. */
@@ -53,8 +53,8 @@ struct live_model_stats {
     uint64_t table_rows;
     uint64_t table_bytes;              /* In this process: the rows, or their cache. */
     uint64_t increments, full_loads;   /* The updates that have been applied. */
-    uint64_t failed_updates;           /* Checkpoints that could not be used. */
-    bool is_stale;                     /* The last try to follow has failed. */
+    uint64_t failed_updates;           /* Tries that have failed. */
+    bool is_stale;                     /* The last has, or remote rows are away. */
     uint64_t cache_hits, cache_misses; /* Of remote rows. */
 };
 
