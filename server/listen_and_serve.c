@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/systemd.h"
+#include "common/client/peer_link.h"
 #include "common/wire/endpoint.h"
 #include "server/exporter.h"
 #include "server/io_thread.h"
@@ -28,6 +29,8 @@ struct server {
     struct io_thread **threads;
     size_t thread_count;
     struct acceptor acceptor;
+    struct tls_context *client_tls; /* For calls to other servers. */
+    struct dialer dialer;
     struct budget budget;
     struct exporter *exporter;
     uint64_t alive_ms;
@@ -111,11 +114,14 @@ static enum status start(struct server *server, struct error *err)
     budget_init(&server->budget, settings->memory);
     server->service.budget = &server->budget;
     TRY(task_pool_init(&server->appliers, settings->threads, "sherd-apply", err));
+    TRY(tls_context_for_client(server->acceptor.tls, &server->client_tls, err));
+    server->dialer = peer_link_dialer(server->client_tls);
     struct shard_host host = {.root = settings->resolved_root,
                               .wake = wake_threads,
                               .context = server,
                               .budget = &server->budget,
-                              .appliers = &server->appliers};
+                              .appliers = &server->appliers,
+                              .dialer = &server->dialer};
     server->service.jobs = jobs_create(&host);
     server->threads = calloc(settings->threads, sizeof(struct io_thread *));
     if (server->service.jobs == NULL || server->threads == NULL) {
@@ -208,6 +214,7 @@ static void stop(struct server *server)
         io_thread_destroy(server->threads[i]);
     }
     free(server->threads);
+    tls_context_destroy(server->client_tls);
     acceptor_fini(&server->acceptor);
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/table/schema.h"
 #include "common/wire/message.h"
+#include "common/wire/tls.h"
 
 #include <stdatomic.h>
 
@@ -24,14 +25,22 @@ struct link_ops {
     enum status (*call_wait)(struct call *call, uint64_t timeout_ms, struct error *err);
     void (*interrupt)(struct link *link, bool interrupted);
     void (*destroy)(struct link *link);
+    const char *(*address)(const struct link *link, size_t server); /* NULL with no servers. */
 };
 
 struct link {
     const struct link_ops *ops;
     size_t servers;
-    const struct schema *schema; /* Set by the owner before any rows move. */
-    _Atomic uint64_t generation; /* Goes into each request that names none. */
+    const struct schema *schema;   /* Set by the owner before any rows move. */
+    _Atomic uint64_t generation;   /* Goes into each request that names none. */
+    const struct tls_context *tls; /* NULL for plain text. */
 };
+
+/* HOST:PORT of the server whose reply to a call to all is number `server`. NULL if embedded. */
+static inline const char *link_address(const struct link *link, size_t server)
+{
+    return link->ops->address == NULL ? NULL : link->ops->address(link, server);
+}
 
 /* NULL if out of memory. Any thread. */
 static inline struct call *call_create(struct link *link, bool interruptible)

@@ -36,7 +36,7 @@ struct remote_call {
 
 struct remote {
     struct link base;
-    struct tls_context *tls;
+    struct tls_context *own_tls; /* Unless base.tls is borrowed. */
     struct channel *channels;
     size_t channels_ready;
     struct thread thread;
@@ -405,7 +405,7 @@ static void remote_destroy(struct link *link)
         buffer_fini(&exchange->reply_body);
     }
     uv_mutex_destroy(&remote->lock);
-    tls_context_destroy(remote->tls);
+    tls_context_destroy(remote->own_tls);
     free(remote->channels);
     free(remote);
 }
@@ -421,7 +421,7 @@ static enum status start(struct remote *remote, const char *const *servers, uint
     for (size_t i = 0; i < remote->base.servers; i++, remote->channels_ready++) {
         TRY(channel_init(&remote->channels[i], servers[i], &remote->loop, deadline_ms, &events,
                          remote, err));
-        remote->channels[i].tls = remote->tls;
+        remote->channels[i].tls = remote->base.tls;
     }
     int result = uv_loop_init(&remote->loop);
     remote->has_loop = result == 0;
@@ -435,11 +435,18 @@ static enum status start(struct remote *remote, const char *const *servers, uint
     return thread_start(&remote->thread, "sherd-io", run_loop, remote, err);
 }
 
-enum status remote_create(const char *const *servers, size_t count, const char *secret_file,
-                          uint64_t deadline_ms, struct link **out, struct error *err)
+static const char *remote_address(const struct link *link, size_t server)
+{
+    return ((const struct remote *)link)->channels[server].name;
+}
+
+enum status remote_create_with(const char *const *servers, size_t count,
+                               const struct tls_context *tls, uint64_t deadline_ms,
+                               struct link **out, struct error *err)
 {
     static const struct link_ops ops = {remote_call_create, remote_call_destroy, remote_call_start,
-                                        remote_call_wait,   remote_interrupt,    remote_destroy};
+                                        remote_call_wait,   remote_interrupt,    remote_destroy,
+                                        remote_address};
     if (count == 0 || count > SERVERS_MAX) {
         return FAIL(err, STATUS_INVALID, "a job has from 1 to %d servers", SERVERS_MAX);
     }
@@ -452,12 +459,26 @@ enum status remote_create(const char *const *servers, size_t count, const char *
     remote->base.servers = count;
     TAILQ_INIT(&remote->submitted);
     TAILQ_INIT(&remote->spare);
-    enum status status = tls_context_create(secret_file, TLS_CLIENT, &remote->tls, err);
-    status = status == STATUS_OK ? start(remote, servers, deadline_ms, err) : status;
+    remote->base.tls = tls;
+    enum status status = start(remote, servers, deadline_ms, err);
     if (status != STATUS_OK) {
         remote_destroy(&remote->base);
         return status;
     }
     *out = &remote->base;
     return STATUS_OK;
+}
+
+enum status remote_create(const char *const *servers, size_t count, const char *secret_file,
+                          uint64_t deadline_ms, struct link **out, struct error *err)
+{
+    struct tls_context *tls;
+    TRY(tls_context_create(secret_file, TLS_CLIENT, &tls, err));
+    enum status status = remote_create_with(servers, count, tls, deadline_ms, out, err);
+    if (status == STATUS_OK) {
+        ((struct remote *)*out)->own_tls = tls;
+    } else {
+        tls_context_destroy(tls);
+    }
+    return status;
 }

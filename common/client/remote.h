@@ -9,3 +9,7 @@
 MUST_USE enum status remote_create(const char *const *servers, size_t count,
                                    const char *secret_file, uint64_t deadline_ms, struct link **out,
                                    struct error *err);
+/* The same with a client's context, which must outlive the link. */
+MUST_USE enum status remote_create_with(const char *const *servers, size_t count,
+                                        const struct tls_context *tls, uint64_t deadline_ms,
+                                        struct link **out, struct error *err);

@@ -4,6 +4,7 @@
 #include "common/base/budget.h"
 #include "common/base/task_pool.h"
 #include "common/shard/ledger_ranks.h"
+#include "common/shard/peer.h"
 #include "common/table/schema.h"
 
 struct shard_host {
@@ -13,8 +14,9 @@ struct shard_host {
     void (*wake)(void *context);
     void *context;
     struct budget *budget; /* Of all the host's shards; NULL for no limit. Must outlive them. */
-    struct task_pool *appliers; /* For sync steps. With NULL, whoever waits for one applies it. */
-    bool is_embedded;           /* In the process of the job's one trainer. */
+    struct task_pool *appliers;  /* For sync steps. With NULL, whoever waits for one applies it. */
+    const struct dialer *dialer; /* For calls to other servers; or NULL. */
+    bool is_embedded;            /* In the process of the job's one trainer. */
 };
 
 struct request {

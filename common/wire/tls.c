@@ -138,6 +138,26 @@ static bool configure(struct tls_context *context)
            BIO_meth_set_ctrl(context->transport, transport_control);
 }
 
+static enum status create_context(const struct secret *secret, enum tls_role role,
+                                  struct tls_context **out, struct error *err)
+{
+    struct tls_context *context = calloc(1, sizeof *context);
+    if (context == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    context->role = role;
+    context->secret = *secret;
+    context->ssl = SSL_CTX_new(role == TLS_CLIENT ? TLS_client_method() : TLS_server_method());
+    context->transport = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "sherd");
+    if (context->ssl == NULL || context->transport == NULL || !configure(context)) {
+        error_set(err, "OpenSSL cannot set up TLS 1.3: %s", take_reason());
+        tls_context_destroy(context);
+        return STATUS_IO;
+    }
+    *out = context;
+    return STATUS_OK;
+}
+
 enum status tls_context_create(const char *secret_file, enum tls_role role,
                                struct tls_context **out, struct error *err)
 {
@@ -145,25 +165,20 @@ enum status tls_context_create(const char *secret_file, enum tls_role role,
     if (secret_file == NULL) {
         return STATUS_OK;
     }
-    struct tls_context *context = calloc(1, sizeof *context);
-    if (context == NULL) {
-        return FAIL_NO_MEMORY(err);
-    }
-    context->role = role;
-    enum status status = secret_read(secret_file, &context->secret, err);
+    struct secret secret;
+    enum status status = secret_read(secret_file, &secret, err);
     if (status == STATUS_OK) {
-        context->ssl = SSL_CTX_new(role == TLS_CLIENT ? TLS_client_method() : TLS_server_method());
-        context->transport = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "sherd");
-        if (context->ssl == NULL || context->transport == NULL || !configure(context)) {
-            status = FAIL(err, STATUS_IO, "OpenSSL cannot set up TLS 1.3: %s", take_reason());
-        }
+        status = create_context(&secret, role, out, err);
     }
-    if (status == STATUS_OK) {
-        *out = context;
-    } else {
-        tls_context_destroy(context);
-    }
+    secret_wipe(&secret);
     return status;
+}
+
+enum status tls_context_for_client(const struct tls_context *other, struct tls_context **out,
+                                   struct error *err)
+{
+    *out = NULL;
+    return other == NULL ? STATUS_OK : create_context(&other->secret, TLS_CLIENT, out, err);
 }
 
 void tls_context_destroy(struct tls_context *context)

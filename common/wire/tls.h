@@ -14,6 +14,9 @@ enum tls_role {
 /* With a NULL `secret_file`, `out` gets NULL, which stands for plain text. */
 MUST_USE enum status tls_context_create(const char *secret_file, enum tls_role role,
                                         struct tls_context **out, struct error *err);
+/* A client's context with the secret of `other`, which may be NULL. */
+MUST_USE enum status tls_context_for_client(const struct tls_context *other,
+                                            struct tls_context **out, struct error *err);
 /* After its streams. NULL is allowed. */
 void tls_context_destroy(struct tls_context *context);
 

@@ -200,9 +200,13 @@ enum status embedded_write_part(struct link *link, const struct rows *rows, bool
 
 enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err)
 {
-    static const struct link_ops ops = {embedded_call_create, embedded_call_destroy,
-                                        embedded_call_start,  embedded_call_wait,
-                                        embedded_interrupt,   embedded_destroy};
+    static const struct link_ops ops = {embedded_call_create,
+                                        embedded_call_destroy,
+                                        embedded_call_start,
+                                        embedded_call_wait,
+                                        embedded_interrupt,
+                                        embedded_destroy,
+                                        NULL};
     struct embedded *embedded = calloc(1, sizeof *embedded);
     if (embedded == NULL) {
         return FAIL_NO_MEMORY(err);
