@@ -9,8 +9,7 @@ CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O3 -g)
 
 MSGPACK := $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
 LIBRARY_PACKAGES := libuv $(MSGPACK) yaml-0.1 libssl libcrypto
-PROGRAM_PACKAGES := libsystemd jansson
-PSERVER_PACKAGES := libmicrohttpd
+PROGRAM_PACKAGES := libsystemd jansson libmicrohttpd
 TRAINER_PACKAGES := libisal libzstd
 FATAL_WARNINGS := $(if $(WERROR),-Werror)
 
@@ -18,13 +17,11 @@ FATAL_WARNINGS := $(if $(WERROR),-Werror)
 SHERD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread -fPIC -fvisibility=hidden \
     -ffp-contract=off -fno-math-errno -fno-trapping-math \
     -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(FATAL_WARNINGS) \
-    $(shell pkg-config --cflags $(LIBRARY_PACKAGES) $(PROGRAM_PACKAGES) $(PSERVER_PACKAGES) \
-    $(TRAINER_PACKAGES))
+    $(shell pkg-config --cflags $(LIBRARY_PACKAGES) $(PROGRAM_PACKAGES) $(TRAINER_PACKAGES))
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
     -fno-omit-frame-pointer)
 LIBRARY_LIBS := $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -ldl
 PROGRAM_LIBS := $(LIBRARY_LIBS) $(shell pkg-config --libs $(PROGRAM_PACKAGES))
-PSERVER_LIBS := $(PROGRAM_LIBS) $(shell pkg-config --libs $(PSERVER_PACKAGES))
 # Of libstdc++, only std::to_chars is linked in. The shared library would cost a MiB of memory.
 TRAINER_LIBS := $(PROGRAM_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES)) -l:libstdc++.a
 LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
@@ -66,7 +63,7 @@ $(PARTS): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/common/
 	$(AR) qcsT $@ $^
 
 $(BUILD)/pserver: $(BUILD)/obj/server/main.o $(PARTS)
-	$(LINK) $^ $(PSERVER_LIBS) -o $@
+	$(LINK) $^ $(PROGRAM_LIBS) -o $@
 
 $(BUILD)/trainer: $(BUILD)/obj/trainer/cli/main.o $(PARTS)
 	$(LINK) $^ $(TRAINER_LIBS) -o $@

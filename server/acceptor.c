@@ -2,8 +2,9 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/wire/listener.h"
+#include "common/wire/peer_user.h"
 #include "common/wire/tls.h"
-#include "server/peer_user.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -28,15 +29,10 @@ enum {
     COMPLAINT_PERIOD_MS = 60000,
 };
 
-#define WAYS_IN "give the server and its clients a secret file, or start it with --insecure"
-
 enum status acceptor_init(struct acceptor *acceptor, size_t connections_max,
                           const char *secret_file, struct error *err)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    }
+    listener_raise_file_limit();
     *acceptor = (struct acceptor){.connections_max = connections_max};
     return tls_context_create(secret_file, TLS_SERVER, &acceptor->tls, err);
 }
@@ -46,42 +42,16 @@ void acceptor_fini(struct acceptor *acceptor)
     tls_context_destroy(acceptor->tls);
 }
 
-static enum status fail_unknown_user(enum status status, struct error *err)
-{
-    struct error cause = *err;
-    return FAIL(err, status,
-                "with no secret, a server admits only its own user and root, and this one cannot "
-                "tell who connects (%s); " WAYS_IN,
-                cause.message);
-}
-
 enum status acceptor_restrict_to_own_user(struct acceptor *acceptor, int listener,
                                           struct error *err)
 {
     acceptor->admits_own_user_only = true;
-    if (peer_user_open(listener, err) != STATUS_OK) {
-        return fail_unknown_user(STATUS_INVALID, err);
-    }
-    return STATUS_OK;
+    return peer_user_open(listener, err);
 }
 
 enum status acceptor_check_user(const struct acceptor *acceptor, int fd, struct error *err)
 {
-    if (!acceptor->admits_own_user_only) {
-        return STATUS_OK;
-    }
-    uid_t user;
-    enum status status = peer_user_find(fd, &user, err);
-    if (status != STATUS_OK) {
-        return fail_unknown_user(status, err);
-    }
-    if (user != 0 && user != geteuid()) {
-        return FAIL(err, STATUS_INVALID,
-                    "with no secret, it admits only its own user (uid %u) and root, not uid %u. "
-                    "Run as that user, " WAYS_IN,
-                    geteuid(), user);
-    }
-    return STATUS_OK;
+    return acceptor->admits_own_user_only ? peer_user_admit(fd, err) : STATUS_OK;
 }
 
 /* A new descriptor takes the lowest free number. So sockets can be kept out of the highest ones,

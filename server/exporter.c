@@ -4,7 +4,8 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/ticker.h"
-#include "server/http.h"
+#include "common/http/http_server.h"
+#include "common/http/prometheus.h"
 #include "server/metrics.h"
 
 #include <stdlib.h>
@@ -72,16 +73,18 @@ static enum http_code serve_metrics(const struct exporter *exporter, struct buff
     return HTTP_OK;
 }
 
-static enum http_code serve(void *exporter, const char *path, struct buffer *body)
+static void serve(void *exporter, const struct http_request *request, struct http_reply *reply)
 {
-    if (strcmp(path, "/healthz") == 0) {
-        return serve_health(exporter, body);
+    if (!http_only_reads(request)) {
+        http_refuse_method(reply, "GET, HEAD");
+    } else if (strcmp(request->path, "/healthz") == 0) {
+        reply->code = serve_health(exporter, &reply->body);
+    } else if (strcmp(request->path, "/metrics") == 0) {
+        reply->type = PROMETHEUS_TYPE;
+        reply->code = serve_metrics(exporter, &reply->body);
+    } else {
+        http_fail(reply, HTTP_NOT_FOUND, "try /metrics or /healthz");
     }
-    if (strcmp(path, "/metrics") == 0) {
-        return serve_metrics(exporter, body);
-    }
-    buffer_printf(body, "try /metrics or /healthz\n");
-    return HTTP_NOT_FOUND;
 }
 
 enum status exporter_create(int listener, const struct service *service,
@@ -98,7 +101,8 @@ enum status exporter_create(int listener, const struct service *service,
     exporter->created_ms = clock_ms();
     exporter->disk = (struct ticker){measure_disk, exporter, .pause_ms = DISK_INTERVAL_MS};
     measure_disk(exporter);
-    TRY(http_create(listener, serve, exporter, &exporter->http, err));
+    struct http_options options = http_monitoring_options(exporter, serve);
+    TRY(http_create(listener, &options, &exporter->http, err));
     return ticker_start(&exporter->disk, "sherd-statvfs", err);
 }
 

@@ -6,12 +6,11 @@
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/client/peer_link.h"
-#include "common/wire/endpoint.h"
+#include "common/wire/listener.h"
 #include "server/exporter.h"
 #include "server/io_thread.h"
 #include "server/shutdown.h"
 
-#include <netdb.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,58 +35,14 @@ struct server {
     uint64_t alive_ms;
 };
 
-static enum status bind_to(const struct addrinfo *address, const char *name, int *listener,
-                           struct error *err)
-{
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-        bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0) {
-        *listener = fd;
-        return STATUS_OK;
-    }
-    enum status status = FAIL_ERRNO(err, STATUS_IO, "cannot listen on %s", name);
-    if (fd >= 0) {
-        close(fd);
-    }
-    return status;
-}
-
-static enum status open_listener(const char *name, bool may_be_public, int *listener,
-                                 struct error *err)
-{
-    struct endpoint endpoint;
-    TRY(endpoint_parse(name, &endpoint, err));
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *addresses;
-    int result = getaddrinfo(endpoint.host, endpoint.port, &hints, &addresses);
-    if (result != 0) {
-        return FAIL(err, STATUS_IO, "cannot resolve %s: %s", endpoint.host, gai_strerror(result));
-    }
-    enum status status = may_be_public || address_is_loopback(addresses->ai_addr)
-                             ? bind_to(addresses, name, listener, err)
-                             : FAIL(err, STATUS_INVALID,
-                                    "anyone who can reach %s could read and change the tables; "
-                                    "pass --secret-file, or --insecure if you trust the network",
-                                    name);
-    freeaddrinfo(addresses);
-    return status;
-}
-
-static struct address_text address_of(int listener)
-{
-    struct sockaddr_storage address = {0};
-    getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address});
-    return address_format((struct sockaddr *)&address);
-}
-
 static enum status start_exporter(struct server *server, struct error *err)
 {
     int listener = -1;
-    enum status status = open_listener(server->service.settings->metrics, true, &listener, err);
+    enum status status = listener_open(server->service.settings->metrics, NULL, &listener, err);
     if (status != STATUS_OK) {
         return FAIL_WRAP(err, status, "--metrics");
     }
-    log_info("metrics are at http://%s/metrics", address_of(listener).text);
+    log_info("metrics are at http://%s/metrics", listener_address(listener).text);
     return exporter_create(listener, &server->service, server->threads, &server->exporter, err);
 }
 
@@ -106,7 +61,9 @@ static enum status start(struct server *server, struct error *err)
     TRY(acceptor_init(&server->acceptor, settings->max_connections, settings->secret_file.local,
                       err));
     bool may_be_public = settings->insecure || server->acceptor.tls != NULL;
-    TRY(open_listener(settings->listen, may_be_public, &server->listener, err));
+    const char *risk =
+        "read and change the tables; pass --secret-file, or --insecure if you trust the network";
+    TRY(listener_open(settings->listen, may_be_public ? NULL : risk, &server->listener, err));
     if (!may_be_public) {
         TRY(acceptor_restrict_to_own_user(&server->acceptor, server->listener, err));
     }
@@ -137,7 +94,7 @@ static enum status start(struct server *server, struct error *err)
         TRY(start_exporter(server, err));
     }
 
-    printf("listening on %s\n", address_of(server->listener).text);
+    printf("listening on %s\n", listener_address(server->listener).text);
     fflush(stdout);
     systemd_say_ready();
     return STATUS_OK;

@@ -1,9 +1,8 @@
 #include "server/metrics.h"
 
-#include "common/base/text.h"
+#include "common/http/prometheus.h"
 #include "common/shard/job_report.h"
 
-/* The format wants all samples of a metric together, so each gathers its own. */
 #define METRICS(X)                                                                                 \
     X(connections, gauge, "Open connections, but for those of HTTP.")                              \
     X(loop_stall_seconds, gauge, "Time since the slowest event loop came round.")                  \
@@ -33,77 +32,33 @@ enum metric {
     METRICS(AS_ENUM) METRIC_COUNT
 };
 
-static const struct {
-    const char *name, *type, *help;
-} metrics[] = {METRICS(AS_ROW)};
+static const struct prometheus_metric metrics[] = {METRICS(AS_ROW)};
 
-struct page {
-    struct buffer samples[METRIC_COUNT];
-    struct buffer labels; /* Of the next samples. */
-};
-
-/* Percent-encodes what is not printable text, and so '%' too: two names never share a label. */
-static void add_label(struct page *page, const char *key, const char *value)
+static void add(struct prometheus_page *page, enum metric metric, uint64_t value)
 {
-    struct buffer *out = &page->labels;
-    buffer_printf(out, "%s%s=\"", out->size > 0 ? "," : "", key);
-    while (*value != '\0') {
-        int length = *value == '%' ? 0 : text_printable_length(value);
-        if (length == 0) {
-            buffer_printf(out, "%%%02X", (unsigned char)*value++);
-        } else {
-            buffer_printf(out, "%s%.*s", *value == '"' || *value == '\\' ? "\\" : "", length,
-                          value);
-            value += length;
-        }
-    }
-    buffer_printf(out, "\"");
+    prometheus_add(page, metric, (double)value);
 }
 
-static void add_part(struct page *page, enum metric metric, const char *suffix, double value)
+static void add_ms(struct prometheus_page *page, enum metric metric, uint64_t duration_ms)
 {
-    bool has_labels = page->labels.size > 0;
-    buffer_printf(&page->samples[metric], "%s%s%s%.*s%s %.16g\n", metrics[metric].name, suffix,
-                  has_labels ? "{" : "", (int)page->labels.size, buffer_text(&page->labels),
-                  has_labels ? "}" : "", value);
+    prometheus_add(page, metric, (double)duration_ms / 1000);
 }
 
-static void add(struct page *page, enum metric metric, uint64_t value)
-{
-    add_part(page, metric, "", (double)value);
-}
-
-static void add_ms(struct page *page, enum metric metric, uint64_t duration_ms)
-{
-    add_part(page, metric, "", (double)duration_ms / 1000);
-}
-
-static void add_requests(struct page *page, const char *type, const struct type_traffic *counts)
+static void add_requests(struct prometheus_page *page, const char *type,
+                         const struct type_traffic *counts)
 {
     page->labels.size = 0;
-    add_label(page, "type", type);
-    size_t type_size = page->labels.size;
-    uint64_t count = 0;
-    for (size_t i = 0; i <= LATENCY_BOUNDS; i++) {
-        if (i < LATENCY_BOUNDS) {
-            buffer_printf(&page->labels, ",le=\"%g\"", latency_bounds_s[i]);
-        } else {
-            add_label(page, "le", "+Inf");
-        }
-        count += counts->buckets[i];
-        add_part(page, METRIC_request_duration_seconds, "_bucket", (double)count);
-        page->labels.size = type_size;
-    }
-    add_part(page, METRIC_request_duration_seconds, "_sum", (double)counts->duration_ns / 1e9);
-    add_part(page, METRIC_request_duration_seconds, "_count", (double)count);
+    prometheus_label(page, "type", type);
+    prometheus_add_histogram(page, METRIC_request_duration_seconds, latency_bounds_s,
+                             LATENCY_BOUNDS, counts->buckets, (double)counts->duration_ns / 1e9);
     add(page, METRIC_request_failures_total, counts->failures);
 }
 
-static void add_job(struct page *page, const struct job_report *job)
+static void add_job(struct prometheus_page *page, const struct job_report *job)
 {
     page->labels.size = 0;
-    add_label(page, "job_name", job->name); /* `job` is Prometheus's own. */
-    add_label(page, "dir", job->dir);
+    prometheus_label(page, "job_name", job->name); /* `job` is Prometheus's own. */
+    prometheus_label(page, "dir", job->dir);
     size_t job_size = page->labels.size;
     add(page, METRIC_job_step, job->step);
     add(page, METRIC_job_absent_trainers, job->absent);
@@ -114,7 +69,7 @@ static void add_job(struct page *page, const struct job_report *job)
     }
     for (size_t t = 0; t < job->table_count; t++, page->labels.size = job_size) {
         const struct table_report *table = &job->tables[t];
-        add_label(page, "table", table->name);
+        prometheus_label(page, "table", table->name);
         add(page, METRIC_table_rows, table->rows);
         add(page, METRIC_table_bytes, table->bytes);
         add(page, METRIC_table_expired_rows_total, table->losses.expired);
@@ -142,7 +97,7 @@ static void copy_report(void *context, const char *name, struct shard *shard)
 
 void metrics_write(const struct vitals *vitals, struct jobs *jobs, struct buffer *out)
 {
-    struct page page = {0};
+    struct prometheus_page page = {.metrics = metrics, .count = METRIC_COUNT};
     add(&page, METRIC_connections, vitals->connections);
     add_ms(&page, METRIC_loop_stall_seconds, vitals->stalled_ms);
     add(&page, METRIC_memory_bytes, vitals->memory_bytes);
@@ -162,14 +117,7 @@ void metrics_write(const struct vitals *vitals, struct jobs *jobs, struct buffer
         add_job(&page, report);
         job_report_fini(report);
     }
-    out->failed |= reports.failed || page.labels.failed;
-    for (size_t i = 0; i < METRIC_COUNT; i++) {
-        buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metrics[i].name, metrics[i].help,
-                      metrics[i].name, metrics[i].type);
-        buffer_append(out, page.samples[i].data, page.samples[i].size);
-        out->failed |= page.samples[i].failed;
-        buffer_fini(&page.samples[i]);
-    }
-    buffer_fini(&page.labels);
+    out->failed |= reports.failed;
+    prometheus_finish(&page, out);
     buffer_fini(&reports);
 }

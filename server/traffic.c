@@ -1,5 +1,7 @@
 #include "server/traffic.h"
 
+#include "common/http/prometheus.h"
+
 const double latency_bounds_s[LATENCY_BOUNDS] = {0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03,
                                                  0.1,    0.3,    1,     10,    60,   600};
 
@@ -7,10 +9,7 @@ void traffic_count_reply(struct traffic *traffic, uint64_t type, double duration
                          size_t bytes)
 {
     struct type_traffic *counts = &traffic->types[type < MESSAGE_TYPE_COUNT ? type : 0];
-    size_t bucket = 0;
-    while (bucket < LATENCY_BOUNDS && duration_s > latency_bounds_s[bucket]) {
-        bucket++;
-    }
+    size_t bucket = prometheus_bucket(latency_bounds_s, LATENCY_BOUNDS, duration_s);
     traffic_add(&counts->buckets[bucket], 1);
     traffic_add(&counts->duration_ns, (uint64_t)(duration_s * 1e9));
     traffic_add(&counts->failures, has_failed);

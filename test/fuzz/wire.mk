@@ -4,4 +4,4 @@ test-programs: $(BUILD)/test/fuzz_wire
 
 $(BUILD)/test/fuzz_wire: $(call objects,$(wildcard test/fuzz/*wire*.c)) $(PARTS)
 	@mkdir -p $(@D)
-	$(LINK) $^ $(PSERVER_LIBS) -o $@
+	$(LINK) $^ $(PROGRAM_LIBS) -o $@

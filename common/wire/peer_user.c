@@ -1,4 +1,4 @@
-#include "server/peer_user.h"
+#include "common/wire/peer_user.h"
 
 #include "common/base/file.h"
 
@@ -10,6 +10,8 @@
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
+
+#define WAYS_IN "give the server and its clients a secret file, or start it with --insecure"
 
 /* It stays open, so that it can be asked when descriptors have run out. */
 static int netlink = -1;
@@ -82,7 +84,7 @@ static bool looks_like_unmapped_users(void)
            file_read_number(2, "/proc/self/uid_map") != UINT32_MAX;
 }
 
-enum status peer_user_open(int listener, struct error *err)
+static enum status open_netlink(int listener, struct error *err)
 {
     if (looks_like_unmapped_users()) {
         return FAIL(err, STATUS_IO, "in this user namespace, other users look like its own");
@@ -97,7 +99,7 @@ enum status peer_user_open(int listener, struct error *err)
     return STATUS_OK;
 }
 
-enum status peer_user_find(int fd, uid_t *user, struct error *err)
+static enum status find_user(int fd, uid_t *user, struct error *err)
 {
     union address own = {.v6 = {0}};
     union address peer = own;
@@ -113,4 +115,35 @@ enum status peer_user_find(int fd, uid_t *user, struct error *err)
     return errno == ENOENT || errno == ENOTCONN
                ? FAIL(err, STATUS_END, "no process of its machine has the other end")
                : FAIL_ERRNO(err, STATUS_IO, "the kernel's sock_diag does not answer");
+}
+
+static enum status fail_unknown_user(enum status status, struct error *err)
+{
+    struct error cause = *err;
+    return FAIL(err, status,
+                "with no secret, a server admits only its own user and root, and this one cannot "
+                "tell who connects (%s); " WAYS_IN,
+                cause.message);
+}
+
+enum status peer_user_open(int listener, struct error *err)
+{
+    return open_netlink(listener, err) == STATUS_OK ? STATUS_OK
+                                                    : fail_unknown_user(STATUS_INVALID, err);
+}
+
+enum status peer_user_admit(int fd, struct error *err)
+{
+    uid_t user;
+    enum status status = find_user(fd, &user, err);
+    if (status != STATUS_OK) {
+        return fail_unknown_user(status, err);
+    }
+    if (user != 0 && user != geteuid()) {
+        return FAIL(err, STATUS_INVALID,
+                    "with no secret, it admits only its own user (uid %u) and root, not uid %u. "
+                    "Run as that user, " WAYS_IN,
+                    geteuid(), user);
+    }
+    return STATUS_OK;
 }
