@@ -56,7 +56,7 @@ static size_t scan_after(uint64_t duration_ms)
 
 static size_t drop_and_scan(const char *name)
 {
-    rig_write_text(&rig, name, "x");
+    rig_write_text(&rig, name, "label\n1\n");
     ck_assert_uint_eq(scan_after(0), 0);
     return scan_after(SETTLE_MS);
 }
@@ -69,13 +69,13 @@ static size_t remembered(void)
 START_TEST(a_file_is_taken_once_it_has_stood_still)
 {
     watch("in");
-    rig_write_text(&rig, "in/a", "x");
+    rig_write_text(&rig, "in/a", "label\n1\n");
     ck_assert_uint_eq(scan_after(0), 0);
-    rig_write_text(&rig, "in/a", "xy");
+    rig_write_text(&rig, "in/a", "label\n1\n0\n");
     ck_assert_uint_eq(scan_after(SETTLE_MS), 0);
     ck_assert_uint_eq(scan_after(SETTLE_MS - 1), 0);
     ck_assert_uint_eq(scan_after(1), 1);
-    ck_assert_uint_eq(round_found.files[0].size, 2);
+    ck_assert_uint_eq(round_found.files[0].size, 10);
     ck_assert_uint_eq(scan_after(SETTLE_MS), 0);
 }
 END_TEST
@@ -98,7 +98,7 @@ START_TEST(a_backlog_comes_in_rounds_by_name)
     for (int i = 300; i-- > 0;) {
         char name[16];
         snprintf(name, sizeof name, "in/%03d", i);
-        rig_write_text(&rig, name, "x");
+        rig_write_text(&rig, name, "label\n1\n");
     }
     ck_assert_uint_eq(scan_after(0), 0);
     ck_assert_uint_eq(scan_after(SETTLE_MS), 256);

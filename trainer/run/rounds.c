@@ -10,6 +10,8 @@
 #include "trainer/run/save.h"
 #include "trainer/run/validation.h"
 
+#include <stdio.h>
+
 enum {
     LOSSES_LOGGED = 5
 };
@@ -129,8 +131,13 @@ static void announce(const struct trainer *trainer)
 {
     const struct round *round = &trainer->rounds.current;
     if (round->count == 0) {
-        log_info("%" PRIu64 " file%s so far; waiting for more in %s", round->first,
-                 round->first == 1 ? "" : "s", trainer->job->data.train.items[0]);
+        char strays[40] = "";
+        if (trainer->rounds.watcher.strays > 0) {
+            snprintf(strays, sizeof strays, " (%" PRIu64 " left aside)",
+                     trainer->rounds.watcher.strays);
+        }
+        log_info("%" PRIu64 " file%s so far; waiting for more in %s%s", round->first,
+                 round->first == 1 ? "" : "s", trainer->job->data.train.items[0], strays);
     } else if (round->count == 1) {
         log_info("training on %.*s", NAME_OF(round->files[0]));
     } else {
@@ -145,6 +152,8 @@ enum status rounds_open(struct trainer *trainer, struct error *err)
     TRY(session_synchronize(session, err));
     if (trainer->rounds.first_generation == 0) {
         trainer->rounds.first_generation = session->link->generation;
+        trainer->rounds.watcher.knows_inputs = true;
+        trainer->rounds.watcher.prints_json = trainer->options->json;
     }
     TRY(session_read_round(session, err));
     TRY(round_decode(&trainer->rounds.current, buffer_bytes(&session->round), err));

@@ -1,10 +1,13 @@
 #include "trainer/data/watch/watcher.h"
 
 #include "common/base/hash.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
+#include "trainer/data/dataset_files.h"
 #include "trainer/data/input/stall.h"
-#include "trainer/data/input/watched_files.h"
+#include "trainer/data/strays.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,20 +22,25 @@ enum {
     CHANGES_LOGGED = 5,
     PAUSE_MS = 1000,
     PAUSE_PER_SCAN_TIME = 50, /* A huge folder is scanned less often. */
-    PAUSE_MS_MAX = 60000
+    PAUSE_MS_MAX = 60000,
+    /* A stray is tried again, ever less often: a command or a permission may have been at fault. */
+    STRAY_RETRY_MS_MIN = 60000
 };
 
-struct settling_file {
+struct untaken_file {
     uint64_t name_hash, stamp, since_ms;
+    uint64_t retry_ms;   /* 0 unless it is a stray as it is now. */
+    uint64_t cause_hash; /* Of what was last said of it; 0 if nothing was. */
 };
 
 struct scan {
     struct watcher *watcher;
     uint64_t now_ms, wall_s;
     struct buffer *taken, *round;
-    bool *is_seen;                 /* For each of `taken`. */
-    struct buffer added, settling; /* Of struct taken_file, and of struct settling_file. */
-    size_t room, changes;
+    bool *is_seen;                /* For each of `taken`. */
+    struct buffer added, untaken; /* Of struct taken_file, and of struct untaken_file. */
+    size_t room, changes, settling;
+    struct error misfit; /* Of a stray that is named as data, and was there from the start. */
 };
 
 /* Both kinds of entry start with the hash of a name. */
@@ -82,6 +90,44 @@ static void note_old_file(struct scan *scan, const char *path, struct taken_file
     }
 }
 
+static void announce_stray(struct watcher *watcher, const char *path, const char *cause)
+{
+    log_warning("%s is left aside (%" PRIu64 " so far), as it has no rows for this job: %s", path,
+                watcher->strays, cause);
+    if (watcher->prints_json) {
+        json_print(JSON_MEMBERS({"event", json_text("left_aside")}, {"file", json_text(path)},
+                                {"reason", json_text(cause)},
+                                {"count", json_count(watcher->strays)}));
+    }
+}
+
+/* False if the file is data. */
+static bool leave_aside(struct scan *scan, const char *path, uint64_t size,
+                        struct untaken_file *file)
+{
+    struct watcher *watcher = scan->watcher;
+    struct error cause;
+    if (!stray_is(watcher->job, watcher->knows_inputs, path, size, &cause)) {
+        return false;
+    }
+    struct stat info;
+    if (stall_stat(path, &info) != 0 || stamp_of(&info) != file->stamp) {
+        return true; /* It was not whole after all, and settles anew. */
+    }
+    file->retry_ms = scan->now_ms + MAX_OF(scan->now_ms - file->since_ms, STRAY_RETRY_MS_MIN);
+    uint64_t cause_hash = hash_name(cause.message) | 1;
+    watcher->strays += file->cause_hash == 0;
+    if (cause_hash != file->cause_hash) {
+        file->cause_hash = cause_hash;
+        announce_stray(watcher, path, cause.message);
+    }
+    if (file->since_ms == watcher->first_scan_ms && scan->misfit.message[0] == '\0' &&
+        stray_is_named_as_data(path)) {
+        scan->misfit = cause;
+    }
+    return true;
+}
+
 /* Its own time of change may come from another machine's clock, so only ours says how long. */
 static void note_new_file(struct scan *scan, const char *path, struct bytes name,
                           uint64_t name_hash)
@@ -91,14 +137,18 @@ static void note_new_file(struct scan *scan, const char *path, struct bytes name
     if (stall_stat(path, &info) != 0 || info.st_size == 0) {
         return;
     }
-    struct settling_file file = {name_hash, stamp_of(&info), scan->now_ms};
-    const struct settling_file *before = find(&scan->watcher->settling, sizeof file, name_hash);
+    struct untaken_file file = {name_hash, stamp_of(&info), .since_ms = scan->now_ms};
+    const struct untaken_file *before = find(&scan->watcher->untaken, sizeof file, name_hash);
     if (before != NULL && before->stamp == file.stamp) {
-        file.since_ms = before->since_ms;
+        file = *before;
+    } else if (before != NULL) {
+        file.cause_hash = before->cause_hash;
     }
-    if (scan->now_ms - file.since_ms < job->data.watch_settle_ms ||
-        scan->added.size == scan->room * sizeof(struct taken_file)) {
-        buffer_append(&scan->settling, &file, sizeof file);
+    if (scan->now_ms - file.since_ms < job->data.watch_settle_ms || scan->now_ms < file.retry_ms ||
+        scan->added.size == scan->room * sizeof(struct taken_file) ||
+        leave_aside(scan, path, (uint64_t)info.st_size, &file)) {
+        scan->settling += file.retry_ms == 0;
+        buffer_append(&scan->untaken, &file, sizeof file);
         return;
     }
     struct taken_file taken = {name_hash, file.stamp, 0};
@@ -139,8 +189,7 @@ static void note_gone_files(const struct scan *scan, uint64_t wall_s)
 
 static size_t round_room(const struct watcher *watcher, const struct buffer *taken)
 {
-    size_t known = taken->size / sizeof(struct taken_file) +
-                   watcher->settling.size / sizeof(struct settling_file);
+    size_t known = taken->size / sizeof(struct taken_file) + watcher->settling;
     size_t room = MAX_OF(ROUND_FILES, ROUND_FILES_PER_TRAINER * watcher->job->cluster.trainers);
     room = MAX_OF(room, known / ROUNDS_PER_FOLDER);
     return MIN_OF(room, ROUND_FILES_MAX);
@@ -164,8 +213,12 @@ static enum status look(void *context, struct error *err)
         buffer_append(scan->taken, scan->added.data, scan->added.size);
         sort(scan->taken, sizeof(struct taken_file));
     }
-    if (scan->added.failed || scan->settling.failed || scan->taken->failed || scan->round->failed) {
+    if (scan->added.failed || scan->untaken.failed || scan->taken->failed || scan->round->failed) {
         return FAIL_NO_MEMORY(err);
+    }
+    if (scan->taken->size == 0 && scan->settling == 0 && scan->misfit.message[0] != '\0') {
+        *err = scan->misfit;
+        return dataset_advise(STATUS_INVALID, err);
     }
     return scan->added.size > 0 ? STATUS_OK : STATUS_AGAIN;
 }
@@ -176,6 +229,7 @@ enum status watcher_scan(struct watcher *watcher, uint64_t now_ms, uint64_t wall
     if (taken->size % sizeof(struct taken_file) != 0) {
         return FAIL(err, STATUS_CORRUPT, "the record of trained files is damaged");
     }
+    watcher->first_scan_ms = watcher->scans == 0 ? now_ms : watcher->first_scan_ms;
     struct scan scan = {.watcher = watcher,
                         .now_ms = now_ms,
                         .wall_s = wall_s,
@@ -185,8 +239,9 @@ enum status watcher_scan(struct watcher *watcher, uint64_t now_ms, uint64_t wall
                         .is_seen =
                             memory_aligned(taken->size / sizeof(struct taken_file), sizeof(bool))};
     enum status status = scan.is_seen == NULL ? FAIL_NO_MEMORY(err) : stall_run(look, &scan, err);
-    sort(&scan.settling, sizeof(struct settling_file));
-    buffer_fini(&watcher->settling);
+    sort(&scan.untaken, sizeof(struct untaken_file));
+    buffer_fini(&watcher->untaken);
+    watcher->untaken = scan.untaken;
     watcher->settling = scan.settling;
     watcher->scans++;
     buffer_fini(&scan.added);
@@ -202,7 +257,7 @@ uint64_t watcher_plan_pause(struct watcher *watcher, uint64_t took_ms)
     uint64_t settle_ms = watcher->job->data.watch_settle_ms;
     uint64_t pause_ms =
         MAX_OF(MIN_OF(settle_ms, PAUSE_MS), MIN_OF(scan_ms * PAUSE_PER_SCAN_TIME, PAUSE_MS_MAX));
-    return watcher->settling.size > 0 ? MIN_OF(pause_ms, MAX_OF(settle_ms, scan_ms)) : pause_ms;
+    return watcher->settling > 0 ? MIN_OF(pause_ms, MAX_OF(settle_ms, scan_ms)) : pause_ms;
 }
 
 void watcher_forget(struct buffer *taken, struct bytes name)
@@ -230,5 +285,5 @@ enum status watcher_init(struct watcher *watcher, const struct job *job, struct 
 void watcher_fini(struct watcher *watcher)
 {
     buffer_fini(&watcher->root);
-    buffer_fini(&watcher->settling);
+    buffer_fini(&watcher->untaken);
 }

@@ -20,9 +20,15 @@ struct taken_file {
 
 struct watcher {
     const struct job *job;
+    /* The owner may set these two after watcher_init. */
+    bool knows_inputs; /* The job's roles are all decided. */
+    bool prints_json;  /* An event for each file that is left aside. */
     struct buffer root;
-    struct buffer settling; /* The new files, and since when each has been as it is. */
-    uint64_t scans, last_scan_ms;
+    struct buffer
+        untaken;     /* The new files and the strays, and since when each has been as it is. */
+    size_t settling; /* How many of them wait to be taken. */
+    uint64_t strays; /* How many files it has left aside. */
+    uint64_t scans, first_scan_ms, last_scan_ms;
     struct error trouble; /* The last that it has warned of. */
 };
 
@@ -33,7 +39,8 @@ void watcher_fini(struct watcher *watcher);
 
 /* Looks once. Appends to `round`, which has its head, up to a round's worth of the files that have
  * settled, and adds them to `taken`. STATUS_AGAIN if there are none. `now_ms` is monotonic.
- * After STATUS_CANCELLED, `round` may list files that `taken` lacks. */
+ * Strays are left aside; but it is STATUS_INVALID if the job has never had data, and began with one
+ * that is named as data. After STATUS_CANCELLED, `round` may list files that `taken` lacks. */
 MUST_USE enum status watcher_scan(struct watcher *watcher, uint64_t now_ms, uint64_t wall_s,
                                   struct buffer *taken, struct buffer *round, struct error *err);
 /* How many milliseconds to rest after a scan that took `took_ms` and found nothing. */
