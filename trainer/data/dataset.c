@@ -6,11 +6,11 @@
 #include "trainer/data/dataset_files.h"
 #include "trainer/data/input/paths.h"
 #include "trainer/data/input/stall.h"
-#include "trainer/data/input/watched_files.h"
 #include "trainer/data/parse/folder_columns.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/named_columns.h"
 #include "trainer/data/probe.h"
+#include "trainer/data/strays.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -133,7 +133,8 @@ static enum status list_files(void *context, struct error *err)
     const struct conf_strings *paths = listing->options->paths;
     const struct job_data *data = &listing->request.job->data;
     if (data->watch && paths == &data->train) {
-        return watched_files_visit(paths->items[0], add_file, listing, err);
+        return strays_visit_data(listing->request.job, true, !data->is_sampled, add_file, listing,
+                                 err);
     }
     for (size_t i = 0; i < paths->count; i++) {
         TRY(paths_visit(paths->items[i], add_file, listing, err));

@@ -1,12 +1,12 @@
 #include "trainer/data/infer/survey.h"
 
 #include "trainer/data/input/stall.h"
-#include "trainer/data/input/watched_files.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/list_text.h"
 #include "trainer/data/parse/number.h"
 #include "trainer/data/parse/row_cells.h"
 #include "trainer/data/probe.h"
+#include "trainer/data/strays.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -296,8 +296,9 @@ static enum status read_files(void *context, struct error *err)
     const struct job *job = surveyor.job;
     enum status status = index_dense(&surveyor, err);
     for (size_t i = 0; i < job->data.train.count && status == STATUS_OK; i++) {
-        status = (job->data.watch ? watched_files_visit : paths_visit)(job->data.train.items[i],
-                                                                       survey_file, &surveyor, err);
+        status = job->data.watch
+                     ? strays_visit_data(job, false, false, survey_file, &surveyor, err)
+                     : paths_visit(job->data.train.items[i], survey_file, &surveyor, err);
     }
     probe_fini(&surveyor.probe);
     line_fini(&surveyor.line);
