@@ -38,7 +38,8 @@ struct session {
     uint64_t every_steps; /* The job is held at each multiple, for a save. 0 for never. */
     uint64_t eval_steps;  /* Likewise, for an evaluation. */
     uint64_t keep;
-    uint64_t full_every; /* One save in so many is full, and the rest incremental; 0 is as 1. */
+    uint64_t spared_step; /* Is kept besides, in a job with no best checkpoint; 0 for none. */
+    uint64_t full_every;  /* One save in so many is full, and the rest incremental; 0 is as 1. */
     /* The name that the job sets, and its own directory. Checkpoints there that store another name
      * are refused. Either may be NULL. */
     const char *name, *own_dir;

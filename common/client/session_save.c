@@ -235,12 +235,14 @@ static enum status save(struct session *session, struct pending_save *pending, s
 
 static struct message sweep_after(const struct session *session, const struct manifest *manifest)
 {
-    return (struct message){.type = MESSAGE_SWEEP,
-                            .sweep = {.step = manifest->step,
-                                      .has_run = true,
-                                      .run = manifest->run.id,
-                                      .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
-                                      .best_step = manifest->validation.best_step}};
+    uint64_t best_step = manifest->validation.best_step;
+    return (struct message){
+        .type = MESSAGE_SWEEP,
+        .sweep = {.step = manifest->step,
+                  .has_run = true,
+                  .run = manifest->run.id,
+                  .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
+                  .best_step = best_step != 0 ? best_step : session->spared_step}};
 }
 
 bool session_can_retry_save(enum status status)

@@ -340,6 +340,7 @@ const struct conf_key job_keys[] = {
     {KEY(checkpoint.keep, CONF_INTEGER, EFFECT_LOCAL), .fallback = "3", .min = 1, .max = 1000000,
      .help = "How many of the newest checkpoints stay."},
     {KEY(checkpoint.full_every, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = 1000,
+     .fallback_help = "`1`; under `data.watch`, [by size](checkpoints.md#incremental-checkpoints)",
      .help = "One checkpoint in so many is full. The others write only the rows that have changed."},
     {KEY(checkpoint.init_from, CONF_PATH, EFFECT_LOCAL),
      .help = "Starts from the model in this folder, while `checkpoint.dir` holds no checkpoint."},
