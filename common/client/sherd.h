@@ -181,6 +181,15 @@ SHERD_API enum sherd_status sherd_model_score(sherd_model *model, const char *he
                                               const char *const *rows, size_t count, float *scores,
                                               struct sherd_error *err);
 
+/* Of several labels, the call above gives the first one's score. This one fills
+ * scores[count][labels], in the order of data.label. A model with no label has one score. */
+SHERD_API enum sherd_status sherd_model_score_labels(sherd_model *model, const char *header,
+                                                     const char *const *rows, size_t count,
+                                                     float *scores, struct sherd_error *err);
+SHERD_API size_t sherd_model_label_count(const sherd_model *model);
+/* Valid until the model is closed. NULL past the last. */
+SHERD_API const char *sherd_model_label_name(const sherd_model *model, size_t index);
+
 #ifdef __cplusplus
 }
 #endif

@@ -35,7 +35,7 @@ START_TEST(only_data_is_required)
     ASSERT_OK(load(MINIMAL, NULL));
     const struct job *job = &rig.job;
     ck_assert_str_eq(job->name, "my.job");
-    ck_assert_str_eq(job->data.label, "label");
+    ck_assert_str_eq(job->data.labels.items[0], "label");
     ck_assert(job->data.shuffle && job->data.dense_transform == TRANSFORM_LOG1P);
     ck_assert(job->data.format == FORMAT_AUTO && job->data.on_error == ON_ERROR_FAIL);
     ck_assert(job->model.type == MODEL_DEEPFM && job->model.dim == 10);

@@ -79,11 +79,11 @@ START_TEST(a_rate_with_a_weight_counts_as_its_impressions)
         float rate = shown == 0 ? 1 : (float)clicked / weight;
         float score = 1 / (1 + expf(-logits[row]));
         ck_assert(metrics_add(&rates, &logits[row], &rate, &weight, 1));
-        auc_histogram_add(&rate_bins, &score, &rate, &weight, 1);
+        auc_histogram_add(&rate_bins, &score, &rate, 1, &weight, 1);
         for (size_t i = 0; i < shown; i++) {
             float label = i < clicked ? 1 : 0;
             ck_assert(metrics_add(&impressions, &logits[row], &label, NULL, 1));
-            auc_histogram_add(&impression_bins, &score, &label, NULL, 1);
+            auc_histogram_add(&impression_bins, &score, &label, 1, NULL, 1);
         }
     }
     ck_assert_double_eq(metrics_auc(&rates), metrics_auc(&impressions));
@@ -118,7 +118,7 @@ START_TEST(the_histogram_comes_close_for_common_and_rare_clicks)
     }
     struct auc_histogram histogram = {0};
     ck_assert(isnan(auc_histogram_value(&histogram)));
-    auc_histogram_add(&histogram, scores, labels, NULL, ROWS);
+    auc_histogram_add(&histogram, scores, labels, 1, NULL, ROWS);
     ck_assert_double_eq_tol(auc_histogram_value(&histogram), count_pairs(ROWS), 0.002);
 }
 END_TEST
@@ -126,7 +126,7 @@ END_TEST
 START_TEST(the_histogram_takes_any_score)
 {
     struct auc_histogram histogram = {0};
-    auc_histogram_add(&histogram, (float[]){0, NAN, -1, 1, INFINITY}, (float[]){0, 0, 0, 1, 1},
+    auc_histogram_add(&histogram, (float[]){0, NAN, -1, 1, INFINITY}, (float[]){0, 0, 0, 1, 1}, 1,
                       NULL, 5);
     ck_assert_double_eq(auc_histogram_value(&histogram), 1);
 }

@@ -14,6 +14,7 @@
 #include "trainer/model/setup.h"
 #include "trainer/report/skew_text.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -86,7 +87,12 @@ static enum status print_fields(const struct preview_row *row, const struct feat
 static enum status print_row(void *context, const struct preview_row *row, struct error *err)
 {
     const struct features *features = ((const struct check *)context)->setup.features;
-    printf("%s:%" PRIu64 ": label %g", row->path, row->line, (double)row->label);
+    printf("%s:%" PRIu64 ":", row->path, row->line);
+    for (size_t i = 0; i < features->label_count; i++) {
+        printf("%s %s", i == 0 ? "" : ",",
+               features->label_count == 1 ? "label" : features->labels[i].name);
+        printf(isnan(row->labels[i]) ? " missing" : " %g", (double)row->labels[i]);
+    }
     if (row->weight != 1) {
         printf(", weight %g", (double)row->weight);
     }
@@ -114,18 +120,37 @@ static enum status print_row_event(void *context, const struct preview_row *row,
                   JSON_MEMBERS({"field", json_text(features->fields[at->field].name)},
                                {"text", json_text(at->text)}, {"value", json_number(at->value)}));
     }
-    json_print(JSON_MEMBERS({"event", json_text("row")}, {"line", json_count(row->line)},
-                            {"label", json_number(row->label)},
-                            {"weight", json_number(row->weight)}, {"dense", dense},
-                            {"sparse", sparse}));
+    json_t *event = JSON_MEMBERS({"event", json_text("row")}, {"line", json_count(row->line)});
+    if (features->label_count == 1) {
+        json_put(&event, "label", json_number(row->labels[0]));
+    } else if (features->label_count > 1) {
+        json_t *labels = json_object();
+        for (size_t i = 0; i < features->label_count; i++) {
+            json_put(&labels, features->labels[i].name, json_number(row->labels[i]));
+        }
+        json_put(&event, "labels", labels);
+    }
+    json_merge(&event, JSON_MEMBERS({"weight", json_number(row->weight)}, {"dense", dense},
+                                    {"sparse", sparse}));
+    json_print(event);
     return STATUS_OK;
 }
 
 static void print_census(const char *name, const struct census *census,
                          const struct features *features)
 {
-    printf("\n%s: %" PRIu64 " rows, %" PRIu64 " skipped, label rate %.4f\n", name, census->rows,
-           census->skipped_rows, census->label_sum / (double)MAX_OF(census->rows, 1));
+    printf("\n%s: %" PRIu64 " rows, %" PRIu64 " skipped", name, census->rows, census->skipped_rows);
+    for (size_t i = 0; i < features->label_count; i++) {
+        const struct census_label *label = &census->labels[i];
+        double mean = label->sum / (double)MAX_OF(label->rows, 1);
+        if (features->label_count == 1) {
+            printf(", label rate %.4f", mean);
+        } else {
+            printf("\n  label  %-20s %10" PRIu64 " missing; the mean is %.4f",
+                   features->labels[i].name, census->rows - label->rows, mean);
+        }
+    }
+    printf("\n");
     for (size_t i = 0; i < features->field_count; i++) {
         const struct census_field *field = &census->fields[i];
         printf("  sparse %-20s %10" PRIu64 " distinct %10" PRIu64 " empty%s\n",
@@ -138,6 +163,21 @@ static void print_census(const char *name, const struct census *census,
                features->dense_names[i], column->zero_rows, (double)column->lowest,
                (double)column->highest);
     }
+}
+
+static json_t *describe_labels(const struct census *census, const struct features *features)
+{
+    const struct census_label *counts = census->labels;
+    if (features->label_count <= 1) {
+        return JSON_MEMBERS({"label_rate", json_number(counts->sum / (double)counts->rows)});
+    }
+    json_t *labels = json_object();
+    for (size_t i = 0; i < features->label_count; i++) {
+        json_put(&labels, features->labels[i].name,
+                 JSON_MEMBERS({"missing", json_count(census->rows - counts[i].rows)},
+                              {"mean", json_number(counts[i].sum / (double)counts[i].rows)}));
+    }
+    return JSON_MEMBERS({"labels", labels});
 }
 
 static void print_census_event(const char *name, const struct census *census,
@@ -157,20 +197,36 @@ static void print_census_event(const char *name, const struct census *census,
                               {"lowest", json_number(census->columns[i].lowest)},
                               {"highest", json_number(census->columns[i].highest)}));
     }
-    json_print(JSON_MEMBERS({"event", json_text("data")}, {"set", json_text(name)},
-                            {"rows", json_count(census->rows)},
-                            {"skipped", json_count(census->skipped_rows)},
-                            {"label_rate", json_number(census->label_sum / (double)census->rows)},
-                            {"sparse", sparse}, {"dense", dense}));
+    json_t *event = JSON_MEMBERS({"event", json_text("data")}, {"set", json_text(name)},
+                                 {"rows", json_count(census->rows)},
+                                 {"skipped", json_count(census->skipped_rows)});
+    json_merge(&event, describe_labels(census, features));
+    json_merge(&event, JSON_MEMBERS({"sparse", sparse}, {"dense", dense}));
+    json_print(event);
+}
+
+static void warn_of_dead_labels(const char *name, const struct census *census,
+                                const struct features *features)
+{
+    for (size_t i = 0; i < features->label_count; i++) {
+        const struct census_label *counts = &census->labels[i];
+        const struct feature_label *label = &features->labels[i];
+        bool is_constant =
+            !label->regression && (counts->sum == 0 || counts->sum == (double)counts->rows);
+        if (features->label_count > 1 && (is_constant || counts->rows == 0)) {
+            log_warning("%s: the label '%s' is %s in all rows; check data.label and model.tasks",
+                        name, label->name, counts->rows == 0 ? "missing" : "the same");
+        } else if (is_constant) {
+            log_warning("%s: all rows have the same label; check data.label and data.positive",
+                        name);
+        }
+    }
 }
 
 static void warn_of_dead_inputs(const char *name, const struct census *census,
                                 const struct setup *setup)
 {
-    if (setup->job->model.task == TASK_BINARY &&
-        (census->label_sum == 0 || census->label_sum == (double)census->rows)) {
-        log_warning("%s: all rows have the same label; check data.label and data.positive", name);
-    }
+    warn_of_dead_labels(name, census, setup->features);
     for (size_t i = 0; i < census->field_count; i++) {
         if (census->fields[i].empty_rows == census->rows) {
             log_warning("%s: field '%s' is empty in every row", name,

@@ -7,19 +7,20 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 
 struct prediction {
     const struct invocation *invocation;
     struct atomic_file output;
     struct parquet_writer *parquet; /* NULL unless the output is that. */
-    struct parquet_column *columns;
+    const struct features *features;
+    size_t heads;
+    struct arena arena;
     struct buffer text;
     uint64_t rows;
 };
 
-/* A row stays on one line, and its score in the second column. */
+/* A row stays on one line, and its scores in their columns. */
 static void append_escaped(struct buffer *text, struct bytes cell)
 {
     static const char plain[] = "\t\n\r\\";
@@ -34,13 +35,14 @@ static void append_escaped(struct buffer *text, struct bytes cell)
     }
 }
 
-static float score_of(const struct batch *batch, const struct program_output *output, size_t row)
+static float score_of(const struct prediction *prediction, const struct batch *batch,
+                      const struct program_output *output, size_t row, size_t head)
 {
-    return batch_row_is_skipped(batch, row) ? NAN : output->scores[row];
+    return batch_row_is_skipped(batch, row) ? NAN : output->scores[row * prediction->heads + head];
 }
 
-static void print_event(const struct prediction *prediction, const struct batch *batch, size_t row,
-                        float score)
+static void print_event(const struct prediction *prediction, const struct batch *batch,
+                        const struct program_output *output, size_t row)
 {
     json_t *event = JSON_MEMBERS({"event", json_text("score")});
     size_t count = prediction->invocation->keep.count;
@@ -51,7 +53,16 @@ static void print_event(const struct prediction *prediction, const struct batch 
         }
         json_put(&event, "keep", kept);
     }
-    json_put(&event, "score", json_number(score));
+    if (prediction->heads == 1) {
+        json_put(&event, "score", json_number(score_of(prediction, batch, output, row, 0)));
+    } else {
+        json_t *scores = json_object();
+        for (size_t i = 0; i < prediction->heads; i++) {
+            json_put(&scores, prediction->features->labels[i].name,
+                     json_number(score_of(prediction, batch, output, row, i)));
+        }
+        json_put(&event, "scores", scores);
+    }
     json_print(event);
 }
 
@@ -63,7 +74,10 @@ static enum status write_parquet(struct prediction *prediction, const struct bat
         for (size_t i = 0; i < kept; i++) {
             parquet_writer_text(prediction->parquet, i, batch_kept_text(batch, row, i));
         }
-        parquet_writer_float(prediction->parquet, kept, score_of(batch, output, row));
+        for (size_t i = 0; i < prediction->heads; i++) {
+            parquet_writer_float(prediction->parquet, kept + i,
+                                 score_of(prediction, batch, output, row, i));
+        }
         TRY(parquet_writer_end_row(prediction->parquet, err));
     }
     return STATUS_OK;
@@ -80,7 +94,7 @@ static enum status write_scores(void *context, const struct batch *batch,
     }
     if (invocation->json && invocation->output == NULL) {
         for (size_t row = 0; row < batch->rows; row++) {
-            print_event(prediction, batch, row, score_of(batch, output, row));
+            print_event(prediction, batch, output, row);
         }
         return ferror(stdout) ? FAIL_ERRNO(err, STATUS_IO, "cannot write standard output")
                               : STATUS_OK;
@@ -91,14 +105,26 @@ static enum status write_scores(void *context, const struct batch *batch,
             append_escaped(&prediction->text, batch_kept_text(batch, row, i));
             buffer_append(&prediction->text, "\t", 1);
         }
-        /* Nine digits bring any float back exactly. */
-        char score[32];
-        int size = snprintf(score, sizeof score, "%.9g\n", (double)score_of(batch, output, row));
-        buffer_append(&prediction->text, score, (size_t)size);
+        for (size_t i = 0; i < prediction->heads; i++) {
+            /* Nine digits bring any float back exactly. */
+            char score[32];
+            int size = snprintf(score, sizeof score, "%.9g%c",
+                                (double)score_of(prediction, batch, output, row, i),
+                                i + 1 < prediction->heads ? '\t' : '\n');
+            buffer_append(&prediction->text, score, (size_t)size);
+        }
     }
     return prediction->text.failed
                ? FAIL_NO_MEMORY(err)
                : atomic_file_append(&prediction->output, buffer_bytes(&prediction->text), err);
+}
+
+/* A label's own name stays free for --keep. NULL if out of memory. */
+static const char *name_score(struct prediction *prediction, size_t head)
+{
+    return prediction->heads == 1 ? "score"
+                                  : arena_printf(&prediction->arena, "score_%s",
+                                                 prediction->features->labels[head].name);
 }
 
 static enum status open_parquet_if_named(struct prediction *prediction,
@@ -110,14 +136,18 @@ static enum status open_parquet_if_named(struct prediction *prediction,
         return STATUS_OK;
     }
     const struct conf_strings *kept = &prediction->invocation->keep;
-    struct parquet_column *columns = prediction->columns = calloc(kept->count + 1, sizeof *columns);
+    size_t count = kept->count + prediction->heads;
+    struct parquet_column *columns = arena_alloc(&prediction->arena, count * sizeof *columns);
     if (columns == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    for (size_t i = 0; i <= kept->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         columns[i] = i < kept->count
                          ? (struct parquet_column){kept->items[i], dataset_kept_type(dataset, i)}
-                         : (struct parquet_column){"score", NULL};
+                         : (struct parquet_column){name_score(prediction, i - kept->count), NULL};
+        if (columns[i].name == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
         for (size_t before = 0; before < i; before++) {
             if (strcmp(columns[before].name, columns[i].name) == 0) {
                 return FAIL(err, STATUS_INVALID,
@@ -128,7 +158,7 @@ static enum status open_parquet_if_named(struct prediction *prediction,
     }
     struct parquet_writer *writer;
     enum status status =
-        parquet_writer_open(path, prediction->output.fd, columns, kept->count + 1, &writer, err);
+        parquet_writer_open(path, prediction->output.fd, columns, count, &writer, err);
     prediction->parquet = writer;
     return status;
 }
@@ -136,7 +166,9 @@ static enum status open_parquet_if_named(struct prediction *prediction,
 static enum status predict(const struct invocation *invocation, const struct setup *setup,
                            const struct dataset *dataset, struct error *err)
 {
-    struct prediction prediction = {.invocation = invocation};
+    struct prediction prediction = {.invocation = invocation,
+                                    .features = setup->features,
+                                    .heads = MAX_OF(setup->features->label_count, 1)};
     TRY(atomic_file_open_output(&prediction.output, invocation->output, err));
     struct saved_model model;
     struct skew_report skew = {0};
@@ -148,7 +180,7 @@ static enum status predict(const struct invocation *invocation, const struct set
         status = scorer_run(&model.scorer, dataset, write_scores, &prediction, &skew, err);
     }
     status = parquet_writer_close(prediction.parquet, status, err);
-    free(prediction.columns);
+    arena_fini(&prediction.arena);
     status = atomic_file_close(&prediction.output, status, err);
     if (status == STATUS_OK) {
         report_unseen(&skew);

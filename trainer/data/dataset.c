@@ -71,8 +71,7 @@ static void warn_if_nothing_is_kept(const struct layout_request *request, struct
     for (size_t i = 0; is_split && i < request->kept->count; i++) {
         if (line_find(&line, request->kept->items[i]).size == 0) {
             log_warning("%s:%" PRIu64 ": the row has no '%.200s'; check %s", path, probe->line,
-                        request->kept->items[i],
-                        request->with_labels ? "train.eval_group" : "--keep");
+                        request->kept->items[i], layout_kept_role(request, i));
         }
     }
     line_fini(&line);
@@ -256,23 +255,24 @@ enum status dataset_open_train(const struct job *job, struct dataset **out, stru
     return status;
 }
 
-struct conf_strings dataset_eval_group(const struct job *job)
+enum status dataset_open_eval_keeping(const struct job *job, struct conf_strings kept,
+                                      struct dataset **out, struct error *err)
 {
-    return (struct conf_strings){(const char **)&job->train.eval_group,
-                                 job->train.eval_group != NULL};
-}
-
-enum status dataset_open_eval(const struct job *job, struct dataset **out, struct error *err)
-{
-    struct dataset_options files = {&job->data.eval,         "data.eval", true,
-                                    dataset_eval_group(job), PART_ALL,    false};
-    struct dataset_options held_out = {&job->data.train,        "data.train",  true,
-                                       dataset_eval_group(job), PART_HELD_OUT, false};
+    struct dataset_options files = {&job->data.eval, "data.eval", true, kept, PART_ALL, false};
+    struct dataset_options held_out = {&job->data.train, "data.train", true, kept,
+                                       PART_HELD_OUT,    false};
     *out = NULL;
     if (job->data.eval_fraction > 0) {
         return dataset_open(job, &held_out, out, err);
     }
     return job->data.eval.count > 0 ? dataset_open(job, &files, out, err) : STATUS_OK;
+}
+
+enum status dataset_open_eval(const struct job *job, struct dataset **out, struct error *err)
+{
+    struct conf_strings group = {(const char **)&job->train.eval_group,
+                                 job->train.eval_group != NULL};
+    return dataset_open_eval_keeping(job, group, out, err);
 }
 
 void dataset_close(struct dataset *dataset)

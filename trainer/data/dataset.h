@@ -37,12 +37,13 @@ MUST_USE enum status dataset_open_train(const struct job *job, struct dataset **
 /* data.eval, or the rows held out. `*out` is NULL if the job has neither. */
 MUST_USE enum status dataset_open_eval(const struct job *job, struct dataset **out,
                                        struct error *err);
+/* The same, with other kept columns than that of train.eval_group alone. */
+MUST_USE enum status dataset_open_eval_keeping(const struct job *job, struct conf_strings kept,
+                                               struct dataset **out, struct error *err);
 void dataset_close(struct dataset *dataset);
 /* If so, it can be read only once. */
 bool dataset_reads_stdin(const struct dataset *dataset);
 
-/* For `kept`: the column of train.eval_group, if the job has one. */
-struct conf_strings dataset_eval_group(const struct job *job);
 /* In Arrow's notation, a type that holds a kept column's values in all files. */
 const char *dataset_kept_type(const struct dataset *dataset, size_t column);
 

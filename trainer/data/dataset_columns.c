@@ -46,15 +46,14 @@ static bool has_any_input(const struct layout *layout)
 }
 
 /* In training, a name that no file has is surely misspelled. */
-static enum status check_presence(const struct dataset *dataset, size_t input, bool is_for_training,
+static enum status check_presence(const struct dataset *dataset, size_t index, bool is_for_training,
                                   const char **last_logged, struct error *err)
 {
     const struct data_file *first = NULL;
     const struct named_column *column = NULL;
     size_t lacking = 0;
     for (size_t i = dataset->file_count; i-- > 0;) {
-        const struct layout *layout = dataset->files[i].layout;
-        const struct named_column *own = names_at(layout, layout->inputs[input]);
+        const struct named_column *own = column_of(&dataset->files[i], index);
         if (own != NULL && own->is_absent) {
             first = &dataset->files[i];
             column = own;
@@ -89,7 +88,7 @@ enum status dataset_check_columns(const struct dataset *dataset, bool is_for_tra
         TRY(check_kinds(dataset, i, err));
     }
     const char *last_logged = NULL;
-    for (size_t i = 0; i < layout->input_count; i++) {
+    for (size_t i = 0; i < layout_place_count(layout); i++) {
         TRY(check_presence(dataset, i, is_for_training, &last_logged, err));
     }
     return STATUS_OK;

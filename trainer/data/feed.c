@@ -194,7 +194,9 @@ void feed_destroy(struct feed *feed)
 
 void feed_cancel(struct feed *feed)
 {
-    lanes_fail(&feed->lanes, STATUS_CANCELLED, &(struct error){"reading was cancelled"});
+    if (feed != NULL) {
+        lanes_fail(&feed->lanes, STATUS_CANCELLED, &(struct error){"reading was cancelled"});
+    }
 }
 
 double feed_progress(const struct feed *feed)

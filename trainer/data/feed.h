@@ -20,7 +20,7 @@ struct feed_options {
     /* The rows of all workers' batches on one turn, shared evenly; 0 if each batch is full. */
     size_t turn_rows;
     uint64_t epochs; /* Not for a round, which has one for each of its files. */
-    bool training;   /* If false: input order, no shuffle, no warning about scales. */
+    bool training;   /* If false: input order, all negatives, no warning about scales. */
     /* Only the first batches are wanted. They are a fair sample of all the rows, but of a stream
      * only of its first window. Labels in long runs are then no error. */
     bool is_sample;
@@ -44,7 +44,8 @@ void feed_destroy(struct feed *feed);
 
 /* Fills `batch` with the worker's next batch; one thread per worker at a time. STATUS_END after the
  * last batch, STATUS_INVALID for bad data (with file, line and cause; all workers then get it),
- * STATUS_CANCELLED after feed_cancel. Skipped rows make a labelled batch shorter.
+ * STATUS_CANCELLED after feed_cancel. Skipped rows make a labelled batch shorter, as
+ * data.keep_negatives does.
  *
  * It may wait for a slower worker, but only if this one has made over 64 more calls (in geo mode,
  * 64 + geo_steps). So never hold one worker back until another returns from here, unless their
@@ -55,7 +56,7 @@ MUST_USE enum status feed_next(struct feed *feed, size_t worker, struct batch *b
 /* Waits until feed_next would not. False if `*stop` turns true first. */
 bool feed_await(struct feed *feed, size_t worker, const atomic_bool *stop);
 
-/* Ends every present and future feed_next. Any thread. */
+/* Ends every present and future feed_next. NULL is allowed. Any thread. */
 void feed_cancel(struct feed *feed);
 
 /* The share of all epochs' input that has been handed out, from 0 to 1. Any thread. */

@@ -24,6 +24,11 @@ enum status label_runs_create(const struct dataset *dataset, const struct featur
     if (runs == NULL || (runs->batch = batch_create(features, 1)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }
+    runs->first = calloc(features->label_count, sizeof *runs->first);
+    runs->latest = calloc(features->label_count, sizeof *runs->latest);
+    if (runs->first == NULL || runs->latest == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
     runs->dataset = dataset;
     runs->is_only_lane = is_only_lane;
     runs->sample_rows =
@@ -37,38 +42,51 @@ void label_runs_destroy(struct label_runs *runs)
     if (runs != NULL) {
         builder_fini(&runs->builder);
         batch_destroy(runs->batch);
+        free(runs->first);
+        free(runs->latest);
         free(runs);
     }
 }
 
 void label_runs_forget(struct label_runs *runs)
 {
-    runs->first.count = 0;
+    runs->has_first = false;
 }
 
-/* A wrong row is for its worker to report. */
-static void take_sample(struct label_runs *runs, const struct window *window,
-                        struct label_sample *sample)
+/* Fills a sample for each label, and returns whether it found any row. A wrong one is for its
+ * worker to report. */
+static bool take_samples(struct label_runs *runs, const struct window *window,
+                         struct label_sample *samples)
 {
     const struct window_row *rows = (const void *)window->rows.data;
+    const struct recipe *recipe = runs->builder.recipe;
     size_t count = MIN_OF(runs->sample_rows, window->row_count);
-    bool has_classes = !value_labels_are_real(runs->dataset->job);
-    sample->count = 0;
-    sample->least = INFINITY;
-    sample->most = -INFINITY;
-    for (size_t i = 0; i < count; i++) {
-        const struct window_row *row = &rows[i * window->row_count / count];
+    for (size_t i = 0; i < recipe->features.label_count; i++) {
+        samples[i].count = 0;
+        samples[i].least = INFINITY;
+        samples[i].most = -INFINITY;
+    }
+    bool has_rows = false;
+    for (size_t at = 0; at < count; at++) {
+        const struct window_row *row = &rows[at * window->row_count / count];
         struct bytes text = {window->text.data + row->offset, row->size};
         struct error ignored;
         builder_start(&runs->builder, runs->batch);
-        if (builder_add(&runs->builder, runs->dataset->files[row->file].layout, text, &ignored) ==
+        if (builder_add(&runs->builder, runs->dataset->files[row->file].layout, text, &ignored) !=
             STATUS_OK) {
-            float label = has_classes ? fmaxf(runs->batch->labels[0], 0) : runs->batch->labels[0];
-            sample->labels[sample->count++] = label;
-            sample->least = fminf(sample->least, label);
-            sample->most = fmaxf(sample->most, label);
+            continue;
+        }
+        has_rows = true;
+        for (size_t i = 0; i < recipe->features.label_count; i++) {
+            float label = label_resolve(&recipe->labels[i], runs->batch->labels[i]);
+            if (!isnan(label)) {
+                samples[i].labels[samples[i].count++] = label;
+                samples[i].least = fminf(samples[i].least, label);
+                samples[i].most = fmaxf(samples[i].most, label);
+            }
         }
     }
+    return has_rows;
 }
 
 static bool lacks_labels_of(const struct label_runs *runs, const struct label_sample *sample,
@@ -86,15 +104,17 @@ static bool lacks_labels_of(const struct label_runs *runs, const struct label_sa
 enum status label_runs_check(struct label_runs *runs, const struct window *window,
                              struct error *err)
 {
-    if (runs->first.count == 0) {
-        if (!window->ends_epoch) {
-            take_sample(runs, window, &runs->first);
-        }
+    if (!runs->has_first) {
+        runs->has_first = !window->ends_epoch && take_samples(runs, window, runs->first);
         return STATUS_OK;
     }
-    take_sample(runs, window, &runs->latest);
-    if (!lacks_labels_of(runs, &runs->first, &runs->latest) &&
-        !lacks_labels_of(runs, &runs->latest, &runs->first)) {
+    take_samples(runs, window, runs->latest);
+    bool has_runs = false;
+    for (size_t i = 0; i < runs->builder.recipe->features.label_count; i++) {
+        has_runs |= lacks_labels_of(runs, &runs->first[i], &runs->latest[i]) ||
+                    lacks_labels_of(runs, &runs->latest[i], &runs->first[i]);
+    }
+    if (!has_runs) {
         return STATUS_OK;
     }
     const struct window_row *row = (const void *)window->rows.data;

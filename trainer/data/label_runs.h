@@ -18,11 +18,11 @@ struct label_sample {
 
 struct label_runs {
     const struct dataset *dataset;
-    bool is_only_lane;
+    bool is_only_lane, has_first;
     size_t sample_rows;
     struct builder builder;
     struct batch *batch;
-    struct label_sample first, latest;
+    struct label_sample *first, *latest; /* [label_count] each. */
 };
 
 MUST_USE enum status label_runs_create(const struct dataset *dataset,

@@ -15,6 +15,7 @@ enum {
     SKIPS_LOGGED = 5,
     PREFETCH_ROWS = 4,
     PREFETCH_BYTES_MAX = 1024,
+    NEGATIVES_STREAM = 0x6e6567, /* Sets these draws apart from the others of the seed. */
     SAW_ZERO = 1,
     SAW_MINUS_ONE = 2
 };
@@ -26,9 +27,9 @@ enum status parser_shared_init(struct parser_shared *shared, const struct datase
         .dataset = dataset,
         .features = features,
         .training = training,
-        .has_classes = dataset->with_labels && !value_labels_are_real(dataset->job),
         .scale_warned = memory_aligned(features->dense_count, sizeof(atomic_bool)),
-        .negative_labels = memory_aligned(dataset->file_count, sizeof(_Atomic(uint8_t))),
+        .negative_labels =
+            memory_aligned(dataset->file_count * features->label_count, sizeof(_Atomic(uint8_t))),
     };
     if (shared->scale_warned == NULL || shared->negative_labels == NULL) {
         return FAIL_NO_MEMORY(err);
@@ -59,17 +60,37 @@ void parser_fini(struct parser *parser)
 
 /* Turns -1 into 0. A file with both has three classes, and no one row of it is the wrong one, so
  * this failure is never skipped. */
-static enum status resolve_label(struct parser_shared *shared, uint32_t file, float *label,
-                                 struct error *err)
+static enum status resolve_label(struct parser_shared *shared, uint32_t file, size_t index,
+                                 float *label, struct error *err)
 {
     uint8_t sighting = (uint8_t)((*label == 0) * SAW_ZERO | (*label < 0) * SAW_MINUS_ONE);
     *label += (float)(*label < 0);
-    _Atomic(uint8_t) *seen = &shared->negative_labels[file];
+    _Atomic(uint8_t) *seen = &shared->negative_labels[file * shared->features->label_count + index];
     if ((sighting & ~atomic_load_explicit(seen, memory_order_relaxed)) != 0 &&
         (atomic_fetch_or(seen, sighting) & ~sighting) != 0) {
+        if (shared->features->label_count > 1) {
+            return FAIL(err, STATUS_INVALID,
+                        "the file has both 0 and -1 as the label '%.200s'; use 0 and 1, or -1 and "
+                        "+1, and leave the cell empty where the label is unknown",
+                        shared->features->labels[index].name);
+        }
         return FAIL(err, STATUS_INVALID,
                     "the file has both 0 and -1 as labels; use 0 and 1, or -1 and +1, or list the "
                     "positive labels in data.positive");
+    }
+    return STATUS_OK;
+}
+
+/* Of the row that was added last. */
+static enum status resolve_labels(struct parser *parser, uint32_t file, struct error *err)
+{
+    const struct recipe *recipe = parser->builder.recipe;
+    size_t count = recipe->features.label_count;
+    float *values = builder_labels(&parser->builder) - count;
+    for (size_t i = 0; i < count; i++) {
+        if (!label_is_real(&recipe->labels[i])) {
+            TRY(resolve_label(parser->shared, file, i, &values[i], err));
+        }
     }
     return STATUS_OK;
 }
@@ -84,18 +105,20 @@ static void count_skip(struct parser *parser, size_t lines, const struct error *
     }
 }
 
+/* STATUS_END if data.keep_negatives leaves the row out. */
 static enum status add_row(struct parser *parser, const struct window *window,
                            const struct window_row *row, struct error *err)
 {
     const struct dataset *dataset = parser->shared->dataset;
     const struct data_file *file = &dataset->files[row->file];
-    struct batch_storage *storage = parser->builder.storage;
     struct bytes text = {window->text.data + row->offset, row->size};
     enum status status = builder_add(&parser->builder, file->layout, text, err);
     bool skip = status == STATUS_INVALID && dataset->job->data.on_error == ON_ERROR_SKIP;
-    if (status == STATUS_OK && parser->shared->has_classes) {
-        status = resolve_label(parser->shared, row->file, &storage->labels[storage->batch.rows - 1],
-                               err);
+    if (status == STATUS_END) {
+        return status;
+    }
+    if (status == STATUS_OK && dataset->with_labels) {
+        status = resolve_labels(parser, row->file, err);
     }
     bool is_delimited = file->layout->delimiter != 0;
     if (status == STATUS_OK) {
@@ -149,21 +172,50 @@ static void warn_of_wild_scales(struct parser_shared *shared, const float *dense
     }
 }
 
+/* Negatives can pass their weight on only if one is kept, so the last comes back if none was. */
+static enum status reweigh_negatives(struct parser *parser, const struct window *window,
+                                     const struct window_row *last_dropped, struct error *err)
+{
+    struct builder *builder = &parser->builder;
+    const struct features *features = parser->shared->features;
+    if (!negative_sampler_reweigh(&builder->negatives, features, builder->storage)) {
+        builder->negatives = (struct negative_sampler){.dropped = builder->negatives.dropped - 1};
+        TRY(add_row(parser, window, last_dropped, err));
+        negative_sampler_reweigh(&builder->negatives, features, builder->storage);
+    }
+    return STATUS_OK;
+}
+
 enum status parser_fill(struct parser *parser, const struct window *window, size_t first,
                         size_t count, struct batch *batch, struct error *err)
 {
     struct parser_shared *shared = parser->shared;
+    const struct job *job = shared->dataset->job;
     builder_start(&parser->builder, batch);
+    if (shared->training && shared->dataset->with_labels) {
+        uint64_t key = hash_draw(hash_draw(job->seed, NEGATIVES_STREAM), batch->worker);
+        parser->builder.negatives =
+            negative_sampler_start(job->data.keep_negatives, hash_draw(key, batch->position));
+    }
     const struct window_row *rows = (const void *)window->rows.data;
+    const struct window_row *last_dropped = NULL;
     for (size_t i = first; i < first + count; i++) {
         if (i + PREFETCH_ROWS < first + count) {
             prefetch_row(window, &rows[i + PREFETCH_ROWS]);
         }
-        TRY(add_row(parser, window, &rows[i], err));
+        enum status status = add_row(parser, window, &rows[i], err);
+        if (status == STATUS_END) {
+            last_dropped = &rows[i];
+        } else {
+            TRY(status);
+        }
+    }
+    if (last_dropped != NULL) {
+        TRY(reweigh_negatives(parser, window, last_dropped, err));
     }
     TRY(builder_finish(&parser->builder, err));
     /* After log1p no float is above 89, so only raw values can be wild. */
-    if (shared->training && shared->dataset->job->data.dense_transform == TRANSFORM_NONE) {
+    if (shared->training && job->data.dense_transform == TRANSFORM_NONE) {
         warn_of_wild_scales(shared, batch->dense, batch->rows);
     }
     return STATUS_OK;

@@ -10,10 +10,11 @@
 struct parser_shared {
     const struct dataset *dataset;
     const struct features *features;
-    bool training, has_classes;
+    bool training;
     atomic_bool empty_row_warned;
-    atomic_bool *scale_warned;         /* [dense_count] */
-    _Atomic(uint8_t) *negative_labels; /* [file_count]: which of 0 and -1 each file has used. */
+    atomic_bool *scale_warned; /* [dense_count] */
+    /* [file_count][label_count]: which of 0 and -1 each file has used. */
+    _Atomic(uint8_t) *negative_labels;
     _Atomic(uint64_t) skipped_rows;
 };
 
@@ -34,6 +35,7 @@ MUST_USE enum status parser_init(struct parser *parser, struct parser_shared *sh
                                  size_t batch_size, struct error *err);
 void parser_fini(struct parser *parser);
 
-/* Fills all of `batch` but its position from `count` rows of the window, less any that it skips. */
+/* Fills all of `batch` but its position and worker from `count` rows of the window, less any that
+ * it skips, and in training less those that data.keep_negatives leaves out. */
 MUST_USE enum status parser_fill(struct parser *parser, const struct window *window, size_t first,
                                  size_t count, struct batch *batch, struct error *err);

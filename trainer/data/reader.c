@@ -33,7 +33,7 @@ enum status reader_init(struct reader *reader, struct share *share, size_t lane,
     }
     const struct dataset *dataset = share->dataset;
     if (features == NULL || !share->is_shuffled || share->has_small_blocks || dataset->is_round ||
-        !dataset->with_labels) {
+        !dataset->with_labels || features->label_count == 0) {
         return STATUS_OK;
     }
     return label_runs_create(dataset, features, reader->window_rows, share->lanes == 1,

@@ -231,15 +231,19 @@ void metrics_fini(struct metrics *metrics)
 }
 
 void auc_histogram_add(struct auc_histogram *histogram, const float *scores, const float *labels,
-                       const float *weights, size_t rows)
+                       size_t stride, const float *weights, size_t rows)
 {
     for (size_t row = 0; row < rows; row++) {
+        float label = labels[row * stride];
+        if (isnan(label)) {
+            continue;
+        }
         /* Click rates are often tiny, and the root gives small scores more of the bins. */
-        float place = sqrtf(scores[row]) * (float)AUC_HISTOGRAM_BINS;
+        float place = sqrtf(scores[row * stride]) * (float)AUC_HISTOGRAM_BINS;
         place = place > 0 ? MIN_OF(place, (float)AUC_HISTOGRAM_BINS - 1.0F) : 0;
         double weight = weights == NULL ? 1 : weights[row];
-        histogram->weights[0][(int)place] += weight * (1 - labels[row]);
-        histogram->weights[1][(int)place] += weight * labels[row];
+        histogram->weights[0][(int)place] += weight * (1 - label);
+        histogram->weights[1][(int)place] += weight * label;
     }
 }
 

@@ -40,8 +40,9 @@ struct auc_histogram {
     double weights[2][AUC_HISTOGRAM_BINS]; /* By label, then by score. */
 };
 
-/* `scores` are probabilities. */
+/* `scores` are probabilities. They and the labels lie `stride` apart, and a NAN label leaves its
+ * row out. */
 void auc_histogram_add(struct auc_histogram *histogram, const float *scores, const float *labels,
-                       const float *weights, size_t rows);
+                       size_t stride, const float *weights, size_t rows);
 /* NAN with one class or no rows. */
 double auc_histogram_value(const struct auc_histogram *histogram);

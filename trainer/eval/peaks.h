@@ -3,10 +3,14 @@
 
 #include "trainer/eval/evaluation.h"
 
+struct peak {
+    uint64_t step; /* 0 if there has been none. */
+    double value;
+};
+
 /* Starts as {0}. */
 struct peaks {
-    uint64_t steps[MEASURE_COUNT]; /* 0 if there has been none. */
-    double values[MEASURE_COUNT];
+    struct peak heads[JOB_LABELS_MAX][MEASURE_COUNT];
 };
 
 void peaks_add(struct peaks *peaks, const struct evaluation *evaluation);

@@ -5,7 +5,6 @@
 #include "trainer/data/parse/recipe.h"
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/export_format.h"
-#include "trainer/graph/scaled_batch.h"
 
 static void add_options(json_t **field, const struct features *features,
                         const struct field_rule *rule)
@@ -109,11 +108,40 @@ static json_t *describe_numbers(const struct features *features)
     return columns;
 }
 
+static json_t *describe_head(const struct feature_label *label)
+{
+    return JSON_MEMBERS({"task", json_text(label->regression ? "regression" : "binary")},
+                        {"label_center", json_number(label->center)},
+                        {"label_scale", json_number(label->scale)});
+}
+
+static json_t *describe_heads(const struct features *features)
+{
+    if (features->label_count == 1) {
+        return describe_head(features->labels);
+    }
+    json_t *labels = json_array();
+    for (size_t i = 0; i < features->label_count; i++) {
+        json_t *label = JSON_MEMBERS({"name", json_text(features->labels[i].name)});
+        json_merge(&label, describe_head(&features->labels[i]));
+        json_push(&labels, label);
+    }
+    return JSON_MEMBERS({"labels", labels});
+}
+
+/* Version 1 has one head, in the label's own units. */
+static bool has_later_heads(const struct features *features)
+{
+    const struct feature_label *label = features->labels;
+    return features->label_count != 1 ||
+           (label->regression && (label->center != 0 || label->scale != 1));
+}
+
 const char *export_version(const struct model_reader *reader)
 {
     const struct job *job = &reader->job;
     const struct recipe *recipe = recipe_of(reader->setup.features);
-    bool is_later = label_is_scaled(&job->model) ||
+    bool is_later = has_later_heads(&recipe->features) ||
                     (job->data.dense_transform == TRANSFORM_QUANTILE && job->data.dense.count > 0);
     for (size_t i = 0; i < recipe->features.field_count; i++) {
         const struct field_rule *rule = &recipe->rules[i];
@@ -131,19 +159,18 @@ void export_describe(const struct model_reader *reader, struct buffer *out)
     const struct job *job = &reader->job;
     const struct features *features = reader->setup.features;
     size_t missing_count = recipe_of(features)->format == NULL ? value_missing_word_count : 0;
-    json_write(
-        JSON_MEMBERS({"step", json_count(reader->manifest.step)},
-                     {"task", json_text(job->model.task == TASK_BINARY ? "binary" : "regression")},
-                     {"unseen_id", json_text("zeros")},
-                     {"missing", describe_names(value_missing_words, missing_count)},
-                     {"dense", describe_names(features->dense_names, features->dense_count)},
-                     {"dense_transform", json_text(transforms[job->data.dense_transform])},
-                     {"numbers", describe_numbers(features)},
-                     {"value_transform",
-                      json_text(job->data.value_transform == VALUES_LOG ? "log" : "none")},
-                     {"label_center", json_number(job->model.label_center)},
-                     {"label_scale", json_number(job->model.label_scale)},
-                     {"fields", describe_fields(features)}, {"tables", describe_tables(reader)},
-                     {"settings", describe_settings(reader->manifest.settings)}),
-        out);
+    json_t *description = JSON_MEMBERS({"step", json_count(reader->manifest.step)});
+    json_merge(&description, describe_heads(features));
+    json_merge(&description,
+               JSON_MEMBERS({"unseen_id", json_text("zeros")},
+                            {"missing", describe_names(value_missing_words, missing_count)},
+                            {"dense", describe_names(features->dense_names, features->dense_count)},
+                            {"dense_transform", json_text(transforms[job->data.dense_transform])},
+                            {"numbers", describe_numbers(features)},
+                            {"value_transform",
+                             json_text(job->data.value_transform == VALUES_LOG ? "log" : "none")},
+                            {"fields", describe_fields(features)},
+                            {"tables", describe_tables(reader)},
+                            {"settings", describe_settings(reader->manifest.settings)}));
+    json_write(description, out);
 }

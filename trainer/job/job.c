@@ -6,6 +6,7 @@
 #include "common/conf/format.h"
 #include "common/conf/scalar.h"
 #include "trainer/job/job_keys.h"
+#include "trainer/job/labels.h"
 
 #include <iconv.h>
 #include <math.h>
@@ -95,9 +96,9 @@ static enum status check_inputs(const struct job *job, const char *key,
                                 const struct conf_strings *names, struct error *err)
 {
     for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->items[i], job->data.label) == 0) {
+        if (labels_find(&job->data, names->items[i]) < job->data.labels.count) {
             return FAIL_KEY(job, key, err, "'%.200s' is the label, so it cannot be an input too",
-                            job->data.label);
+                            names->items[i]);
         }
     }
     return check_distinct(job, key, names, err);
@@ -108,6 +109,9 @@ static enum status check_data(const struct job *job, struct error *err)
     const struct job_data *data = &job->data;
     if (data->train.count == 0) {
         return FAIL_KEY(job, "data.train", err, "required: name the files to train on");
+    }
+    if (data->labels.count == 0 && conf_origin(job->conf, "data.label") != NULL) {
+        return FAIL_KEY(job, "data.label", err, "name at least one column");
     }
     if (data->eval.count > 0 && data->eval_fraction > 0) {
         return FAIL_KEY(job, "data.eval_fraction", err, "cannot go with data.eval; remove one");
@@ -181,6 +185,31 @@ static enum status check_classes(const struct job *job, struct error *err)
         return FAIL_KEY(job, "data.positive_from", err, "'%.64s' is not a number", lowest);
     }
     return STATUS_OK;
+}
+
+static enum status check_labels(const struct job *job, struct error *err)
+{
+    static const char *const keys_of_one[] = {"model.output_bias", "model.label_center",
+                                              "model.label_scale"};
+    const struct conf_strings *labels = &job->data.labels;
+    if (labels->count > JOB_LABELS_MAX) {
+        return FAIL_KEY(job, "data.label", err, "more than %d labels", JOB_LABELS_MAX);
+    }
+    TRY(check_distinct(job, "data.label", labels, err));
+    if (labels_check_options(job, err) != STATUS_OK) {
+        return blame(job, TASKS_KEY, err);
+    }
+    for (size_t i = 0; i < COUNT_OF(keys_of_one) && labels->count > 1; i++) {
+        if (conf_origin(job->conf, keys_of_one[i]) != NULL) {
+            return FAIL_KEY(job, keys_of_one[i], err,
+                            "is for one label; with several, give it to each in model.tasks");
+        }
+    }
+    if (job->data.keep_negatives < 1 && labels_count_binary(job) == 0) {
+        return FAIL_KEY(job, "data.keep_negatives", err,
+                        "needs a binary label, to tell which rows are negative");
+    }
+    return check_classes(job, err);
 }
 
 static bool decays_to_nothing(const struct optimizer *optimizer)
@@ -298,7 +327,7 @@ static enum status resolve_evaluation(struct job *job, struct error *err)
     if (train->eval_metric == EVAL_GROUP_AUC && train->eval_group == NULL) {
         return FAIL_KEY(job, "train.eval_metric", err, "group_auc needs train.eval_group");
     }
-    if (train->eval_group != NULL && job->model.task == TASK_REGRESSION) {
+    if (train->eval_group != NULL && labels_count_binary(job) == 0) {
         return FAIL_KEY(job, "train.eval_group", err, "regression has no AUC");
     }
     return STATUS_OK;
@@ -345,7 +374,7 @@ enum status job_load(struct job *job, const char *path, const char *const *overr
     TRY(check_data(job, err));
     TRY(resolve_delimiter(job, err));
     TRY(check_encoding(job, err));
-    TRY(check_classes(job, err));
+    TRY(check_labels(job, err));
     TRY(check_watch(job, err));
     TRY(check_model(job, err));
     TRY(resolve_devices(job, err));
@@ -360,15 +389,30 @@ void job_fini(struct job *job)
     *job = (struct job){0};
 }
 
+void job_describe_key(const struct job *job, const struct conf_key *key, struct buffer *out)
+{
+    if (strcmp(key->path, TASKS_KEY) == 0) {
+        labels_describe(job, EFFECT_MODEL, out);
+    } else if (strcmp(key->path, "data.label") == 0 && job->data.labels.count == 1) {
+        conf_format_value(&(struct conf_key){.type = CONF_STRING},
+                          (const void *)job->data.labels.items, out);
+    } else {
+        conf_format_value(key, job, out);
+    }
+}
+
 void job_describe(const struct job *job, struct buffer *out)
 {
     for (const struct conf_key *key = job_keys; key < job_keys + job_key_count; key++) {
         if (key->tag != EFFECT_LOCAL) {
             buffer_printf(out, "%s=", key->path);
-            conf_format_value(key, job, out);
+            job_describe_key(job, key, out);
             buffer_printf(out, "\n");
         }
     }
+    buffer_printf(out, TASKS_TRAINING_KEY "=");
+    labels_describe(job, EFFECT_UPDATES, out);
+    buffer_printf(out, "\n");
     const struct conf_records *layers = &job->model.layers;
     for (size_t i = 0; i < layers->count; i++) {
         const struct job_layer *layer = layers->items[i].values;
@@ -380,7 +424,7 @@ void job_describe(const struct job *job, struct buffer *out)
 
 enum key_effect job_key_effect(const char *key)
 {
-    if (strcmp(key, LAYER_DROPOUT_KEY) == 0) {
+    if (strcmp(key, LAYER_DROPOUT_KEY) == 0 || strcmp(key, TASKS_TRAINING_KEY) == 0) {
         return EFFECT_UPDATES;
     }
     const struct conf_key *found = conf_find_key(job_keys, job_key_count, key);

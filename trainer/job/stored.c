@@ -5,7 +5,9 @@
 #include "common/base/text.h"
 #include "common/conf/arena.h"
 #include "common/conf/format.h"
+#include "common/conf/scalar.h"
 #include "trainer/job/job_keys.h"
+#include "trainer/job/labels.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -44,14 +46,19 @@ enum status job_from_settings(struct job *job, struct bytes settings, struct err
             TRY(conf_set_stored(job->conf, key->path, value, ORIGIN, err));
         }
     }
-    return STATUS_OK;
+    if (job->data.labels.count > JOB_LABELS_MAX) {
+        return FAIL(err, STATUS_INVALID, ORIGIN " has more than %d labels", JOB_LABELS_MAX);
+    }
+    return labels_check_options(job, err) == STATUS_OK
+               ? STATUS_OK
+               : FAIL_WRAP(err, STATUS_INVALID, ORIGIN ": " TASKS_KEY);
 }
 
 bool job_has_stored_value(const struct job *job, struct bytes settings, const char *key)
 {
     struct buffer own = {0};
     struct bytes stored;
-    conf_format_value(conf_find_key(job_keys, job_key_count, key), job, &own);
+    job_describe_key(job, conf_find_key(job_keys, job_key_count, key), &own);
     bool is_same = !own.failed && settings_find(settings, key, &stored) &&
                    bytes_equal(buffer_bytes(&own), stored);
     buffer_fini(&own);
@@ -110,6 +117,111 @@ enum status job_decide(struct job *job, const char *key, struct error *err, cons
     return status;
 }
 
+struct label_key {
+    char text[32];
+};
+
+static struct label_key key_of_option(const char *option)
+{
+    struct label_key key;
+    snprintf(key.text, sizeof key.text, "model.%s", option);
+    return key;
+}
+
+bool job_label_lacks(const struct job *job, size_t index, const char *option)
+{
+    return !label_has_option(job, index, option) &&
+           (job->data.labels.count > 1 || job_leaves_unset(job, key_of_option(option).text));
+}
+
+static enum status set_label_option(struct job *job, size_t index, const char *option,
+                                    const char *value, const char *origin, struct error *err)
+{
+    if (job->data.labels.count == 1) {
+        return conf_set_stored(job->conf, key_of_option(option).text, bytes_of(value), origin, err);
+    }
+    struct buffer yaml = {0};
+    buffer_printf(&yaml, "{");
+    conf_format_value(&(struct conf_key){.type = CONF_STRING},
+                      (const void *)&job->data.labels.items[index], &yaml);
+    buffer_printf(&yaml, ": {%s: %s}}", option, value);
+    enum status status =
+        yaml.failed ? FAIL_NO_MEMORY(err)
+                    : conf_set_stored(job->conf, TASKS_KEY, buffer_bytes(&yaml), origin, err);
+    buffer_fini(&yaml);
+    return status;
+}
+
+enum status job_decide_label(struct job *job, size_t index, const char *option, struct error *err,
+                             const char *format, ...)
+{
+    if (!job_label_lacks(job, index, option)) {
+        return STATUS_OK;
+    }
+    struct scalar_text value;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(value.text, sizeof value.text, format, arguments);
+    va_end(arguments);
+    if (job->data.labels.count == 1) {
+        log_info("decided model.%s: %s", option, value.text);
+    } else {
+        log_info("decided " TASKS_KEY ".%s.%s: %s", job->data.labels.items[index], option,
+                 value.text);
+    }
+    return set_label_option(job, index, option, value.text, job->path, err);
+}
+
+static enum status restore_label(struct job *job, size_t index, const struct job *stored,
+                                 size_t place, struct error *err)
+{
+    struct job_label old = job_label(stored, place);
+    const struct {
+        const char *name;
+        double value;
+        bool is_needed;
+    } options[] = {{"output_bias", old.output_bias, !old.is_regression},
+                   {"label_center", old.center, old.is_regression},
+                   {"label_scale", old.scale, old.is_regression}};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        if ((options[i].is_needed || label_has_option(stored, place, options[i].name)) &&
+            job_label_lacks(job, index, options[i].name)) {
+            TRY(set_label_option(job, index, options[i].name,
+                                 scalar_format_float(options[i].value).text, ORIGIN, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+/* A model of one label may go on with another column in its place. Otherwise they go by name. */
+static enum status restore_labels(struct job *job, const struct job *stored, struct bytes settings,
+                                  struct error *err)
+{
+    if (job->data.labels.count <= 1 && stored->data.labels.count <= 1) {
+        TRY(job_restore(job, settings, "model.output_bias", err));
+        TRY(job_restore(job, settings, "model.label_center", err));
+        return job_restore(job, settings, "model.label_scale", err);
+    }
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        size_t place = labels_find(&stored->data, job->data.labels.items[i]);
+        if (place < stored->data.labels.count) {
+            TRY(restore_label(job, i, stored, place, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status job_restore_labels(struct job *job, struct bytes settings, struct error *err)
+{
+    struct job stored;
+    enum status status = job_from_settings(&stored, settings, err);
+    if (status == STATUS_OK) {
+        status = restore_labels(job, &stored, settings, err);
+    }
+    job_fini(&stored);
+    return status == STATUS_END ? STATUS_OK : status;
+}
+
 struct inheritance {
     struct job *job;
     struct job source;
@@ -142,14 +254,15 @@ static enum status index_job(struct inheritance *heir, struct error *err)
     const struct job_data *own = &heir->job->data;
     const struct job_data *old = &heir->source.data;
     size_t fields = own->sparse.count + own->fields.count + old->fields.count;
-    size_t barred = old->sparse.count + own->fields.removed.count + 1 + old->fields.count;
+    size_t barred =
+        old->sparse.count + own->fields.removed.count + own->labels.count + old->fields.count;
     TRY(name_index_init(&heir->fields, &exact_names, fields, err));
     TRY(name_index_init(&heir->options, &exact_names, own->fields.count, err));
     TRY(name_index_init(&heir->barred, &exact_names, barred, err));
     add_all(&heir->fields, &own->sparse);
     add_all(&heir->barred, &old->sparse);
     add_all(&heir->barred, &own->fields.removed);
-    name_index_add(&heir->barred, bytes_of(own->label), 0);
+    add_all(&heir->barred, &own->labels);
     for (size_t i = 0; i < own->fields.count; i++) {
         const char *name = full_name(heir, &own->fields.items[i]);
         if (name == NULL) {

@@ -32,3 +32,11 @@ MUST_USE enum status job_decide(struct job *job, const char *key, struct error *
 /* The same for data.numbers, where each dense column is set or unset by itself. */
 MUST_USE enum status job_restore_numbers(struct job *job, struct bytes settings, struct error *err);
 MUST_USE enum status job_decide_numbers(struct job *job, struct bytes yaml, struct error *err);
+
+/* The same for each label's `output_bias`, `label_center` and `label_scale`. With one label they
+ * are keys of the job, and with several they are options in model.tasks. */
+bool job_label_lacks(const struct job *job, size_t index, const char *option);
+MUST_USE enum status job_restore_labels(struct job *job, struct bytes settings, struct error *err);
+MUST_USE enum status job_decide_label(struct job *job, size_t index, const char *option,
+                                      struct error *err, const char *format, ...)
+    __attribute__((format(printf, 5, 6)));

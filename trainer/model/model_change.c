@@ -6,6 +6,7 @@
 #include "trainer/data/parse/field_meaning.h"
 #include "trainer/job/stored.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define RETIRED_KEY "retired_spaces"
@@ -192,18 +193,60 @@ static enum status fail_key(const struct model_change *change, const char *key, 
                 job_origin(change->setup->job, key), key);
 }
 
+static enum status check_label(const struct model_change *change, const struct job_label *now,
+                               const struct job_label *old, struct error *err)
+{
+    const char *option = now->is_regression != old->is_regression ? "task"
+                         : !now->is_regression                    ? NULL
+                         : now->center != old->center             ? "label_center"
+                         : now->scale != old->scale               ? "label_scale"
+                                                                  : NULL;
+    if (option == NULL) {
+        return STATUS_OK;
+    }
+    if (now->is_one_of_several) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: " MISFIT ", as the label '%.200s' was trained with another %s. Keep the "
+                    "checkpoint's, or train a new model",
+                    job_origin(change->setup->job, TASKS_KEY), now->name, option);
+    }
+    char key[32];
+    snprintf(key, sizeof key, "model.%s", option);
+    return fail_key(change, key, err);
+}
+
+/* The old label whose head this one takes over; the count of them if it is new. */
+static size_t find_old_label(const struct model_change *change, size_t index)
+{
+    const struct job_data *now = &change->setup->job->data;
+    const struct job_data *old = &change->old_job.data;
+    return now->labels.count == 1 && old->labels.count == 1
+               ? 0
+               : labels_find(old, now->labels.items[index]);
+}
+
+static enum status check_labels(const struct model_change *change, struct error *err)
+{
+    const struct job *job = change->setup->job;
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        size_t place = find_old_label(change, i);
+        if (place < change->old_job.data.labels.count) {
+            struct job_label now = job_label(job, i);
+            struct job_label old = job_label(&change->old_job, place);
+            TRY(check_label(change, &now, &old, err));
+        }
+    }
+    return STATUS_OK;
+}
+
 static enum status check_keys(const struct model_change *change, struct error *err)
 {
     const struct job *job = change->setup->job;
     const struct job *old = &change->old_job;
-    bool is_regression = job->model.task == TASK_REGRESSION;
     const struct {
         bool has_changed;
         const char *key;
     } keys[] = {
-        {job->model.task != old->model.task, "model.task"},
-        {is_regression && job->model.label_center != old->model.label_center, "model.label_center"},
-        {is_regression && job->model.label_scale != old->model.label_scale, "model.label_scale"},
         {job->data.ids != old->data.ids, "data.ids"},
         {job->data.value_transform != old->data.value_transform, "data.value_transform"},
     };
@@ -355,6 +398,7 @@ static enum status compare(struct model_change *change, struct error *err)
     TRY(match_inputs(old->inputs, old_fields, now->inputs, fields, places, err));
     TRY(match_inputs(old->inputs + old_fields, old->features->dense_count, now->inputs + fields,
                      now->features->dense_count, places + fields, err));
+    TRY(check_labels(change, err));
     TRY(check_keys(change, err));
     TRY(check_dense_columns(change, places + fields, err));
     TRY(check_fields(change, places, describe_options, err));
@@ -420,6 +464,27 @@ static void log_unmatched(const char *what, const struct input *inputs, size_t c
     buffer_fini(&names);
 }
 
+static void log_labels(const struct job_data *now, const struct job_data *old)
+{
+    if (now->labels.count == 1 && old->labels.count == 1) {
+        if (labels_find(old, now->labels.items[0]) != 0) {
+            log_warning("the checkpoint's model predicts '%s', and this job's '%s'",
+                        old->labels.items[0], now->labels.items[0]);
+        }
+        return;
+    }
+    for (size_t i = 0; i < now->labels.count; i++) {
+        if (labels_find(old, now->labels.items[i]) == old->labels.count) {
+            log_info("new label: %s", now->labels.items[i]);
+        }
+    }
+    for (size_t i = 0; i < old->labels.count; i++) {
+        if (labels_find(now, old->labels.items[i]) == now->labels.count) {
+            log_warning("the job leaves out the checkpoint's label '%s'", old->labels.items[i]);
+        }
+    }
+}
+
 void model_change_log(const struct model_change *change)
 {
     if (change->now.inputs == NULL) {
@@ -439,9 +504,5 @@ void model_change_log(const struct model_change *change)
                         ? "the model adds up its pretrained rows"
                         : "it is paired in a term that could not learn from 0");
     }
-    const char *label = change->setup->job->data.label;
-    if (strcmp(label, change->old_job.data.label) != 0) {
-        log_warning("the checkpoint's model predicts '%s', and this job's '%s'",
-                    change->old_job.data.label, label);
-    }
+    log_labels(&change->setup->job->data, &change->old_job.data);
 }

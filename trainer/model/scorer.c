@@ -21,6 +21,7 @@ struct lane {
 
 struct scoring {
     const struct scorer *scorer;
+    struct batch_source source;
     score_sink sink;
     void *context;
     struct skew skew;
@@ -74,8 +75,9 @@ static enum status work(void *context, size_t index, struct error *err)
 {
     struct scoring *scoring = context;
     struct lane *lane = &scoring->lanes[index];
+    struct batch_source source = scoring->source;
     enum status status;
-    while ((status = feed_next(scoring->group.feed, index, lane->batch, err)) == STATUS_OK) {
+    while ((status = source.next(source.context, index, lane->batch, err)) == STATUS_OK) {
         if (lane->batch->rows > 0) {
             TRY(fetch_rows(lane, err));
             struct program_input input = {lane->batch, lane->fetch.values, scoring->dense};
@@ -86,12 +88,13 @@ static enum status work(void *context, size_t index, struct error *err)
     return status == STATUS_END ? STATUS_OK : status;
 }
 
-static enum status prepare(struct scoring *scoring, const struct dataset *dataset,
-                           struct error *err)
+static enum status prepare(struct scoring *scoring, struct error *err)
 {
     const struct scorer *scorer = scoring->scorer;
     const struct setup *setup = scorer->setup;
     size_t batch_size = setup->job->train.batch_size;
+    scoring->group = (struct thread_group){
+        .size = scorer->threads, .work = work, .context = scoring, .link = scorer->store->link};
     scoring->dense = memory_aligned(setup->parameters.dense_floats, sizeof(float));
     scoring->lanes = calloc(scorer->threads, sizeof *scoring->lanes);
     if (scoring->dense == NULL || scoring->lanes == NULL) {
@@ -104,14 +107,23 @@ static enum status prepare(struct scoring *scoring, const struct dataset *datase
             return FAIL_NO_MEMORY(err);
         }
     }
-    TRY(skew_init(&scoring->skew, setup->job, setup->features, dataset, err));
     struct transfer *fetch = &scoring->lanes[0].fetch;
     TRY(transfer_fetch(fetch, NULL, true, READ_SERVING, err));
     TRY(transfer_wait(fetch, err));
     transfer_read_dense(fetch, scoring->dense);
-    struct feed_options options = {
-        .workers = scorer->threads, .batch_size = batch_size, .epochs = 1};
-    return feed_create(dataset, setup->features, &options, &scoring->group.feed, err);
+    return STATUS_OK;
+}
+
+static void release(struct scoring *scoring)
+{
+    for (size_t i = 0; scoring->lanes != NULL && i < scoring->scorer->threads; i++) {
+        transfer_fini(&scoring->lanes[i].fetch);
+        batch_destroy(scoring->lanes[i].batch);
+        unseen_fini(&scoring->lanes[i].unseen);
+    }
+    skew_fini(&scoring->skew);
+    free(scoring->lanes);
+    free(scoring->dense);
 }
 
 static enum status run_group(struct scoring *scoring, struct error *err)
@@ -122,10 +134,31 @@ static enum status run_group(struct scoring *scoring, struct error *err)
     }
     status = status == STATUS_OK ? thread_group_failure(&scoring->group, err) : status;
     thread_group_end(&scoring->group);
-    if (status == STATUS_OK && feed_skipped_rows(scoring->group.feed) > 0) {
-        log_warning("skipped %" PRIu64 " bad rows while scoring",
-                    feed_skipped_rows(scoring->group.feed));
+    return status;
+}
+
+static enum status next_from_feed(void *feed, size_t thread, struct batch *batch, struct error *err)
+{
+    return feed_next(feed, thread, batch, err);
+}
+
+static enum status run_feed(struct scoring *scoring, const struct dataset *dataset,
+                            struct error *err)
+{
+    const struct setup *setup = scoring->scorer->setup;
+    TRY(skew_init(&scoring->skew, setup->job, setup->features, dataset, err));
+    struct feed_options options = {.workers = scoring->scorer->threads,
+                                   .batch_size = setup->job->train.batch_size,
+                                   .epochs = 1};
+    struct feed *feed;
+    TRY(feed_create(dataset, setup->features, &options, &feed, err));
+    scoring->group.feed = feed;
+    scoring->source = (struct batch_source){feed, next_from_feed};
+    enum status status = run_group(scoring, err);
+    if (status == STATUS_OK && feed_skipped_rows(feed) > 0) {
+        log_warning("skipped %" PRIu64 " bad rows while scoring", feed_skipped_rows(feed));
     }
+    feed_destroy(feed);
     return status;
 }
 
@@ -155,21 +188,19 @@ enum status scorer_run(const struct scorer *scorer, const struct dataset *datase
                        void *context, struct skew_report *skew, struct error *err)
 {
     struct scoring scoring = {.scorer = scorer, .sink = sink, .context = context};
-    scoring.group = (struct thread_group){
-        .size = scorer->threads, .work = work, .context = &scoring, .link = scorer->store->link};
-    enum status status = prepare(&scoring, dataset, err);
-    if (status == STATUS_OK) {
-        status = run_group(&scoring, err);
-        feed_destroy(scoring.group.feed);
-    }
+    enum status status = prepare(&scoring, err);
+    status = status == STATUS_OK ? run_feed(&scoring, dataset, err) : status;
     status = status == STATUS_OK ? explain(&scoring, skew, err) : status;
-    for (size_t i = 0; scoring.lanes != NULL && i < scorer->threads; i++) {
-        transfer_fini(&scoring.lanes[i].fetch);
-        batch_destroy(scoring.lanes[i].batch);
-        unseen_fini(&scoring.lanes[i].unseen);
-    }
-    skew_fini(&scoring.skew);
-    free(scoring.lanes);
-    free(scoring.dense);
+    release(&scoring);
+    return status;
+}
+
+enum status scorer_run_batches(const struct scorer *scorer, struct batch_source source,
+                               score_sink sink, void *context, struct error *err)
+{
+    struct scoring scoring = {.scorer = scorer, .source = source, .sink = sink, .context = context};
+    enum status status = prepare(&scoring, err);
+    status = status == STATUS_OK ? run_group(&scoring, err) : status;
+    release(&scoring);
     return status;
 }

@@ -23,3 +23,12 @@ typedef enum status (*score_sink)(void *context, const struct batch *batch,
 MUST_USE enum status scorer_run(const struct scorer *scorer, const struct dataset *dataset,
                                 score_sink sink, void *context, struct skew_report *skew,
                                 struct error *err);
+
+/* Batches that come from no feed. `next` is called as feed_next is, on each of the threads. */
+struct batch_source {
+    void *context;
+    enum status (*next)(void *context, size_t thread, struct batch *batch, struct error *err);
+};
+
+MUST_USE enum status scorer_run_batches(const struct scorer *scorer, struct batch_source source,
+                                        score_sink sink, void *context, struct error *err);

@@ -111,6 +111,17 @@ uint64_t sherd_model_step(const sherd_model *model)
     return model->reader.manifest.step;
 }
 
+size_t sherd_model_label_count(const sherd_model *model)
+{
+    return model->reader.setup.features->label_count;
+}
+
+const char *sherd_model_label_name(const sherd_model *model, size_t index)
+{
+    const struct features *features = model->reader.setup.features;
+    return index < features->label_count ? features->labels[index].name : NULL;
+}
+
 const struct model_reader *sherd_model_reader(const sherd_model *model)
 {
     return &model->reader;
@@ -175,16 +186,26 @@ enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source
                      row_scorer_run(&space->scorer, predicts ? &weights : NULL, source, sink, err));
 }
 
-static enum status copy_scores(void *scores, size_t first_row, const struct batch *batch,
+/* The first `width` of each row's `heads` scores go to `scores`. */
+struct score_copy {
+    float *scores;
+    size_t width, heads;
+};
+
+static enum status copy_scores(void *context, size_t first_row, const struct batch *batch,
                                const struct program_output *output, struct error *err)
 {
     (void)err;
-    memcpy((float *)scores + first_row, output->scores, batch->rows * sizeof(float));
+    const struct score_copy *copy = context;
+    for (size_t row = 0; row < batch->rows; row++) {
+        memcpy(copy->scores + (first_row + row) * copy->width, output->scores + row * copy->heads,
+               copy->width * sizeof(float));
+    }
     return STATUS_OK;
 }
 
 static enum status score(sherd_model *model, const char *header, const char *const *rows,
-                         size_t count, float *scores, struct error *err)
+                         size_t count, bool takes_all, float *scores, struct error *err)
 {
     if (model == NULL || (count > 0 && (rows == NULL || scores == NULL))) {
         return FAIL(err, STATUS_INVALID, "model, rows and scores must not be NULL");
@@ -196,7 +217,9 @@ static enum status score(sherd_model *model, const char *header, const char *con
         text_rows_start(&space->text, &model->reader.setup, header, rows, count, &source, err);
     if (status == STATUS_OK) {
         struct model_weights weights = weights_of(model);
-        struct row_sink sink = {.context = scores, .take = copy_scores};
+        size_t heads = MAX_OF(sherd_model_label_count(model), 1);
+        struct score_copy copy = {scores, takes_all ? heads : 1, heads};
+        struct row_sink sink = {.context = &copy, .take = copy_scores};
         status = row_scorer_run(&space->scorer, &weights, source, sink, err);
     }
     return give_back(model, space, status);
@@ -206,5 +229,13 @@ enum sherd_status sherd_model_score(sherd_model *model, const char *header, cons
                                     size_t count, float *scores, struct sherd_error *err)
 {
     struct error cause;
-    return sherd_report(score(model, header, rows, count, scores, &cause), &cause, err);
+    return sherd_report(score(model, header, rows, count, false, scores, &cause), &cause, err);
+}
+
+enum sherd_status sherd_model_score_labels(sherd_model *model, const char *header,
+                                           const char *const *rows, size_t count, float *scores,
+                                           struct sherd_error *err)
+{
+    struct error cause;
+    return sherd_report(score(model, header, rows, count, true, scores, &cause), &cause, err);
 }

@@ -19,9 +19,6 @@ static const struct {
     {"data.dense_transform", NULL},
     {"data.value_transform", NULL},
     {"data.pooling", NULL},
-    {"model.output_bias", NULL},
-    {"model.label_center", NULL},
-    {"model.label_scale", NULL},
     {"data.shuffle_rows", NULL},
     {"train.mode", NULL},
     {"train.batch_size", NULL},
@@ -46,7 +43,7 @@ enum status stored_settings_restore(const struct manifest *manifest, bool is_sou
             TRY(job_restore(job, manifest->settings, key, err));
         }
     }
-    return STATUS_OK;
+    return job_restore_labels(job, manifest->settings, err);
 }
 
 uint64_t stored_settings_integer(const struct manifest *manifest, const char *key)

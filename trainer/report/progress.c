@@ -22,11 +22,18 @@ enum {
 void progress_init(struct progress *progress, const struct job *job, bool may_show_bar)
 {
     *progress = (struct progress){.epochs = job->train.epochs,
-                                  .is_binary = job->model.task != TASK_REGRESSION,
+                                  .label_count = job->data.labels.count,
                                   .has_rounds = job->data.watch,
                                   .shows_bar = may_show_bar && log_is_terminal()};
     progress->interval_ms = MIN_OF(progress->shows_bar ? BAR_INTERVAL_MS : LOOK_INTERVAL_MS,
                                    job->cluster.rpc_deadline_ms / 4);
+    for (size_t i = 0; i < progress->label_count; i++) {
+        struct job_label label = job_label(job, i);
+        if (!label.is_regression && progress->shown_count < PROGRESS_LABELS_MAX) {
+            progress->shown[progress->shown_count++] = (struct progress_label){
+                .name = label.is_one_of_several ? label.name : NULL, .index = i};
+        }
+    }
     monitor_init(&progress->monitor);
 }
 
@@ -40,19 +47,34 @@ double progress_loss(const struct progress *progress)
     return progress->weight > 0 ? progress->loss_sum / progress->weight : NAN;
 }
 
-/* These three need the lock. */
+/* These four need the lock. */
 static double share_done(const struct progress *progress)
 {
     return feed_progress(progress->feed) * progress->feed_share;
 }
 
-static struct short_text auc_text(const struct progress *progress, const char *separator)
+static void forget_epoch(struct progress *progress)
 {
-    struct short_text text = {""};
-    if (progress->is_binary) {
-        snprintf(text.text, sizeof text.text, "%sAUC %.4f", separator,
-                 auc_histogram_value(&progress->histogram));
+    progress->loss_sum = progress->weight = 0;
+    for (size_t i = 0; i < progress->shown_count; i++) {
+        progress->shown[i].histogram = (struct auc_histogram){0};
     }
+}
+
+struct auc_text {
+    char text[PROGRESS_LABELS_MAX * 64];
+};
+
+static struct auc_text auc_text(const struct progress *progress, const char *separator, size_t most)
+{
+    struct auc_text text = {""};
+    for (size_t i = 0, used = 0; i < MIN_OF(progress->shown_count, most); i++) {
+        const char *name = progress->shown[i].name;
+        used += (size_t)snprintf(text.text + used, sizeof text.text - used, "%s%.40s%sAUC %.4f",
+                                 separator, name == NULL ? "" : name, name == NULL ? "" : " ",
+                                 auc_histogram_value(&progress->shown[i].histogram));
+    }
+    text_make_printable(text.text);
     return text;
 }
 
@@ -63,7 +85,7 @@ static void describe(const struct progress *progress, double share, char line[LI
     double left_s = gained > 0 ? fmin(elapsed_s * (1 - share) / gained, 1e9) : 0;
     snprintf(line, LINE_BYTES, "%3.0f%%  %.0f rows/s  loss %.4f%s  %s left", 100 * share,
              (double)progress->rows / (progress->seconds + elapsed_s), progress_loss(progress),
-             auc_text(progress, "  ").text,
+             auc_text(progress, "  ", 1).text,
              gained > 0 ? text_duration((uint64_t)ceil(left_s) * 1000).text : "?");
 }
 
@@ -128,9 +150,8 @@ enum status progress_start(struct progress *progress, const struct feed *feed, u
     progress->feed = feed;
     progress->started_s = progress->ended_s = clock_seconds();
     progress->first_share = -1;
-    progress->loss_sum = progress->weight = 0;
     progress->epoch = 0;
-    progress->histogram = (struct auc_histogram){0};
+    forget_epoch(progress);
     return thread_start(&progress->thread, "sherd-progress", show, progress, err);
 }
 
@@ -138,11 +159,11 @@ static void log_epoch(const struct progress *progress)
 {
     if (progress->weight > 0 && progress->has_rounds) {
         log_info("loss %.4f%s on the new rows", progress_loss(progress),
-                 auc_text(progress, ", ").text);
+                 auc_text(progress, ", ", PROGRESS_LABELS_MAX).text);
     } else if (progress->weight > 0) {
         log_info("epoch %" PRIu64 "/%" PRIu64 ": loss %.4f%s on the training rows",
                  progress->epoch + 1, progress->epochs, progress_loss(progress),
-                 auc_text(progress, ", ").text);
+                 auc_text(progress, ", ", PROGRESS_LABELS_MAX).text);
     }
 }
 
@@ -174,15 +195,17 @@ void progress_add(struct progress *progress, const struct batch *batch,
     if (epoch > progress->epoch) {
         log_epoch(progress);
         progress->epoch = epoch;
-        progress->loss_sum = progress->weight = 0;
-        progress->histogram = (struct auc_histogram){0};
+        forget_epoch(progress);
     }
     if (epoch == progress->epoch) {
         progress->loss_sum += output->loss_sum;
         progress->weight += output->weight;
     }
-    if (epoch == progress->epoch && progress->is_binary && output->scores != NULL) {
-        auc_histogram_add(&progress->histogram, output->scores, batch->labels, batch->weights,
+    for (size_t i = 0;
+         epoch == progress->epoch && output->scores != NULL && i < progress->shown_count; i++) {
+        struct progress_label *label = &progress->shown[i];
+        auc_histogram_add(&label->histogram, output->scores + label->index,
+                          batch->labels + label->index, progress->label_count, batch->weights,
                           batch->rows);
     }
     progress->recent_loss_sum += output->loss_sum;

@@ -7,9 +7,19 @@
 #include "trainer/eval/measures.h"
 #include "trainer/graph/compiled_program.h"
 
+enum {
+    PROGRESS_LABELS_MAX = 4
+};
+
+struct progress_label {
+    const char *name; /* NULL if the job has no other. */
+    size_t index;
+    struct auc_histogram histogram;
+};
+
 struct progress {
     uint64_t epochs;
-    bool is_binary;
+    size_t label_count;
     bool has_rounds; /* Then a feed counts as one epoch, though each of its files is one. */
     bool shows_bar;
     uint64_t interval_ms; /* Between looks at what there is to show. */
@@ -24,7 +34,8 @@ struct progress {
     /* Of the newest epoch that any worker has reached. */
     uint64_t epoch;
     double loss_sum, weight;
-    struct auc_histogram histogram;
+    struct progress_label shown[PROGRESS_LABELS_MAX]; /* The first binary labels. */
+    size_t shown_count;
     /* Since progress_take_recent. */
     double recent_s, recent_loss_sum, recent_weight;
     uint64_t rows_before;

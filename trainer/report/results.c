@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/client/session_save.h"
+#include "trainer/report/measure_text.h"
 #include "trainer/report/skew_text.h"
 
 #include <math.h>
@@ -11,42 +12,31 @@
 
 static json_t *measures_of(const struct evaluation *evaluation)
 {
-    json_t *measures = JSON_MEMBERS({"rows", json_count(evaluation->rows)});
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
-        if (evaluation->has[measure]) {
-            json_put(&measures, measure_name(measure), json_number(evaluation->values[measure]));
-        }
-    }
+    json_t *measures = measures_json(evaluation->rows, evaluation->heads, evaluation->head_count);
     json_put(&measures, "step", json_count(evaluation->step));
     return measures;
 }
 
-static void finish_done_event(json_t *event, const struct summary *summary)
+static json_t *finish_done_event(json_t *event, const struct summary *summary)
 {
     json_put(&event, "table_rows", json_count(summary->table_rows));
     if (summary->evaluation.is_set) {
         json_put(&event, "eval", measures_of(&summary->evaluation));
         json_put(&event, "unseen", report_unseen_json(&summary->evaluation.skew));
     }
-    json_print(event);
+    return event;
 }
 
-static void describe(const struct evaluation *evaluation, struct buffer *text)
+static void describe(const struct evaluation *evaluation, const char *separator,
+                     struct buffer *text)
 {
-    buffer_printf(text, "%" PRIu64 " rows", evaluation->rows);
-    for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
-        if (evaluation->has[measure] && isnan(evaluation->values[measure])) {
-            buffer_printf(text, ", %s undefined", measure_title(measure));
-        } else if (evaluation->has[measure]) {
-            buffer_printf(text, ", %s %.4f", measure_title(measure), evaluation->values[measure]);
-        }
-    }
+    measures_describe(evaluation->rows, evaluation->heads, evaluation->head_count, separator, text);
 }
 
 static void print_evaluation(const struct summary *summary)
 {
     struct buffer text = {0};
-    describe(&summary->evaluation, &text);
+    describe(&summary->evaluation, "\n  ", &text);
     if (summary->evaluation.step != summary->steps) {
         buffer_printf(&text, " (the best, at step %" PRIu64 ")", summary->evaluation.step);
     }
@@ -62,7 +52,7 @@ void report_training(bool json, const struct summary *summary)
             {"event", json_text("done")}, {"rows", json_count(summary->rows)},
             {"steps", json_count(summary->steps)}, {"seconds", json_number(summary->seconds)},
             {"rows_per_s", json_count((uint64_t)rate)}, {"loss", json_number(summary->loss)});
-        finish_done_event(event, summary);
+        json_print(finish_done_event(event, summary));
         return;
     }
     if (summary->rows > 0) {
@@ -76,15 +66,32 @@ void report_training(bool json, const struct summary *summary)
     }
 }
 
-void report_evaluation(bool json, const struct summary *summary)
+void report_evaluation(bool json, const struct summary *summary, const struct breakdown *breakdown,
+                       const struct importance *importance)
 {
     if (json) {
-        json_t *event =
-            JSON_MEMBERS({"event", json_text("done")}, {"checkpoint", json_count(summary->steps)});
-        finish_done_event(event, summary);
-    } else {
-        print_evaluation(summary);
+        json_t *event = finish_done_event(
+            JSON_MEMBERS({"event", json_text("done")}, {"checkpoint", json_count(summary->steps)}),
+            summary);
+        if (breakdown != NULL) {
+            json_put(&event, "by", breakdown_json(breakdown));
+        }
+        if (importance != NULL) {
+            json_put(&event, "importance", importance_json(importance));
+        }
+        json_print(event);
+        return;
     }
+    print_evaluation(summary);
+    struct buffer text = {0};
+    if (breakdown != NULL) {
+        breakdown_describe(breakdown, &text);
+    }
+    if (importance != NULL) {
+        importance_describe(importance, &text);
+    }
+    fputs(buffer_text(&text), stdout);
+    buffer_fini(&text);
 }
 
 void report_checkpoint(bool json, const char *dir, const struct saved *saved, double seconds)
@@ -101,7 +108,7 @@ void report_checkpoint(bool json, const char *dir, const struct saved *saved, do
 void report_evaluation_event(bool json, const struct evaluation *evaluation)
 {
     struct buffer text = {0};
-    describe(evaluation, &text);
+    describe(evaluation, "; ", &text);
     log_info("step %" PRIu64 ", eval: %s", evaluation->step, buffer_text(&text));
     buffer_fini(&text);
     if (json) {

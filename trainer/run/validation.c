@@ -10,22 +10,6 @@
 #include <math.h>
 #include <stdio.h>
 
-static enum measure deciding_measure(const struct job *job)
-{
-    static const enum measure measures[] = {[EVAL_AUC] = MEASURE_AUC,
-                                            [EVAL_LOGLOSS] = MEASURE_LOGLOSS,
-                                            [EVAL_GROUP_AUC] = MEASURE_GROUP_AUC};
-    return job->model.task == TASK_REGRESSION ? MEASURE_RMSE : measures[job->train.eval_metric];
-}
-
-/* Higher is better. */
-static double score_of(const struct job *job, const struct evaluation *evaluation)
-{
-    enum measure measure = deciding_measure(job);
-    double value = evaluation->values[measure];
-    return measure_is_loss(measure) ? -value : value;
-}
-
 /* A job may evaluate for months, so it says nothing twice in a row. */
 static void show_new_skew(struct trainer *trainer)
 {
@@ -60,6 +44,16 @@ static enum status evaluate(struct trainer *trainer, uint64_t step, struct evalu
     return STATUS_OK;
 }
 
+static void log_head(struct tensorboard *log, const struct head_measures *head, uint64_t step)
+{
+    for (enum measure each = 0; each < MEASURE_COUNT; each++) {
+        char tag[256];
+        snprintf(tag, sizeof tag, "eval/%.200s%s%s", head->label == NULL ? "" : head->label,
+                 head->label == NULL ? "" : "/", measure_name(each));
+        tensorboard_add(log, tag, step, head->has[each] ? head->values[each] : NAN);
+    }
+}
+
 static enum status measure(struct trainer *trainer, uint64_t step, struct error *err)
 {
     const struct job *job = trainer->job;
@@ -70,11 +64,8 @@ static enum status measure(struct trainer *trainer, uint64_t step, struct error 
     if (job->train.eval_steps == 0 || job->data.watch) {
         show_new_skew(trainer);
     }
-    for (enum measure each = 0; each < MEASURE_COUNT; each++) {
-        char tag[32];
-        snprintf(tag, sizeof tag, "eval/%s", measure_name(each));
-        tensorboard_add(&trainer->log, tag, step,
-                        evaluation->has[each] ? evaluation->values[each] : NAN);
+    for (size_t i = 0; i < evaluation->head_count; i++) {
+        log_head(&trainer->log, &evaluation->heads[i], step);
     }
     return STATUS_OK;
 }
@@ -155,10 +146,10 @@ enum status validation_run(struct trainer *trainer, uint64_t step, struct error 
     if (job->train.early_stopping == 0) {
         return STATUS_OK;
     }
-    double score = score_of(job, &trainer->summary->evaluation);
+    double score = evaluation_merit(&trainer->summary->evaluation, job);
+    const char *name = evaluation_merit_name(&trainer->summary->evaluation, job);
     if (isnan(score)) {
-        log_warning("%s is undefined on this eval data, so it cannot stop the job early",
-                    measure_name(deciding_measure(job)));
+        log_warning("%s is undefined on this eval data, so it cannot stop the job early", name);
         return STATUS_OK;
     }
     if (validation->best_step == 0 || score > validation->best_score) {
@@ -166,8 +157,8 @@ enum status validation_run(struct trainer *trainer, uint64_t step, struct error 
     }
     trainer->stops_early = ++validation->evaluations_since >= job->train.early_stopping;
     if (trainer->stops_early) {
-        log_info("stopping early: the best %s is still that of step %" PRIu64,
-                 measure_name(deciding_measure(job)), validation->best_step);
+        log_info("stopping early: the best %s is still that of step %" PRIu64, name,
+                 validation->best_step);
     }
     return STATUS_OK;
 }

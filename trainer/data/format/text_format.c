@@ -128,11 +128,18 @@ static enum status resolve_decimal_mark(struct examination *work,
 {
     const struct features *features = request->features;
     struct layout *layout = work->layout;
+    bool is_real[JOB_LABELS_MAX] = {false};
+    for (size_t i = 0; i < layout->label_count; i++) {
+        struct job_label label = job_label(request->job, i);
+        is_real[i] = label_is_real(&label);
+    }
     enum status status = STATUS_OK;
     for (int row = 0; row < DECIMAL_ROWS_MAX && status == STATUS_OK; row++) {
         bool is_split = split_row(work);
-        if (is_split && value_labels_are_real(request->job)) {
-            note_decimal_mark(layout, &work->cells, layout->label);
+        for (size_t i = 0; is_split && i < layout->label_count; i++) {
+            if (is_real[i]) {
+                note_decimal_mark(layout, &work->cells, layout->labels[i]);
+            }
         }
         size_t inputs = is_split ? features->dense_count + features->field_count : 0;
         for (size_t i = 0; i < inputs; i++) {

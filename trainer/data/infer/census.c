@@ -150,8 +150,12 @@ static enum status count_batch(const struct counting *counting)
     const struct batch *batch = counting->batch;
     struct census *census = counting->census;
     const float *dense = batch_storage_of(counting->batch)->dense;
+    const float *label = batch->labels;
     for (size_t row = 0; row < batch->rows; row++, census->rows++) {
-        census->label_sum += batch->labels[row];
+        for (size_t i = 0; i < counting->features->label_count; i++, label++) {
+            census->labels[i].rows += isnan(*label) ? 0 : 1;
+            census->labels[i].sum += isnan(*label) ? 0 : *label;
+        }
         for (size_t i = 0; i < counting->features->dense_count; i++, dense++) {
             struct census_column *column = &census->columns[i];
             column->lowest = census->rows == 0 ? *dense : fminf(column->lowest, *dense);

@@ -21,10 +21,15 @@ struct census_column {
     uint64_t zero_rows;    /* Missing values are among them. */
 };
 
+struct census_label {
+    uint64_t rows; /* That have it. */
+    double sum;
+};
+
 struct census {
     const struct features *features;
     uint64_t rows, skipped_rows;
-    double label_sum;
+    struct census_label labels[JOB_LABELS_MAX];
     struct census_column *columns; /* [dense_count] */
     struct census_field *fields;   /* [field_count] */
     size_t field_count;

@@ -98,30 +98,48 @@ static bool lacks_knots(const struct job *job)
     return takes_quantiles(job) && owner_count(&job->data.numbers) < job->data.dense.count;
 }
 
-bool defaults_need_rows(const struct job *job)
+static bool lacks_output(const struct job *job, size_t index)
 {
-    if (!can_sample(job)) {
-        return false;
+    if (!job_label(job, index).is_regression) {
+        return job_label_lacks(job, index, "output_bias");
     }
-    if (job->model.task == TASK_BINARY) {
-        return lacks_knots(job) || job_leaves_unset(job, "model.output_bias");
-    }
-    return lacks_knots(job) || job_leaves_unset(job, "model.label_center") ||
-           job_leaves_unset(job, "model.label_scale");
+    return job_label_lacks(job, index, "label_center") ||
+           job_label_lacks(job, index, "label_scale");
 }
 
-static enum status check_classes(const struct job *job, const struct sample *sample,
+bool defaults_need_rows(const struct job *job)
+{
+    bool lacks_any = lacks_knots(job) || (job->data.keep_negatives < 1 &&
+                                          job_leaves_unset(job, "train.virtual_workers"));
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        lacks_any |= lacks_output(job, i);
+    }
+    return lacks_any && can_sample(job);
+}
+
+static enum status check_classes(const struct job *job, const struct sample *sample, size_t index,
                                  struct error *err)
 {
-    if (!sample->is_whole || sample->rows == 0 || (sample->has_positive && sample->has_negative)) {
+    const struct sampled_label *sampled = &sample->labels[index];
+    struct job_label label = job_label(job, index);
+    const char *origin = job_origin(job, "data.train");
+    if (!sample->is_whole || sample->rows == 0) {
         return STATUS_OK;
     }
-    return FAIL(
-        err, STATUS_INVALID,
-        "%s: data.train: all %" PRIu64 " rows are %s, so a model could learn nothing from "
-        "them; check data.label ('%.200s') and data.positive, or add rows of the other class",
-        job_origin(job, "data.train"), sample->rows, sample->has_positive ? "positive" : "negative",
-        job->data.label);
+    if (sampled->rows == 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: data.train: none of the %" PRIu64 " rows has the label '%.200s'; check "
+                    "its name, or take it out of data.label",
+                    origin, sample->rows, label.name);
+    }
+    if (label.is_regression || (sampled->has_positive && sampled->has_negative)) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID,
+                "%s: data.train: all %" PRIu64 " rows are %s, so a model could learn nothing from "
+                "them; check data.label ('%.200s') and %s, or add rows of the other class",
+                origin, sampled->rows, sampled->has_positive ? "positive" : "negative", label.name,
+                label.is_one_of_several ? "its `positive` in model.tasks" : "data.positive");
 }
 
 static enum status decide_knots(struct job *job, const struct sample *sample, struct error *err)
@@ -163,20 +181,29 @@ static enum status decide_inputs(struct job *job, const struct sample *sample, s
                       format != NULL && format->has_values ? "sqrt" : "mean");
 }
 
-static enum status decide_output(struct job *job, const struct sample *sample, struct error *err)
+static enum status decide_output(struct job *job, const struct sampled_label *sampled, size_t index,
+                                 struct error *err)
 {
-    double rows = (double)sample->rows;
-    if (job->model.task == TASK_BINARY) {
+    double rows = (double)sampled->rows;
+    if (!job_label(job, index).is_regression) {
         /* Half a row of each class keeps it finite. */
-        double positives = (sample->weight > 0 ? sample->mean : 0.5) * rows;
+        double positives = (sampled->weight > 0 ? sampled->mean : 0.5) * rows;
         double odds = (positives + 0.5) / (rows - positives + 0.5);
-        return job_decide(job, "model.output_bias", err, "%.2f", log(odds));
+        return job_decide_label(job, index, "output_bias", err, "%.2f", log(odds));
     }
-    double deviation = sample->weight > 0 ? sqrt(sample->squares / sample->weight) : 0;
-    double scale = deviation > 0 ? deviation : fmax(fabs(sample->mean), 1);
-    TRY(job_decide(job, "model.label_center", err, "%.7g", sample->mean));
-    return job_decide(job, "model.label_scale", err, "%.3g",
-                      clamp(scale, LABEL_SCALE_MIN, LABEL_SCALE_MAX));
+    double deviation = sampled->weight > 0 ? sqrt(sampled->squares / sampled->weight) : 0;
+    double scale = deviation > 0 ? deviation : fmax(fabs(sampled->mean), 1);
+    TRY(job_decide_label(job, index, "label_center", err, "%.7g", sampled->mean));
+    return job_decide_label(job, index, "label_scale", err, "%.3g",
+                            clamp(scale, LABEL_SCALE_MIN, LABEL_SCALE_MAX));
+}
+
+/* The rows of a batch that data.keep_negatives leaves to train on. */
+static uint64_t rows_kept(const struct job *job, const struct sample *sample)
+{
+    double negatives = sample->rows == 0 ? 1 : (double)sample->negative_rows / (double)sample->rows;
+    return (uint64_t)ceil((double)job->train.batch_size *
+                          (1 - negatives * (1 - job->data.keep_negatives)));
 }
 
 static uint64_t batch_size_for(const struct job *job, uint64_t rows)
@@ -199,8 +226,12 @@ static enum status decide_sparse_rate(struct job *job, struct error *err)
     if (type != OPTIMIZER_ADAGRAD && type != OPTIMIZER_ROWWISE_ADAGRAD) {
         return STATUS_OK;
     }
-    double rate = 1 / (1 + exp(-job->model.output_bias));
-    double row_square = job->model.task == TASK_BINARY ? rate * (1 - rate) : 4;
+    double row_square = 0;
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        struct job_label label = job_label(job, i);
+        double rate = 1 / (1 + exp(-label.output_bias));
+        row_square += label.weight * label.weight * (label.is_regression ? 4 : rate * (1 - rate));
+    }
     double rows = job->model.layers.count == 0 && job->model.type == MODEL_LR ? 1 : 8;
     double batch_size = (double)job->train.batch_size;
     TRY(job_decide(job, SPARSE_KEY "lr", err, "0.03"));
@@ -256,15 +287,17 @@ static enum status decide(struct job *job, const struct sample_request *request,
     if (request->wants_rows || request->wants_classes || request->wants_count) {
         TRY(sample_take(sample, job, request, err));
     }
-    if (request->wants_classes) {
-        TRY(check_classes(job, sample, err));
+    for (size_t i = 0; request->wants_classes && i < job->data.labels.count; i++) {
+        TRY(check_classes(job, sample, i, err));
     }
     TRY(decide_inputs(job, sample, err));
-    TRY(decide_output(job, sample, err));
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        TRY(decide_output(job, &sample->labels[i], i, err));
+    }
     TRY(job_decide(job, "train.batch_size", err, "%" PRIu64,
                    batch_size_for(job, sample->total_rows)));
     TRY(job_decide(job, "train.virtual_workers", err, "%zu",
-                   workers_for_batch(job->train.batch_size)));
+                   workers_for_batch(rows_kept(job, sample))));
     TRY(decide_sparse_rate(job, err));
     return decide_dense_rate(job, sample->total_rows, err);
 }
@@ -275,7 +308,8 @@ enum status defaults_decide(struct job *job, bool is_new, const atomic_bool *sto
     bool is_watched = job->data.watch;
     struct sample_request request = {
         .wants_rows = defaults_need_rows(job),
-        .wants_classes = is_new && !is_watched && job->model.task == TASK_BINARY,
+        .wants_classes =
+            is_new && !is_watched && (job->data.labels.count > 1 || labels_count_binary(job) > 0),
         .wants_count = !is_watched && job_leaves_unset(job, "train.batch_size"),
         .stop = stop};
     struct sample sample = {0};

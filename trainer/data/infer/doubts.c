@@ -25,7 +25,7 @@ struct doubts {
     const struct features *features;
     struct sightings *inputs; /* The dense ones, then the fields. */
     size_t rows;
-    bool has_positive;
+    bool has_positive[JOB_LABELS_MAX];
 };
 
 static size_t count_digits(const char *text)
@@ -58,7 +58,9 @@ static enum status note_row(void *context, const struct preview_row *row, struct
     struct doubts *doubts = context;
     size_t dense_count = doubts->features->dense_count;
     doubts->rows++;
-    doubts->has_positive |= row->label != 0;
+    for (size_t i = 0; i < doubts->features->label_count; i++) {
+        doubts->has_positive[i] |= row->labels[i] > 0;
+    }
     for (size_t i = 0; i < dense_count; i++) {
         doubts->inputs[i].has_value |= fabsf(row->dense[i]) > 0;
         if (row->layout->delimiter != 0) {
@@ -108,10 +110,20 @@ static void warn(const struct doubts *doubts)
     if (recipe->format != NULL) {
         warn_of_absent_slots(doubts);
     }
-    if (recipe->job->data.positive.count > 0 && !doubts->has_positive) {
-        log_warning("none of the first %zu rows has a label that data.positive lists; unless "
-                    "positives are that rare, check its spelling",
-                    doubts->rows);
+    for (size_t i = 0; i < recipe->features.label_count; i++) {
+        const struct job_label *label = &recipe->labels[i];
+        if (label->positive.count == 0 || doubts->has_positive[i]) {
+            continue;
+        }
+        if (label->is_one_of_several) {
+            log_warning("none of the first %zu rows has a `positive` value of '%s'; unless "
+                        "positives are that rare, check their spelling",
+                        doubts->rows, label->name);
+        } else {
+            log_warning("none of the first %zu rows has a label that data.positive lists; unless "
+                        "positives are that rare, check its spelling",
+                        doubts->rows);
+        }
     }
 }
 
@@ -120,14 +132,18 @@ enum status doubts_warn(const struct dataset *dataset, const struct features *fe
 {
     bool has_written_numbers = features->dense_count > 0 && dataset->file_count > 0 &&
                                dataset->files[0].layout->delimiter != 0;
-    if (!has_written_numbers && recipe_of(features)->format == NULL &&
-        dataset->job->data.positive.count == 0) {
+    bool lists_positives = false;
+    for (size_t i = 0; i < features->label_count; i++) {
+        lists_positives |= recipe_of(features)->labels[i].positive.count > 0;
+    }
+    if (!has_written_numbers && recipe_of(features)->format == NULL && !lists_positives) {
         return STATUS_OK;
     }
     struct doubts doubts = {
         features,
-        memory_aligned(features->dense_count + features->field_count, sizeof(struct sightings)), 0,
-        false};
+        memory_aligned(features->dense_count + features->field_count, sizeof(struct sightings)),
+        0,
+        {false}};
     if (doubts.inputs == NULL) {
         return FAIL_NO_MEMORY(err);
     }

@@ -45,17 +45,18 @@ static enum status read_row(struct preview *preview, const struct data_file *fil
         const struct buffer *ids = &preview->builder.entries.lists[values[i].field].ids;
         values[i].id = ((const uint64_t *)(const void *)ids->data)[values[i].id];
     }
-    bool is_class = !value_labels_are_real(preview->recipe.job);
-    *row =
-        (struct preview_row){.layout = preview->probe.layout,
-                             .cells = &preview->builder.cells,
-                             .path = file->path,
-                             .line = preview->probe.line,
-                             .label = is_class ? MAX_OF(storage->labels[0], 0) : storage->labels[0],
-                             .weight = storage->weights[0],
-                             .dense = storage->dense,
-                             .values = values,
-                             .value_count = value_count};
+    for (size_t i = 0; i < preview->recipe.features.label_count; i++) {
+        storage->labels[i] = label_resolve(&preview->recipe.labels[i], storage->labels[i]);
+    }
+    *row = (struct preview_row){.layout = preview->probe.layout,
+                                .cells = &preview->builder.cells,
+                                .path = file->path,
+                                .line = preview->probe.line,
+                                .labels = storage->labels,
+                                .weight = storage->weights[0],
+                                .dense = storage->dense,
+                                .values = values,
+                                .value_count = value_count};
     return preview->values.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 

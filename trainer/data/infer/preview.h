@@ -17,7 +17,8 @@ struct preview_row {
     const struct cells *cells; /* Unused in a line format. */
     const char *path;
     uint64_t line;
-    float label, weight;
+    const float *labels; /* [label_count] */
+    float weight;
     const float *dense;                 /* [dense_count], before the transform. */
     const struct preview_value *values; /* In the order read. Crosses have none. */
     size_t value_count;

@@ -5,11 +5,15 @@
 #include "trainer/data/infer/preview.h"
 #include "trainer/data/input/source.h"
 #include "trainer/data/parse/batch_storage.h"
+#include "trainer/data/parse/negative_sampler.h"
 #include "trainer/data/row_index.h"
+
+#include <math.h>
 
 enum {
     SAMPLE_ROWS = 32768,
     SAMPLE_NUMBERS_MAX = 1 << 22,
+    LABEL_ROWS_MIN = 256, /* For a label that most rows lack. */
     BATCH_ROWS = 256,
     SHUFFLE_ROWS = 1 << 19
 };
@@ -23,7 +27,21 @@ struct sampler {
     size_t rows_wanted;
 };
 
-static void add_row(struct sampler *sampler, float label, float weight, const float *numbers)
+static void add_label(struct sampled_label *sampled, float label, float weight)
+{
+    sampled->rows++;
+    sampled->has_positive |= label > 0;
+    sampled->has_negative |= label < 1;
+    if (weight > 0) {
+        double before = label - sampled->mean;
+        sampled->weight += weight;
+        sampled->mean += before * weight / sampled->weight;
+        sampled->squares += weight * before * (label - sampled->mean);
+    }
+}
+
+static void add_row(struct sampler *sampler, const float *labels, float weight,
+                    const float *numbers)
 {
     struct sample *sample = sampler->sample;
     size_t count = sampler->features->dense_count;
@@ -31,21 +49,26 @@ static void add_row(struct sampler *sampler, float label, float weight, const fl
         buffer_append(&sample->numbers, numbers, count * sizeof *numbers);
         sample->number_rows++;
     }
-    sample->has_positive |= label > 0;
-    sample->has_negative |= label < 1;
-    if (weight > 0) {
-        double before = label - sample->mean;
-        sample->weight += weight;
-        sample->mean += before * weight / sample->weight;
-        sample->squares += weight * before * (label - sample->mean);
+    sample->negative_rows += row_is_negative(sampler->features, labels);
+    for (size_t i = 0; i < sampler->features->label_count; i++) {
+        if (!isnan(labels[i])) {
+            add_label(&sample->labels[i], labels[i], weight);
+        }
     }
 }
 
 static bool has_enough(const struct sampler *sampler)
 {
-    const struct sample *sample = sampler->sample;
-    return sample->rows >= sampler->rows_wanted &&
-           (!sampler->request->wants_classes || (sample->has_positive && sample->has_negative));
+    bool is_enough = sampler->sample->rows >= sampler->rows_wanted;
+    for (size_t i = 0; is_enough && i < sampler->features->label_count; i++) {
+        const struct sampled_label *label = &sampler->sample->labels[i];
+        bool has_classes = sampler->features->labels[i].regression
+                               ? label->rows > 0
+                               : label->has_positive && label->has_negative;
+        is_enough = label->rows >= MIN_OF(sampler->rows_wanted, LABEL_ROWS_MIN) &&
+                    (has_classes || !sampler->request->wants_classes);
+    }
+    return is_enough;
 }
 
 static enum status read_batches(struct sampler *sampler, struct feed *feed, struct batch *batch,
@@ -60,7 +83,8 @@ static enum status read_batches(struct sampler *sampler, struct feed *feed, stru
         }
         TRY(feed_next(feed, 0, batch, err));
         for (size_t row = 0; row < batch->rows; row++) {
-            add_row(sampler, batch->labels[row], batch->weights == NULL ? 1 : batch->weights[row],
+            add_row(sampler, batch->labels + row * sampler->features->label_count,
+                    batch->weights == NULL ? 1 : batch->weights[row],
                     batch_storage_of(batch)->dense + row * count);
         }
     }
@@ -90,7 +114,7 @@ static enum status add_previewed(void *context, const struct preview_row *row, s
 {
     (void)err;
     struct sampler *sampler = context;
-    add_row(sampler, row->label, row->weight, row->dense);
+    add_row(sampler, row->labels, row->weight, row->dense);
     sampler->sample->is_whole &= !row->is_last && !has_enough(sampler);
     return has_enough(sampler) ? STATUS_END : STATUS_OK;
 }
@@ -156,6 +180,7 @@ enum status sample_take(struct sample *sample, const struct job *job,
     copy.train.batch_size = 1;
     data->dense_transform = TRANSFORM_QUANTILE;
     data->numbers.count = 0;
+    data->keep_negatives = 1;
     data->shuffle = true;
     data->shuffle_rows = MIN_OF(data->shuffle_rows, SHUFFLE_ROWS);
     data->on_error = ON_ERROR_SKIP;

@@ -7,19 +7,26 @@
 #include <stdatomic.h>
 
 struct sample_request {
-    bool wants_rows;    /* For `numbers` and the label's moments. */
-    bool wants_classes; /* Reads on until it has seen both, or all rows of the files. */
+    bool wants_rows;    /* For `numbers` and the labels' moments. */
+    bool wants_classes; /* Reads on until it has seen both of each label, or all rows of the files.
+                         */
     bool wants_count;
     const atomic_bool *stop;
+};
+
+struct sampled_label {
+    uint64_t rows;                /* That have it. */
+    double weight, mean, squares; /* Its weighted mean, and the squared distances from that. */
+    bool has_positive, has_negative;
 };
 
 /* Starts as {0}. */
 struct sample {
     struct buffer numbers; /* [number_rows][dense_count] of float; NAN if missing. */
     size_t number_rows;
-    uint64_t rows;                /* That were read. The rest of this paragraph is of them. */
-    double weight, mean, squares; /* The labels' weighted mean, and squared distances from it. */
-    bool has_positive, has_negative;
+    uint64_t rows;          /* That were read. The rest of this paragraph is of them. */
+    uint64_t negative_rows; /* As data.keep_negatives means it. */
+    struct sampled_label labels[JOB_LABELS_MAX];
     bool is_whole; /* There are no other training rows. */
 
     uint64_t total_rows; /* As row_index_count gives it. */

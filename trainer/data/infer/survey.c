@@ -22,6 +22,7 @@ enum {
 struct surveyor {
     struct survey *survey;
     const struct job *job;
+    struct job_label labels[JOB_LABELS_MAX];
     size_t rows_max;
     struct probe probe;
     struct line line;
@@ -56,7 +57,7 @@ static enum status name_columns(struct surveyor *surveyor, struct error *err)
     for (size_t i = 0; i < count; i++) {
         TRY(add_column(survey, text_bytes(layout->named[i].name), err));
         survey->columns[i].is_target =
-            i == layout->label || i == layout->weight || layout->named[i].is_unread;
+            layout_is_label(layout, i) || i == layout->weight || layout->named[i].is_unread;
         survey->columns[i].is_list = layout->named[i].is_list;
     }
     return STATUS_OK;
@@ -123,8 +124,16 @@ static enum status note_cells(struct surveyor *surveyor, struct error *err)
     struct recipe no_inputs = {.job = surveyor->job};
     TRY(row_cells_split(&no_inputs, probe->layout, buffer_bytes(&probe->row), &probe->cells, err));
     float number;
-    TRY(value_label(surveyor->job, cells_at(&probe->cells, probe->layout->label),
-                    probe->layout->decimal_mark, &number, err));
+    for (size_t i = 0; i < probe->layout->label_count; i++) {
+        const struct job_label *label = &surveyor->labels[i];
+        enum status status = value_label(&surveyor->job->data, label,
+                                         cells_at(&probe->cells, probe->layout->labels[i]),
+                                         probe->layout->decimal_mark, &number, err);
+        if (status != STATUS_OK) {
+            return label->is_one_of_several ? FAIL_WRAP(err, status, "column '%.200s'", label->name)
+                                            : status;
+        }
+    }
     for (size_t i = 0; i < surveyor->survey->count; i++) {
         struct survey_column *column = &surveyor->survey->columns[i];
         struct bytes cell = cells_at(&probe->cells, i);
@@ -211,7 +220,7 @@ static enum status note_line(struct surveyor *surveyor, struct error *err)
             bool is_fraction = is_number(item->text, DECIMAL_POINT, &number);
             *(is_fraction ? &column->has_fraction : &column->has_text) = true;
         }
-        column->is_target = strcmp(column->name, data->label) == 0 ||
+        column->is_target = labels_find(data, column->name) < data->labels.count ||
                             (data->weight != NULL && strcmp(column->name, data->weight) == 0);
     }
     return STATUS_OK;
@@ -294,6 +303,9 @@ static enum status read_files(void *context, struct error *err)
     struct surveyor surveyor = *(const struct surveyor *)context;
     struct survey *survey = surveyor.survey;
     const struct job *job = surveyor.job;
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        surveyor.labels[i] = job_label(job, i);
+    }
     enum status status = index_dense(&surveyor, err);
     for (size_t i = 0; i < job->data.train.count && status == STATUS_OK; i++) {
         status = job->data.watch

@@ -13,7 +13,7 @@ struct batch *batch_create(const struct features *features, size_t batch_size)
     size_t fields = features->field_count;
     storage->capacity = batch_size;
     storage->offset_stride = batch_field_stride(batch_size + 1, sizeof(uint32_t));
-    storage->labels = memory_aligned(batch_size, sizeof(float));
+    storage->labels = memory_aligned(batch_size * MAX_OF(features->label_count, 1), sizeof(float));
     storage->weights = memory_aligned(batch_size, sizeof(float));
     storage->skipped = memory_aligned(batch_size, sizeof(bool));
     storage->dense = memory_aligned(batch_size * features->dense_count, sizeof(float));

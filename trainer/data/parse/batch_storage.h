@@ -8,7 +8,7 @@
 struct batch_storage {
     struct batch batch; /* First, so that a batch leads to its storage. */
     size_t capacity;    /* In rows. */
-    float *labels;      /* [capacity] */
+    float *labels;      /* [capacity][label_count] */
     float *weights;     /* [capacity] */
     bool *skipped;      /* [capacity] */
     float *dense;       /* [capacity][dense_count] */

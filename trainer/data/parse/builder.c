@@ -80,12 +80,44 @@ static enum status end_row(struct builder *builder, const struct layout *layout,
     return storage->kept_text.failed || storage->kept_ends.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
+enum status builder_hold(struct builder *builder, const struct layout *layout, struct bytes text,
+                         struct error *err)
+{
+    start_row(builder);
+    return builder->recipe->format == NULL ? builder_read_cells(builder, layout, text, err)
+                                           : builder_read_line(builder, layout, text, err);
+}
+
 enum status builder_add(struct builder *builder, const struct layout *layout, struct bytes text,
                         struct error *err)
 {
-    start_row(builder);
-    TRY(builder->recipe->format == NULL ? builder_read_cells(builder, layout, text, err)
-                                        : builder_read_line(builder, layout, text, err));
+    TRY(builder_hold(builder, layout, text, err));
+    return end_row(builder, layout, err);
+}
+
+enum status builder_add_mixed(struct builder *builder, const struct layout *layout,
+                              struct bytes text, const struct builder *donor, const bool *takes,
+                              struct error *err)
+{
+    TRY(builder_hold(builder, layout, text, err));
+    const struct features *features = &builder->recipe->features;
+    size_t row = builder->storage->batch.rows;
+    size_t donor_row = donor->storage->batch.rows;
+    size_t dense_count = features->dense_count;
+    for (size_t i = 0; i < dense_count; i++) {
+        if (takes[i]) {
+            builder->storage->dense[row * dense_count + i] =
+                donor->storage->dense[donor_row * dense_count + i];
+        }
+    }
+    for (size_t i = 0; i < features->field_count; i++) {
+        if (takes[dense_count + i] && builder->recipe->is_plain) {
+            builder->plain_ids[i * builder->plain_stride + row] =
+                donor->plain_ids[i * donor->plain_stride + donor_row];
+        } else if (takes[dense_count + i]) {
+            TRY(entries_replace(&builder->entries, i, &donor->entries, err));
+        }
+    }
     return end_row(builder, layout, err);
 }
 

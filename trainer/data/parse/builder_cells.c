@@ -23,24 +23,28 @@ static enum status blame(enum status status, const struct layout *layout, uint32
                : FAIL_WRAP(err, status, "column '%.200s'", name);
 }
 
-static enum status read_label(const struct builder *builder, const struct layout *layout,
-                              struct error *err)
+static enum status read_labels(const struct builder *builder, const struct layout *layout,
+                               struct error *err)
 {
     const struct job *job = builder->recipe->job;
     struct batch_storage *storage = builder->storage;
     size_t row = storage->batch.rows;
-    struct bytes cell = cells_at(&builder->cells, layout->label);
-    unsigned digit = *(const uint8_t *)cell.data - (unsigned)'0';
-    if (cell.size == 1 && digit <= 1 && !value_labels_are_mapped(job)) {
-        storage->labels[row] = (float)digit;
-    } else {
-        TRY(blame(value_label(job, cell, layout->decimal_mark, &storage->labels[row], err), layout,
-                  layout->label, job->data.label, err));
+    float *values = builder_labels(builder);
+    for (size_t i = 0; i < layout->label_count; i++) {
+        const struct job_label *label = &builder->recipe->labels[i];
+        struct bytes cell = cells_at(&builder->cells, layout->labels[i]);
+        unsigned digit = *(const uint8_t *)cell.data - (unsigned)'0';
+        if (cell.size == 1 && digit <= 1 && !label_is_mapped(label)) {
+            values[i] = (float)digit;
+        } else {
+            TRY(blame(value_label(&job->data, label, cell, layout->decimal_mark, &values[i], err),
+                      layout, layout->labels[i], label->name, err));
+        }
     }
     if (layout->weight == LAYOUT_ABSENT) {
         return STATUS_OK;
     }
-    cell = cells_at(&builder->cells, layout->weight);
+    struct bytes cell = cells_at(&builder->cells, layout->weight);
     return blame(value_weight(cell, layout->decimal_mark, &storage->weights[row], err), layout,
                  layout->weight, job->data.weight, err);
 }
@@ -160,7 +164,10 @@ enum status builder_read_cells(struct builder *builder, const struct layout *lay
 {
     TRY(row_cells_split(builder->recipe, layout, text, &builder->cells, err));
     if (builder->with_labels) {
-        TRY(read_label(builder, layout, err));
+        TRY(read_labels(builder, layout, err));
+    }
+    if (builder_drops_row(builder)) {
+        return STATUS_END;
     }
     TRY(layout->prepared_numbers > 0 ? copy_numbers(builder, layout, text, err)
                                      : read_dense(builder, layout, err));

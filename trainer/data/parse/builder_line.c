@@ -15,7 +15,8 @@ static enum status take_item(struct builder *builder, const struct route *route,
         TRY(value_number(item->text, DECIMAL_POINT, &number, err));
     }
     if (route->is_label || route->is_weight) {
-        *(route->is_label ? &builder->line.label : &builder->line.weight) = item->text;
+        *(route->is_label ? &builder->label_slots[route->label] : &builder->line.weight) =
+            item->text;
         if (place > 0) {
             return FAIL(err, STATUS_INVALID,
                         "a row has one label and one weight, but this has more");
@@ -54,17 +55,32 @@ static enum status check_dense_counts(const struct builder *builder, struct erro
     return STATUS_OK;
 }
 
-static enum status read_label(const struct builder *builder, const struct layout *layout,
-                              struct error *err)
+static enum status read_label(const struct builder *builder, size_t index, struct error *err)
+{
+    const struct recipe *recipe = builder->recipe;
+    const struct job_label *label = &recipe->labels[index];
+    bool is_slot = !recipe->format->has_values;
+    struct bytes text = is_slot ? builder->label_slots[index] : builder->line.label;
+    if (text.size == 0 && is_slot && !label->is_one_of_several) {
+        return FAIL(err, STATUS_INVALID,
+                    "there is no slot '%.200s'; name the label's in data.label", label->name);
+    }
+    enum status status = value_label(&recipe->job->data, label, text, DECIMAL_POINT,
+                                     &builder_labels(builder)[index], err);
+    return status != STATUS_OK && label->is_one_of_several
+               ? FAIL_WRAP(err, status, "slot '%.200s'", label->name)
+               : status;
+}
+
+static enum status read_labels(const struct builder *builder, const struct layout *layout,
+                               struct error *err)
 {
     const struct job *job = builder->recipe->job;
     const struct line *line = &builder->line;
     struct batch_storage *storage = builder->storage;
-    if (line->label.size == 0 && !builder->recipe->format->has_values) {
-        return FAIL(err, STATUS_INVALID,
-                    "there is no slot '%.200s'; name the label's in data.label", job->data.label);
+    for (size_t i = 0; i < layout->label_count; i++) {
+        TRY(read_label(builder, i, err));
     }
-    TRY(value_label(job, line->label, DECIMAL_POINT, &storage->labels[storage->batch.rows], err));
     if (line->weight.size == 0 && (job->data.weight == NULL || !layout->needs_weights)) {
         return STATUS_OK;
     }
@@ -78,7 +94,8 @@ static enum status check_unread_label(const struct builder *builder, struct erro
     float number;
     if (line->count > 0 || line->tag.size > 0 ||
         value_number(line->label, DECIMAL_POINT, &number, err) == STATUS_OK ||
-        (builder->recipe->job->data.positive.count > 0 && !text_has(line->label, ','))) {
+        (builder->recipe->features.label_count > 0 && builder->recipe->labels->positive.count > 0 &&
+         !text_has(line->label, ','))) {
         return STATUS_OK;
     }
     return FAIL(err, STATUS_INVALID,
@@ -107,7 +124,10 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
     const struct recipe *recipe = builder->recipe;
     const struct line *line = &builder->line;
     size_t dense_count = recipe->features.dense_count;
-    builder->line.absent_slot = layout->lacks_label_slot ? recipe->job->data.label : NULL;
+    for (size_t i = 0; i < layout->label_count; i++) {
+        builder->label_slots[i] = text_bytes("");
+    }
+    builder->line.lacks_label_slots = layout->lacks_label_slots;
     builder->line.has_label_weight = layout->has_label_weights;
     TRY(line_split(&builder->line, &recipe->job->data, text, err));
     TRY(add_folder_items(builder, layout, err));
@@ -129,7 +149,9 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
         }
     }
     TRY(check_dense_counts(builder, err));
-
-    return builder->with_labels ? read_label(builder, layout, err)
-                                : check_unread_label(builder, err);
+    if (!builder->with_labels) {
+        return check_unread_label(builder, err);
+    }
+    TRY(read_labels(builder, layout, err));
+    return builder_drops_row(builder) ? STATUS_END : STATUS_OK;
 }

@@ -181,11 +181,6 @@ enum status value_id(struct bytes text, uint64_t *out, struct error *err)
     return STATUS_OK;
 }
 
-bool value_labels_are_real(const struct job *job)
-{
-    return job->model.task == TASK_REGRESSION && !value_labels_are_mapped(job);
-}
-
 static struct bytes without_full_stop(struct bytes text)
 {
     text.size -= text.size > 1 && ((const char *)text.data)[text.size - 1] == '.';
@@ -211,41 +206,43 @@ static bool is_listed(const struct conf_strings *positives, struct bytes text,
 }
 
 /* Under `positive: [4, 5]`, nobody means 4.5 to be negative. */
-static bool is_overlooked(const struct job_data *data, struct bytes text, enum decimal_mark mark)
+static bool is_overlooked(const struct job_data *data, const struct job_label *label,
+                          struct bytes text, enum decimal_mark mark)
 {
     float number;
-    if (data->positive.count < 2 || data->ids == IDS_LITERAL ||
+    if (label->positive.count < 2 || data->ids == IDS_LITERAL ||
         !parse_marked(text, mark, &number)) {
         return false;
     }
     bool has_lower = false;
     bool has_higher = false;
-    for (size_t i = 0; i < data->positive.count; i++) {
+    for (size_t i = 0; i < label->positive.count; i++) {
         float listed;
-        if (parse_marked(text_bytes(data->positive.items[i]), DECIMAL_POINT, &listed)) {
+        if (parse_marked(text_bytes(label->positive.items[i]), DECIMAL_POINT, &listed)) {
             has_lower |= listed < number;
             has_higher |= listed > number;
         }
     }
-    return has_lower && has_higher && !is_listed(&data->negative, text, mark);
+    return has_lower && has_higher && !is_listed(&label->negative, text, mark);
 }
 
-static bool parse_class(const struct job_data *data, struct bytes text, enum decimal_mark mark,
-                        float *out)
+static bool parse_class(const struct job_data *data, const struct job_label *label,
+                        struct bytes text, enum decimal_mark mark, float *out)
 {
-    if (data->positive_from != NULL) {
+    if (label->positive_from != NULL) {
         float lowest;
         if (!parse_marked(text, mark, out) ||
-            !parse_marked(text_bytes(data->positive_from), DECIMAL_POINT, &lowest)) {
+            !parse_marked(text_bytes(label->positive_from), DECIMAL_POINT, &lowest)) {
             return false;
         }
         *out = *out >= lowest ? 1 : 0;
         return true;
     }
-    if (data->positive.count > 0) {
-        *out = is_listed(&data->positive, text, mark) ? 1 : 0;
-        bool is_name = is_word(text, data->label) && !parse_marked(text, mark, &(float){0});
-        return *out == 1 || !(value_is_missing(text) || is_name || is_overlooked(data, text, mark));
+    if (label->positive.count > 0) {
+        *out = is_listed(&label->positive, text, mark) ? 1 : 0;
+        bool is_name = is_word(text, label->name) && !parse_marked(text, mark, &(float){0});
+        return *out == 1 ||
+               !(value_is_missing(text) || is_name || is_overlooked(data, label, text, mark));
     }
     if (parse_marked(text, mark, out)) {
         return (*out >= 0 && *out <= 1) || *out == -1;
@@ -254,38 +251,63 @@ static bool parse_class(const struct job_data *data, struct bytes text, enum dec
     return *out == 1 || is_word(text, "false");
 }
 
-enum status value_label(const struct job *job, struct bytes text, enum decimal_mark mark,
-                        float *out, struct error *err)
+static const char *advise_on_label(const struct job_label *label, struct bytes text,
+                                   enum decimal_mark mark)
 {
-    bool is_real = value_labels_are_real(job);
-    if (is_real ? parse_marked(text, mark, out) : parse_class(&job->data, text, mark, out)) {
+    if (value_is_missing(text)) {
+        return "fill it in, remove the row, or set data.on_error to skip";
+    }
+    if (is_word(text, label->name)) {
+        return "the line repeats the header, so remove it";
+    }
+    if (parse_marked(text, mark, &(float){0})) {
+        return label->is_one_of_several
+                   ? "give this label `task: regression`, `positive` or `positive_from` in "
+                     "model.tasks"
+                   : "list the positive labels in data.positive, set data.positive_from, set "
+                     "model.task to regression, or name another column in data.label; for counts, "
+                     "give a rate from 0 to 1 as the label, and the impressions as data.weight";
+    }
+    if (label_is_real(label) || label->positive_from != NULL) {
+        return "check data.label";
+    }
+    return label->is_one_of_several
+               ? "list this label's `positive` values in model.tasks, or leave the cell empty if "
+                 "the label is unknown"
+               : "list the positive labels in data.positive, or name another column in "
+                 "data.label; if the row is a title or units, remove it";
+}
+
+/* Among classes that have names, "none" and "?" may well be two of them. */
+static bool is_missing_label(const struct job_label *label, struct bytes text)
+{
+    return label->positive.count > 0 ? value_is_missing(text) : is_missing_number(text);
+}
+
+enum status value_label(const struct job_data *data, const struct job_label *label,
+                        struct bytes text, enum decimal_mark mark, float *out, struct error *err)
+{
+    bool is_real = label_is_real(label);
+    if (is_real ? parse_marked(text, mark, out) : parse_class(data, label, text, mark, out)) {
         return STATUS_OK;
     }
-    if (is_overlooked(&job->data, text, mark)) {
+    if (label->is_one_of_several && is_missing_label(label, text)) {
+        *out = NAN;
+        return STATUS_OK;
+    }
+    if (is_overlooked(data, label, text, mark)) {
+        const char *owner = label->is_one_of_several ? "" : "data.";
         return FAIL(err, STATUS_INVALID,
-                    "the label is '%.*s', which lies between those in data.positive; give the "
-                    "lowest positive label as data.positive_from in place of that list, or list "
-                    "this one in data.positive or data.negative",
-                    QUOTED(text));
+                    "the label is '%.*s', which lies between those in %spositive; give the "
+                    "lowest positive label as %spositive_from in place of that list, or list "
+                    "this one in %spositive or %snegative",
+                    QUOTED(text), owner, owner, owner, owner);
     }
-    bool is_number = is_real || job->data.positive_from != NULL;
-    const char *advice = is_number
-                             ? "check data.label"
-                             : "list the positive labels in data.positive, or name another "
-                               "column in data.label; if the row is a title or units, remove it";
-    if (value_is_missing(text)) {
-        advice = "fill it in, remove the row, or set data.on_error to skip";
-    } else if (is_word(text, job->data.label)) {
-        advice = "the line repeats the header, so remove it";
-    } else if (parse_marked(text, mark, out)) {
-        advice = "list the positive labels in data.positive, set data.positive_from, set "
-                 "model.task to regression, or "
-                 "name another column in data.label; for counts, give a rate from 0 to 1 as the "
-                 "label, and the impressions as data.weight";
-    }
-    const char *wanted = job->data.positive.count > 0 ? "a class" : "0 or 1";
-    return FAIL(err, STATUS_INVALID, "the label is '%.*s', not %s; %s", QUOTED(text),
-                is_number ? "a number" : wanted, advice);
+    const char *wanted = is_real || label->positive_from != NULL ? "a number"
+                         : label->positive.count > 0             ? "a class"
+                                                                 : "0 or 1";
+    return FAIL(err, STATUS_INVALID, "the label is '%.*s', not %s; %s", QUOTED(text), wanted,
+                advise_on_label(label, text, mark));
 }
 
 /* The next byte of a name that counts, in lower case; -1 at the end. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/base/name_index.h"
-#include "trainer/job/job.h"
+#include "trainer/job/labels.h"
 
 #include <string.h>
 
@@ -60,17 +60,11 @@ MUST_USE enum status value_check_utf8(struct bytes text, struct error *err);
 /* Decimal digits that fit 64 bits. A negative id stands for the same bits as in an int64_t. */
 MUST_USE enum status value_id(struct bytes text, uint64_t *out, struct error *err);
 
-/* Whether labels are any real number, and not classes. */
-bool value_labels_are_real(const struct job *job);
-/* Whether the job says which labels count as 1. */
-static inline bool value_labels_are_mapped(const struct job *job)
-{
-    return job->data.positive.count > 0 || job->data.positive_from != NULL;
-}
-
-/* A class is -1, or a rate from 0 to 1, as the file has it. */
-MUST_USE enum status value_label(const struct job *job, struct bytes text, enum decimal_mark mark,
-                                 float *out, struct error *err);
+/* A class is -1, or a rate from 0 to 1, as the file has it. Where a row may lack the label, a
+ * missing one is NAN. */
+MUST_USE enum status value_label(const struct job_data *data, const struct job_label *label,
+                                 struct bytes text, enum decimal_mark mark, float *out,
+                                 struct error *err);
 
 /* Equal but for letter case, white space, '_' and '-'. */
 bool value_names_match(struct bytes a, struct bytes b);

@@ -36,7 +36,9 @@ struct layout *layout_create(const struct layout_request *request)
 {
     size_t inputs = request->features->dense_count + request->features->field_count;
     size_t kept = request->kept == NULL ? 0 : request->kept->count;
-    struct layout *layout = calloc(1, sizeof *layout + (inputs + kept) * sizeof layout->inputs[0]);
+    size_t labels = request->job->data.labels.count;
+    struct layout *layout =
+        calloc(1, sizeof *layout + (inputs + kept + labels) * sizeof layout->inputs[0]);
     if (layout != NULL) {
         const struct job_data *data = &request->job->data;
         layout->has_header = data->columns.count == 0 && line_format_of(data->format) == NULL;
@@ -49,18 +51,34 @@ struct layout *layout_create(const struct layout_request *request)
         layout->input_count = inputs;
         layout->kept_count = kept;
         layout->kept = layout->inputs + inputs;
-        layout->label = layout->weight = LAYOUT_ABSENT;
+        layout->label_count = labels;
+        layout->labels = layout->kept + kept;
+        for (size_t i = 0; i <= labels; i++) {
+            *layout_place_at(layout, i) = LAYOUT_ABSENT;
+        }
     }
     return layout;
 }
 
 uint32_t *layout_place_at(struct layout *layout, size_t index)
 {
-    if (index < 2) {
-        return index == 0 ? &layout->label : &layout->weight;
+    size_t labels = layout->label_count;
+    if (index <= labels) {
+        return index < labels ? &layout->labels[index] : &layout->weight;
     }
     size_t first_input = layout_first_input(layout);
-    return index < first_input ? &layout->kept[index - 2] : &layout->inputs[index - first_input];
+    return index < first_input ? &layout->kept[index - labels - 1]
+                               : &layout->inputs[index - first_input];
+}
+
+bool layout_is_label(const struct layout *layout, size_t place)
+{
+    for (size_t i = 0; i < layout->label_count; i++) {
+        if (layout->labels[i] == place) {
+            return place != LAYOUT_ABSENT;
+        }
+    }
+    return false;
 }
 
 void layout_finish(struct layout *layout)
@@ -83,6 +101,14 @@ void layout_destroy(struct layout *layout)
         arena_fini(&layout->arena);
         free(layout);
     }
+}
+
+const char *layout_kept_role(const struct layout_request *request, size_t index)
+{
+    if (!request->with_labels) {
+        return "--keep";
+    }
+    return index == 0 && request->job->train.eval_group != NULL ? "train.eval_group" : "--by";
 }
 
 /* A `column_count` of 0 means that it is not yet known. */
@@ -149,7 +175,7 @@ static bool is_usable_header(const struct layout_request *request, const struct 
         return false;
     }
     struct header_fit fit = header_fit(request->job, features, cells);
-    return fit.has_inputs && (fit.has_label || !request->with_labels);
+    return fit.has_inputs && (fit.has_labels || !request->with_labels);
 }
 
 static size_t measure_fit(const struct layout_request *request, const struct cells *cells)
@@ -162,7 +188,9 @@ static size_t measure_fit(const struct layout_request *request, const struct cel
         return 3;
     }
     /* Rows to predict may lack the label, and some writers end each row with a delimiter. */
-    bool is_near = cells->count > 1 && cells->count + 1 >= columns && cells->count <= columns + 1;
+    size_t spare = MAX_OF(request->job->data.labels.count, 1);
+    bool is_near =
+        cells->count > 1 && cells->count + spare >= columns && cells->count <= columns + 1;
     return cells->count == columns ? 2 : is_near;
 }
 
@@ -252,17 +280,18 @@ static enum status names_from_header(struct placing *placing, struct error *err)
     return placing->names.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
-/* Whether the row has the label's name where the label belongs; or, with no label to go by, every
+/* Whether the row has a label's name where that label belongs; or, with no label to go by, every
  * column's name. Other cells may well equal their column's name by chance. */
 static bool repeats_names(const struct placing *placing)
 {
     const struct bytes *names = (const void *)placing->names.data;
-    const char *label = placing->request->job->data.label;
+    const struct job_data *data = &placing->request->job->data;
     size_t repeats = 0;
     for (size_t i = 0; i < MIN_OF(placing->cells->count, placing->layout->column_count); i++) {
         bool same = value_names_match(cells_at(placing->cells, i), names[i]);
-        if (bytes_equal(names[i], text_bytes(label))) {
-            return same && !isdigit((unsigned char)label[0]);
+        const char *name = names[i].data;
+        if (labels_find(data, name) < data->labels.count) {
+            return same && !isdigit((unsigned char)name[0]);
         }
         repeats += same;
     }
@@ -273,11 +302,12 @@ static enum status names_from_job(struct placing *placing, struct error *err)
 {
     const struct job_data *data = &placing->request->job->data;
     size_t cell_count = placing->cells->count;
-    /* Rows to predict may leave the label out. */
-    bool unlabelled = !placing->request->with_labels && cell_count + 1 == data->columns.count;
+    /* Rows to predict may leave the labels out. */
+    bool unlabelled =
+        !placing->request->with_labels && cell_count + data->labels.count == data->columns.count;
     for (size_t i = 0; i < data->columns.count; i++) {
         struct bytes name = text_bytes(data->columns.items[i]);
-        if (!unlabelled || strcmp(name.data, data->label) != 0) {
+        if (!unlabelled || labels_find(data, name.data) == data->labels.count) {
             buffer_append(&placing->names, &name, sizeof name);
         }
     }
@@ -454,6 +484,25 @@ static enum status place_dense(const struct placing *placing, size_t first, size
     return STATUS_OK;
 }
 
+static enum status place_labels(const struct placing *placing, struct error *err)
+{
+    const struct conf_strings *names = &placing->request->job->data.labels;
+    struct layout *layout = placing->layout;
+    for (size_t i = 0; i < names->count; i++) {
+        layout->labels[i] = LAYOUT_ABSENT;
+    }
+    for (size_t i = 0; i < names->count; i++) {
+        uint32_t column;
+        TRY(place(placing, names->items[i], "data.label", &column, err));
+        if (layout_is_label(layout, column)) {
+            return FAIL(err, STATUS_INVALID, "data.label names the column '%.200s' twice",
+                        names->items[i]);
+        }
+        layout->labels[i] = column;
+    }
+    return STATUS_OK;
+}
+
 static enum status place_columns(struct placing *placing, struct error *err)
 {
     const struct layout_request *request = placing->request;
@@ -463,7 +512,7 @@ static enum status place_columns(struct placing *placing, struct error *err)
     TRY(layout->has_header ? names_from_header(placing, err) : names_from_job(placing, err));
     TRY(index_names(placing, err));
     if (request->with_labels) {
-        TRY(place(placing, data->label, "data.label", &layout->label, err));
+        TRY(place_labels(placing, err));
     }
     if (request->with_labels && data->weight != NULL &&
         (request->needs_weights || !layout->has_header ||
@@ -482,15 +531,15 @@ static enum status place_columns(struct placing *placing, struct error *err)
         }
     }
     for (const uint32_t *at = layout->inputs; request->with_labels && at < input; at++) {
-        if (*at == layout->label) {
+        if (layout_is_label(layout, *at)) {
             return FAIL(err, STATUS_INVALID,
                         "column %" PRIu32 " is the label, so it cannot be an input too", *at + 1);
         }
     }
 
-    const char *role = request->with_labels ? "train.eval_group" : "--keep";
     for (size_t i = 0; i < layout->kept_count; i++) {
-        TRY(place(placing, request->kept->items[i], role, &layout->kept[i], err));
+        TRY(place(placing, request->kept->items[i], layout_kept_role(request, i), &layout->kept[i],
+                  err));
     }
     return STATUS_OK;
 }
@@ -529,9 +578,9 @@ void layout_place_slots(const struct layout_request *request, struct bytes row,
         layout->has_label_weights = label_evidence_is_proof(&evidence);
     }
     if (data->format == FORMAT_MULTISLOT && !request->with_labels) {
-        struct line line = {.absent_slot = data->label};
+        struct line line = {.lacks_label_slots = true};
         struct error ignored;
-        layout->lacks_label_slot = line_split(&line, data, row, &ignored) == STATUS_OK;
+        layout->lacks_label_slots = line_split(&line, data, row, &ignored) == STATUS_OK;
         line_fini(&line);
     }
 }

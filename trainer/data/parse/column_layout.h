@@ -70,12 +70,12 @@ struct layout {
     bool has_label_weights; /* libsvm rows may start with `label:weight`. */
     bool has_header;
     bool with_labels, needs_weights;
-    bool lacks_label_slot; /* MultiSlot rows to predict may. */
-    bool has_rows;         /* If false, the rest may be unset. */
-    uint64_t first_line;   /* Of the header, or else of the rows. */
+    bool lacks_label_slots; /* MultiSlot rows to predict may. */
+    bool has_rows;          /* If false, the rest may be unset. */
+    uint64_t first_line;    /* Of the header, or else of the rows. */
     uint32_t column_count;
-    size_t dense_count, input_count, kept_count;
-    uint32_t label, weight; /* LAYOUT_ABSENT unless they are wanted. */
+    size_t label_count, dense_count, input_count, kept_count;
+    uint32_t *labels, weight; /* LAYOUT_ABSENT unless they are wanted. */
     uint32_t *kept;
     uint32_t inputs[]; /* The dense columns, then the fields. A cross is absent. */
 };
@@ -83,7 +83,7 @@ struct layout {
 /* What a layout is made for. */
 struct layout_request {
     const struct job *job;
-    const struct features *features; /* With no inputs, only the label is placed. */
+    const struct features *features; /* With no inputs, only the labels are placed. */
     bool with_labels;
     const struct conf_strings *kept; /* Columns whose text is wanted too, or NULL. */
     bool needs_weights;              /* If false, data.weight is read only where the file has it. */
@@ -91,16 +91,19 @@ struct layout_request {
     bool lists_columns; /* All the file's columns are wanted in `named`, to infer their roles. */
 };
 
+/* For messages: the key or flag that names this kept column. */
+const char *layout_kept_role(const struct layout_request *request, size_t index);
+
 /* With nothing placed yet. NULL if out of memory. */
 struct layout *layout_create(const struct layout_request *request);
 /* Call it once the columns are placed and counted, if the layout has a `path`. */
 void layout_finish(struct layout *layout);
 void layout_destroy(struct layout *layout);
 
-/* All places as one list: the label, the weight, the kept columns and the inputs. */
+/* All places as one list: the labels, the weight, the kept columns and the inputs. */
 static inline size_t layout_first_input(const struct layout *layout)
 {
-    return 2 + layout->kept_count;
+    return layout->label_count + 1 + layout->kept_count;
 }
 
 static inline size_t layout_place_count(const struct layout *layout)
@@ -109,6 +112,8 @@ static inline size_t layout_place_count(const struct layout *layout)
 }
 
 uint32_t *layout_place_at(struct layout *layout, size_t index);
+/* Whether one of the labels has this place. */
+bool layout_is_label(const struct layout *layout, size_t place);
 
 /* Sets the delimiter that best fits `row`, which is padded as cells need, and returns how well it
  * fits: for a header, the count of the job's columns that it names. */

@@ -21,8 +21,8 @@ static bool is_header(const struct recipe *recipe, const struct layout *layout,
         return false;
     }
     struct header_fit fit = header_fit(recipe->job, &recipe->features, cells);
-    if (layout->label != LAYOUT_ABSENT) {
-        return fit.has_label && fit.named > 1;
+    if (layout->with_labels && layout->label_count > 0) {
+        return fit.has_labels && fit.named > 1;
     }
     return fit.has_inputs && (fit.named > 1 || has_only_names(layout, cells));
 }
@@ -57,13 +57,16 @@ __attribute__((noinline)) static enum status check_encoding(const struct recipe 
                                                             struct error *err)
 {
     const struct features *features = &recipe->features;
-    for (size_t i = 0; i <= features->field_count; i++) {
-        bool is_label = i == features->field_count;
-        uint32_t column = is_label ? layout->label : layout->inputs[features->dense_count + i];
+    for (size_t i = 0; i < features->field_count + layout->label_count; i++) {
+        bool is_label = i >= features->field_count;
+        size_t label = i - features->field_count;
+        uint32_t column =
+            is_label ? layout->labels[label] : layout->inputs[features->dense_count + i];
         if (column < cells->count &&
             value_check_encoding(&recipe->job->data, cells_at(cells, column), err) != STATUS_OK) {
             return FAIL_WRAP(err, STATUS_INVALID, "column %" PRIu32 " (%s)", column + 1,
-                             is_label ? recipe->job->data.label : features->fields[i].name);
+                             is_label ? recipe->job->data.labels.items[label]
+                                      : features->fields[i].name);
         }
     }
     return STATUS_OK;

@@ -123,6 +123,20 @@ enum status entries_add_id(struct entries *entries, size_t field, uint64_t id, s
     return add(entries, field, id, 1, err);
 }
 
+enum status entries_replace(struct entries *entries, size_t field, const struct entries *donor,
+                            struct error *err)
+{
+    struct entry_list *list = &entries->lists[field];
+    truncate_list(list, count_of(list) - list->in_row);
+    entries->in_row -= list->in_row;
+    list->in_row = 0;
+    const struct entry_list *given = &donor->lists[field];
+    for (size_t i = count_of(given) - given->in_row; i < count_of(given); i++) {
+        TRY(add(entries, field, ids_of(given)[i], value_at(given, i), err));
+    }
+    return STATUS_OK;
+}
+
 static size_t find_bucket(const struct field_rule *rule, float number)
 {
     if (rule->bound_count == 0) {

@@ -41,6 +41,9 @@ MUST_USE enum status entries_add_list(struct entries *entries, size_t field, str
 /* Adds the bucket of `number`, which is NAN if it is missing. */
 MUST_USE enum status entries_add_bucket(struct entries *entries, size_t field, float number,
                                         float scale, struct error *err);
+/* Gives the open row the entries that `donor`'s has in this field, in place of its own. */
+MUST_USE enum status entries_replace(struct entries *entries, size_t field,
+                                     const struct entries *donor, struct error *err);
 /* Makes the crosses, pools the lists, and keeps the row as number `storage->batch.rows`. */
 MUST_USE enum status entries_end_row(struct entries *entries, struct batch_storage *storage,
                                      struct error *err);

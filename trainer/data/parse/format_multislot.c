@@ -35,7 +35,7 @@ static enum status split(const struct job_data *data, struct bytes text, struct 
     }
     for (size_t i = 0; i < data->columns.count; i++) {
         const char *name = data->columns.items[i];
-        if (line->absent_slot == NULL || strcmp(name, line->absent_slot) != 0) {
+        if (!line->lacks_label_slots || labels_find(data, name) == data->labels.count) {
             TRY(split_slot(name, &text, line, err));
         }
     }

@@ -122,8 +122,11 @@ struct header_fit header_fit(const struct job *job, const struct features *featu
             inputs++;
         }
     }
-    bool has_label = has_name(cells, text_bytes(job->data.label));
-    return (struct header_fit){named + has_label, has_label, named == inputs};
+    size_t labels = 0;
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        labels += has_name(cells, text_bytes(job->data.labels.items[i]));
+    }
+    return (struct header_fit){named + labels, labels == job->data.labels.count, named == inputs};
 }
 
 static bool is_input(const struct features *features, struct bytes name)

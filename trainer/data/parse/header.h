@@ -60,8 +60,8 @@ struct bytes header_bare_name(struct bytes name);
 bool header_has(const struct cells *cells, const char *name);
 
 struct header_fit {
-    size_t named;    /* How many of the job's label and inputs the cells name. */
-    bool has_label;  /* It is among them. */
+    size_t named;    /* How many of the job's labels and inputs the cells name. */
+    bool has_labels; /* All the labels are among them. */
     bool has_inputs; /* All are, as far as they are compared. */
 };
 

@@ -50,8 +50,14 @@ void label_evidence_add(struct label_evidence *evidence, const struct job *job, 
     struct error ignored;
     float label;
     float weight;
+    /* Such a format has one label; a job with another count is refused elsewhere. */
+    if (job->data.labels.count != 1) {
+        evidence->has_non_label = true;
+        return;
+    }
+    struct job_label settings = job_label(job, 0);
     if (!line_cut(token, ':', &name, &value) ||
-        value_label(job, name, DECIMAL_POINT, &label, &ignored) != STATUS_OK ||
+        value_label(&job->data, &settings, name, DECIMAL_POINT, &label, &ignored) != STATUS_OK ||
         value_weight(value, DECIMAL_POINT, &weight, &ignored) != STATUS_OK) {
         evidence->has_non_label = true;
         return;

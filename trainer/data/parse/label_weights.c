@@ -15,7 +15,7 @@ enum status label_weights_find(const struct layout_request *request, struct reco
                                struct records *records, struct layout *layout, struct error *err)
 {
     const struct job *job = request->job;
-    if (!line_format_of(job->data.format)->has_label_weights) {
+    if (!line_format_of(job->data.format)->has_label_weights || job->data.labels.count != 1) {
         return STATUS_OK;
     }
     struct label_evidence evidence = {0};
@@ -36,8 +36,9 @@ enum status label_weights_find(const struct layout_request *request, struct reco
     }
     layout->has_label_weights = label_evidence_is_proof(&evidence);
     /* Where any number is a label, every row could start with one, so it takes a further sign. */
-    bool is_telling = (!value_labels_are_real(job) && !value_labels_are_mapped(job)) ||
-                      label_evidence_stands_out(&evidence);
+    struct job_label label = job_label(job, 0);
+    bool is_telling =
+        (!label.is_regression && !label_is_mapped(&label)) || label_evidence_stands_out(&evidence);
     if (job->data.ids == IDS_CANONICAL && is_telling && evidence.has_weight &&
         !evidence.has_non_label && !evidence.has_non_feature &&
         (evidence.has_two_labels || evidence.rows < ALIKE_ROWS_MIN)) {

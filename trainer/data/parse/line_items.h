@@ -22,8 +22,8 @@ struct line {
     struct buffer places; /* The names of features that have none of their own. */
     const struct line_item *items;
     size_t count;
-    const char *absent_slot; /* Set by the caller: one of data.columns that the text lacks. */
-    bool has_label_weight;   /* Set by the caller: a first token with a ':' is `label:weight`. */
+    bool lacks_label_slots; /* Set by the caller: the text leaves those out of data.columns. */
+    bool has_label_weight;  /* Set by the caller: a first token with a ':' is `label:weight`. */
 };
 
 struct line_format {

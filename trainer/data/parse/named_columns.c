@@ -81,8 +81,21 @@ enum status names_order_cells(struct layout *layout, struct error *err)
     return select_columns(layout, false, err);
 }
 
+static bool has_any_label(const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->label_count; i++) {
+        const struct named_column *column = names_at(layout, layout->labels[i]);
+        if (column == NULL || !column->is_absent) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A file may lack inputs, and some of several labels. */
 static enum status check_places(struct layout *layout, struct error *err)
 {
+    size_t first_needed = has_any_label(layout) ? layout->label_count : 0;
     for (size_t i = 0; i < layout_place_count(layout); i++) {
         const struct named_column *column = names_at(layout, *layout_place_at(layout, i));
         if (column == NULL || column->flaw == NULL) {
@@ -91,7 +104,7 @@ static enum status check_places(struct layout *layout, struct error *err)
         if (!column->is_absent) {
             return FAIL(err, STATUS_INVALID, "column '%.200s' %s", column->name, column->flaw);
         }
-        if (i < layout_first_input(layout)) {
+        if (i >= first_needed && i < layout_first_input(layout)) {
             return FAIL(err, STATUS_INVALID, "%s", column->flaw);
         }
     }
@@ -174,7 +187,7 @@ static enum status mark_unread(const struct job_data *data, struct layout *layou
         struct named_column *column = &layout->named[i];
         column->is_unread =
             column->flaw != NULL ||
-            (i != layout->label && is_among(&names, text_bytes(column->name)) == is_open);
+            (!layout_is_label(layout, i) && is_among(&names, text_bytes(column->name)) == is_open);
     }
     name_index_fini(&names);
     return STATUS_OK;

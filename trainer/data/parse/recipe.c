@@ -30,7 +30,7 @@ static enum status list_fields(struct recipe *recipe, struct feature_field *fiel
     }
     for (size_t i = 0; i < data->fields.count; i++) {
         const char *name = data->fields.items[i].owner;
-        if (strcmp(name, data->label) == 0) {
+        if (labels_find(data, name) < data->labels.count) {
             return FAIL(err, STATUS_INVALID, "'%.200s' is the label, so it cannot be an input too",
                         name);
         }
@@ -43,19 +43,24 @@ static enum status list_fields(struct recipe *recipe, struct feature_field *fiel
 
 static enum status list_labels(struct recipe *recipe, struct error *err)
 {
-    const struct job_model *model = &recipe->job->model;
-    struct feature_label *label = arena_alloc(&recipe->arena, sizeof *label);
-    if (label == NULL) {
+    size_t count = recipe->job->data.labels.count;
+    struct job_label *labels = arena_alloc(&recipe->arena, count * sizeof *labels);
+    struct feature_label *heads = arena_alloc(&recipe->arena, count * sizeof *heads);
+    if (labels == NULL || heads == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    *label = (struct feature_label){.name = recipe->job->data.label,
-                                    .regression = model->task == TASK_REGRESSION,
-                                    .weight = 1,
-                                    .bias = model->output_bias,
-                                    .center = model->label_center,
-                                    .scale = model->label_scale};
-    recipe->features.labels = label;
-    recipe->features.label_count = 1;
+    for (size_t i = 0; i < count; i++) {
+        labels[i] = job_label(recipe->job, i);
+        heads[i] = (struct feature_label){.name = labels[i].name,
+                                          .regression = labels[i].is_regression,
+                                          .weight = labels[i].weight,
+                                          .bias = labels[i].output_bias,
+                                          .center = labels[i].center,
+                                          .scale = labels[i].scale};
+    }
+    recipe->labels = labels;
+    recipe->features.labels = heads;
+    recipe->features.label_count = count;
     return STATUS_OK;
 }
 

@@ -29,6 +29,7 @@ struct field_rule {
 struct recipe {
     struct features features; /* First, so that features lead to their recipe. */
     const struct job *job;
+    const struct job_label *labels;   /* [label_count] */
     const struct line_format *format; /* NULL for TSV and CSV. */
     struct field_rule *rules;         /* [field_count], as are the next two. */
     uint64_t *seeds;

@@ -118,7 +118,8 @@ static enum status add_inputs(const struct recipe *recipe, struct routes *routes
 enum status routes_create(struct recipe *recipe, struct error *err)
 {
     const struct job *job = recipe->job;
-    size_t most = recipe->features.dense_count + recipe->features.field_count + 2;
+    size_t most = recipe->features.dense_count + recipe->features.field_count +
+                  recipe->features.label_count + 1;
     size_t places = 1;
     while (places < 4 * most) {
         places *= 2;
@@ -130,8 +131,16 @@ enum status routes_create(struct recipe *recipe, struct error *err)
         return FAIL_NO_MEMORY(err);
     }
     *routes = (struct routes){.items = items, .index = index, .mask = places - 1};
-    if (!recipe->format->has_values) {
-        find_or_add(routes, text_bytes(job->data.label))->is_label = true;
+    if (recipe->format->has_values && job->data.labels.count > 1) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: data.label: a row of libsvm, libfm, libffm or vw has one label; for "
+                    "several, use a format whose columns or slots have names",
+                    job_origin(job, "data.label"));
+    }
+    for (size_t i = 0; !recipe->format->has_values && i < job->data.labels.count; i++) {
+        struct route *route = find_or_add(routes, text_bytes(job->data.labels.items[i]));
+        route->is_label = true;
+        route->label = i;
     }
     if (job->data.weight != NULL) {
         if (recipe->format->has_values) {

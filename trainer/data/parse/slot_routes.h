@@ -14,6 +14,7 @@ struct route {
     struct bytes name;
     struct route_run dense, fields;
     bool is_label, is_weight;
+    size_t label;   /* Which of them. */
     bool is_number; /* It feeds dense columns or buckets. */
 };
 
