@@ -206,7 +206,7 @@ static struct outcome evaluate(const struct world *world)
     ASSERT_OK(dataset_open_eval(&job, &dataset, &err));
     ASSERT_OK(saved_model_open(&model, &setup, (struct checkpoint_selector){0}, &never, &err));
     ASSERT_OK(evaluation_run(&model.scorer, dataset, &evaluation, &err));
-    struct outcome outcome = {model.step, evaluation.values[MEASURE_LOGLOSS]};
+    struct outcome outcome = {model.step, evaluation.heads[0].values[MEASURE_LOGLOSS]};
     evaluation_fini(&evaluation);
     saved_model_close(&model);
     dataset_close(dataset);

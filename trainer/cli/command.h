@@ -7,9 +7,9 @@
 struct invocation {
     struct job job; /* Loaded, for the commands that take --conf. */
     const char *rank, *input, *output, *format, *checkpoint, *pservers, *trainers;
-    const char *operand;
+    const char *by, *operand;
     struct conf_strings keep;
-    bool json, fresh, resume, graph;
+    bool json, fresh, resume, graph, importance;
     bool trains;
     const _Atomic bool *stop; /* Set by SIGTERM or SIGINT. */
 };

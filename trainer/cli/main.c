@@ -18,7 +18,7 @@ static const char usage[] =
     "usage: trainer --conf JOB [--rank N] [--fresh | --resume]      train, or go on training\n"
     "       trainer launch --conf JOB --pservers N --trainers M     a cluster on this machine\n"
     "       trainer check --conf JOB            check job, data, servers and devices; show rows\n"
-    "       trainer eval --conf JOB [--input FILE]                  AUC and logloss\n"
+    "       trainer eval --conf JOB [--input FILE] [--by COLUMN] [--importance]\n"
     "       trainer predict --conf JOB --input FILE [--output FILE] [--keep COLUMN]...\n"
     "       trainer export --conf JOB --format onnx|safetensors|text|checkpoint --output PATH\n"
     "       trainer inspect DIR                 describe checkpoints, and verify their checksums\n"
@@ -33,6 +33,8 @@ static const char usage[] =
     "  --checkpoint WHICH   for eval, predict, export, checkpoints: best, latest, previous, a "
     "step\n"
     "  --graph              for check: print the model as Graphviz DOT, and nothing else\n"
+    "  --by COLUMN          for eval: also measure the rows of each of this column's values\n"
+    "  --importance         for eval: also measure what permuting each input costs\n"
     "  --keep COLUMN        for predict: copy this column before each score; may be repeated\n"
     "  --output FILE        for predict: a name that ends with .parquet gives Parquet\n"
     "\n"
@@ -48,7 +50,7 @@ static const struct command commands[] = {
     {"train", command_train, "--conf --rank --fresh --resume "},
     {"launch", command_launch, "--conf --pservers --trainers --fresh --resume "},
     {"check", command_check, "--conf --graph "},
-    {"eval", command_eval, "--conf --input --checkpoint "},
+    {"eval", command_eval, "--conf --input --checkpoint --by --importance "},
     {"predict", command_predict, "--conf --input --output --keep --checkpoint "},
     {"export", command_export, "--conf --format --output --checkpoint "},
     {"inspect", command_inspect, ""},
@@ -129,6 +131,8 @@ static enum status take_flag(const struct argument *argument, struct command_lin
         {"--checkpoint", &invocation->checkpoint, NULL},
         {"--pservers", &invocation->pservers, NULL},
         {"--trainers", &invocation->trainers, NULL},
+        {"--by", &invocation->by, NULL},
+        {"--importance", NULL, &invocation->importance},
         {"--graph", NULL, &invocation->graph},
         {"--fresh", NULL, &invocation->fresh},
         {"--resume", NULL, &invocation->resume},
@@ -184,7 +188,8 @@ static enum status parse(struct arguments *arguments, struct command_line *line,
         {"--conf", true},   {"--set", true},        {"--json", false},    {"--rank", true},
         {"--fresh", false}, {"--resume", false},    {"--input", true},    {"--output", true},
         {"--keep", true},   {"--checkpoint", true}, {"--pservers", true}, {"--trainers", true},
-        {"--graph", false}, {"--format", true},     {NULL, false},
+        {"--graph", false}, {"--format", true},     {"--by", true},       {"--importance", false},
+        {NULL, false},
     };
     TRY(pick_command(arguments, line, err));
     bool takes_job = strstr(line->command->flags, "--conf") != NULL;

@@ -17,6 +17,7 @@ enum {
     JOB_EPOCHS_MAX = (1 << 20) - 1,
     JOB_BATCH_SIZE_MAX = 1 << 20,
     JOB_BATCH_CELLS_MAX = 1 << 28, /* Batch size times the count of dense and sparse columns. */
+    JOB_LABELS_MAX = 64,
     JOB_DIM_MAX = 1024,
     JOB_HIDDEN_WIDTH_MAX = 16384,
     JOB_HIDDEN_LAYERS_MAX = 16,
@@ -151,9 +152,10 @@ struct job_data {
     uint64_t escape;             /* A data_escape. */
     const char *encoding;        /* NULL if not given. */
     struct conf_strings columns; /* Empty if the files have a header. Ranges are expanded. */
-    const char *label;
+    struct conf_strings labels;  /* labels.h gives the settings of each. */
     struct conf_strings positive, negative;
     const char *positive_from; /* NULL, or a number that is to be read as labels are. */
+    double keep_negatives;
     const char *weight;
     struct conf_strings dense;
     struct conf_strings sparse;
@@ -194,6 +196,7 @@ struct job_model {
     bool batch_norm;
     double dropout, sparse_l2, dense_l2;
     double output_bias, label_center, label_scale;
+    struct conf_options tasks;
     struct conf_records layers; /* Of struct job_layer. If there are any, no preset applies. */
 };
 
@@ -301,5 +304,7 @@ enum key_effect {
 /* Appends "key.path=value\n" for each key that is not EFFECT_LOCAL, defaults included, in a fixed
  * order and a canonical spelling with no newline in a value. Checkpoints store this text. */
 void job_describe(const struct job *job, struct buffer *out);
+/* Appends the value of one of those lines. */
+void job_describe_key(const struct job *job, const struct conf_key *key, struct buffer *out);
 /* EFFECT_LOCAL for a key that this build does not know. */
 enum key_effect job_key_effect(const char *key);

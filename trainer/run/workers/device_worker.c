@@ -25,7 +25,11 @@ static enum status check_loss(const struct worker_pool *pool, struct device_work
                     isnan(output->loss_sum) ? "NaN" : "infinite");
     }
     double loss = output->weight > 0 ? output->loss_sum / output->weight : 0;
-    double growth_max = pool->setup->job->model.task == TASK_REGRESSION ? 1e16 : 1e5;
+    const struct features *features = pool->setup->features;
+    double growth_max = 1e5;
+    for (size_t i = 0; i < features->label_count; i++) {
+        growth_max = features->labels[i].regression ? 1e16 : growth_max;
+    }
     worker->first_loss = worker->first_loss > 0 ? worker->first_loss : loss;
     if (loss > growth_max * fmax(worker->first_loss, 1)) {
         return FAIL(err, STATUS_DIVERGED, "the loss has grown from %.3g to %.3g",
