@@ -133,7 +133,7 @@ def test_large_tables_are_streamed_into_external_data(cluster):
 def test_the_lines_in_the_docs_give_the_score(cluster, monkeypatch):
     job = trained(cluster)
     export(job, "onnx")
-    code = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/serving.md").read_text(), re.S)[1]
+    code = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/exports.md").read_text(), re.S)[1]
     monkeypatch.chdir(cluster.dir)
     exec(code, names := {})
     row = names["row"]

@@ -1,4 +1,4 @@
-/* export.h: the formats of `trainer export`, which docs/serving.md describes. Each streams the
+/* export.h: the formats of `trainer export`, which docs/exports.md describes. Each streams the
  * rows, and its result appears at `path` whole or not at all. */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* export_format.h: the words of the text and safetensors exports, which `trainer export` writes
- * and table.init_from reads. docs/serving.md describes the formats. */
+ * and table.init_from reads. docs/exports.md describes the formats. */
 #pragma once
 
 /* Rises only if an older reader would misread a newer export. */

@@ -1,5 +1,5 @@
 /* vectors.h: what the readers of pretrained embeddings share. Each streams a file as rows for one
- * field. docs/serving.md lists the formats. A wrong file is STATUS_INVALID, with its path, any
+ * field. docs/exports.md lists the formats. A wrong file is STATUS_INVALID, with its path, any
  * line, and the cause. One thread at a time. */
 #pragma once
 

@@ -302,7 +302,7 @@ const struct conf_key job_keys[] = {
     OPTIMIZER_KEYS(sparse_optimizer, "adagrad", "the rows of the tables"),
 
     {KEY(table.init_from, CONF_OPTIONS, EFFECT_UPDATES),
-     .help = "[Pretrained embeddings](serving.md#pretrained-embeddings) for sparse fields, as in "
+     .help = "[Pretrained embeddings](exports.md#pretrained-embeddings) for sparse fields, as in "
              "`title: {file: glove.txt, frozen: true}`."},
     {KEY(table.admit_after, CONF_INTEGER, EFFECT_UPDATES), .fallback = "1",
      .min = 1, .max = ADMIT_AFTER_MAX,
