@@ -20,10 +20,10 @@ SHERD_CFLAGS := -std=c11 -D_GNU_SOURCE -I. -pthread -fPIC -fvisibility=hidden \
     $(shell pkg-config --cflags $(LIBRARY_PACKAGES) $(PROGRAM_PACKAGES) $(TRAINER_PACKAGES))
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
     -fno-omit-frame-pointer)
-LIBRARY_LIBS := $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -lm -ldl
-PROGRAM_LIBS := $(LIBRARY_LIBS) $(shell pkg-config --libs $(PROGRAM_PACKAGES))
 # Of libstdc++, only std::to_chars is linked in. The shared library would cost a MiB of memory.
-TRAINER_LIBS := $(PROGRAM_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES)) -l:libstdc++.a
+LIBRARY_LIBS := $(shell pkg-config --libs $(LIBRARY_PACKAGES)) -l:libstdc++.a -lm -ldl
+PROGRAM_LIBS := $(LIBRARY_LIBS) $(shell pkg-config --libs $(PROGRAM_PACKAGES))
+TRAINER_LIBS := $(PROGRAM_LIBS) $(shell pkg-config --libs $(TRAINER_PACKAGES))
 LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
 
 # A file named *_avx2.c or *_avx512.c is compiled for that instruction set, on x86-64 only.
@@ -79,7 +79,7 @@ $(BUILD)/libsherd.a: $(BUILD)/obj/libsherd.o
 	$(AR) rcs $@ $^
 
 $(BUILD)/$(SONAME): $(BUILD)/obj/libsherd.o
-	$(LINK) -shared -Wl,-soname,$(SONAME) $^ $(LIBRARY_LIBS) -o $@
+	$(LINK) -shared -Wl,-soname,$(SONAME),--exclude-libs,ALL $^ $(LIBRARY_LIBS) -o $@
 
 $(BUILD)/libsherd.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@

@@ -29,13 +29,14 @@ void row_scorer_fini(struct row_scorer *scorer)
     *scorer = (struct row_scorer){0};
 }
 
-static enum status add_row(struct row_scorer *scorer, struct row_source source, struct error *err)
+enum status row_source_add(struct row_source source, struct builder *builder, struct buffer *room,
+                           struct error *err)
 {
     const struct layout *layout;
     struct bytes record;
     TRY(source.next(source.context, &layout, &record, err));
-    TRY(cells_copy_padded(&scorer->record, record, err));
-    return builder_add(&scorer->builder, layout, buffer_bytes(&scorer->record), err);
+    TRY(cells_copy_padded(room, record, err));
+    return builder_add(builder, layout, buffer_bytes(room), err);
 }
 
 /* STATUS_END if the source ended before the batch was full. */
@@ -44,7 +45,7 @@ static enum status fill_batch(struct row_scorer *scorer, size_t first_row, struc
 {
     builder_start(&scorer->builder, scorer->batch);
     for (size_t row = first_row; row < first_row + ROW_SCORER_BATCH_ROWS; row++) {
-        enum status status = add_row(scorer, source, err);
+        enum status status = row_source_add(source, &scorer->builder, &scorer->record, err);
         if (status == STATUS_INVALID && sink.reject == NULL) {
             return FAIL_WRAP(err, status, "rows[%zu]", row);
         }

@@ -36,6 +36,10 @@ struct row_source {
                         struct error *err);
 };
 
+/* Adds the source's next row to the builder's batch, by way of `room`. */
+MUST_USE enum status row_source_add(struct row_source source, struct builder *builder,
+                                    struct buffer *room, struct error *err);
+
 struct row_sink {
     void *context;
     /* Is given each batch in order. `output` is NULL in a run with no weights. */

@@ -11,6 +11,28 @@ enum {
     PREPARED_BYTES = 32 << 10
 };
 
+enum status arrow_rows_place(const struct layout_request *request, const struct ArrowSchema *schema,
+                             struct layout *layout, struct error *err)
+{
+    struct arena arena = {0};
+    struct buffer listed = {0};
+    struct buffer named = {0};
+    enum status status = arrow_list_columns(schema, &arena, &listed, err);
+    size_t count = listed.size / sizeof(struct arrow_column);
+    for (size_t i = 0; i < count; i++) {
+        const struct arrow_column *column = (const struct arrow_column *)(void *)listed.data + i;
+        buffer_append(&named, &column->named, sizeof column->named);
+    }
+    if (status == STATUS_OK) {
+        status = named.failed ? FAIL_NO_MEMORY(err)
+                              : names_place(request, (const void *)named.data, count, layout, err);
+    }
+    arena_fini(&arena);
+    buffer_fini(&listed);
+    buffer_fini(&named);
+    return status;
+}
+
 static bool can_prepare_numbers(const struct layout *layout)
 {
     for (size_t i = 0; i < layout->dense_count; i++) {

@@ -24,7 +24,11 @@ struct arrow_rows {
     struct buffer row, starts;
 };
 
-/* Has a layout that names_place has filled prepare what it can. */
+/* As names_place, for the columns of `schema`. */
+MUST_USE enum status arrow_rows_place(const struct layout_request *request,
+                                      const struct ArrowSchema *schema, struct layout *layout,
+                                      struct error *err);
+/* Has a layout that is placed prepare what it can. */
 MUST_USE enum status arrow_rows_plan(const struct layout_request *request, struct layout *layout,
                                      struct error *err);
 

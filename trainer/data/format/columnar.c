@@ -186,28 +186,6 @@ static enum status count_rows(struct columnar *file, struct layout *layout, stru
     return STATUS_OK;
 }
 
-static enum status place_columns(const struct columnar *file, const struct layout_request *request,
-                                 struct layout *layout, struct error *err)
-{
-    struct arena arena = {0};
-    struct buffer listed = {0};
-    struct buffer named = {0};
-    enum status status = arrow_list_columns(&file->schema, &arena, &listed, err);
-    size_t count = listed.size / sizeof(struct arrow_column);
-    for (size_t i = 0; i < count; i++) {
-        const struct arrow_column *column = (const struct arrow_column *)(void *)listed.data + i;
-        buffer_append(&named, &column->named, sizeof column->named);
-    }
-    if (status == STATUS_OK) {
-        status = named.failed ? FAIL_NO_MEMORY(err)
-                              : names_place(request, (const void *)named.data, count, layout, err);
-    }
-    arena_fini(&arena);
-    buffer_fini(&listed);
-    buffer_fini(&named);
-    return status == STATUS_OK ? status : FAIL_WRAP(err, status, "%s", file->name->path);
-}
-
 static enum status examine(struct row_file *owner, const struct layout_request *request,
                            struct layout *layout, struct error *err)
 {
@@ -216,7 +194,11 @@ static enum status examine(struct row_file *owner, const struct layout_request *
     if (!layout->has_rows) {
         return STATUS_OK;
     }
-    TRY(place_columns(owner->state, request, layout, err));
+    const struct columnar *file = owner->state;
+    enum status status = arrow_rows_place(request, &file->schema, layout, err);
+    if (status != STATUS_OK) {
+        return FAIL_WRAP(err, status, "%s", file->name->path);
+    }
     return arrow_rows_plan(request, layout, err);
 }
 

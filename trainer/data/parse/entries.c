@@ -364,12 +364,14 @@ enum status entries_end_row(struct entries *entries, struct batch_storage *stora
         return FAIL(err, STATUS_NO_MEMORY, "a batch has over %d values; lower train.batch_size",
                     JOB_BATCH_CELLS_MAX);
     }
+    bool compresses =
+        !entries->keeps_raw_values && entries->recipe->job->data.value_transform == VALUES_LOG;
     for (size_t field = 0; field < fields; field++) {
         struct entry_list *list = &entries->lists[field];
-        if (list->values.size > 0 && entries->recipe->job->data.value_transform == VALUES_LOG) {
+        if (compresses && list->values.size > 0) {
             compress_values(list);
         }
-        if (rules[field].pooling != POOLING_SUM && list->in_row > 1) {
+        if (!entries->keeps_raw_values && rules[field].pooling != POOLING_SUM && list->in_row > 1) {
             TRY(pool(list, rules[field].pooling, err));
         }
         batch_offsets(storage, field)[storage->batch.rows + 1] = (uint32_t)count_of(list);

@@ -20,6 +20,7 @@ struct entries {
     size_t in_row, in_batch;  /* The entries of the open row, and of the rows before it. */
     struct buffer space_ids;  /* While a batch is finished, the ids of a short space. */
     struct id_set long_space;
+    bool keeps_raw_values; /* They are neither compressed nor pooled. */
     /* If set, it is shown the text of each value that is added. */
     void (*watch)(void *context, size_t field, struct bytes text, float value);
     void *watch_context;
