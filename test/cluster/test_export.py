@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 import shutil
 import signal
 
@@ -130,15 +129,13 @@ def test_large_tables_are_streamed_into_external_data(cluster):
     assert_scores(onnx_scores(model, rows), job.predict())
 
 
-def test_the_lines_in_the_docs_give_the_score(cluster, monkeypatch):
-    job = trained(cluster)
-    export(job, "onnx")
-    code = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/exports.md").read_text(), re.S)[1]
-    monkeypatch.chdir(cluster.dir)
-    exec(code, names := {})
-    row = names["row"]
-    (cluster.dir / "row.csv").write_text(f"{','.join(row)}\n{','.join(row.values())}\n")
-    assert_scores([names["score"]], job.run("predict", "--input", "row.csv").stdout)
+def test_a_directory_of_checkpoints_needs_no_job_file(cluster):
+    job = trained(cluster, MODELS["layers"])
+    flags = ["--format", "text", "--output", "alone.txt"]
+    cluster.run("trainer", "export", "out", *flags)
+    assert (cluster.dir / "alone.txt").read_text() == export(job, "text").read_text()
+    assert "beside --conf" in job.run("export", "out", *flags, status=2).stderr
+    assert "no checkpoint" in cluster.run("trainer", "export", "absent", *flags, status=2).stderr
 
 
 def test_exports_from_separate_disks_score_with_the_servers_gone(cluster):

@@ -41,7 +41,9 @@ static enum status write_export(void *context, struct model_reader *reader, stru
 {
     const struct invocation *invocation = context;
     uint64_t rows = manifest_lookup_rows(&reader->manifest);
-    TRY(check_job(&invocation->job, reader, err));
+    if (invocation->operand == NULL) {
+        TRY(check_job(&invocation->job, reader, err));
+    }
     log_info("using %s/step-%" PRIu64, reader->dir, reader->manifest.step);
     TRY(find_format(invocation->format)->write(reader, invocation->output, err));
     log_info("exported %" PRIu64 " rows and the dense layers to %s", rows, invocation->output);

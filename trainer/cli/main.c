@@ -21,6 +21,7 @@ static const char usage[] =
     "       trainer eval --conf JOB [--input FILE] [--by COLUMN] [--importance]\n"
     "       trainer predict --conf JOB --input FILE [--output FILE] [--keep COLUMN]...\n"
     "       trainer export --conf JOB --format onnx|safetensors|text|checkpoint --output PATH\n"
+    "       trainer export DIR --format F --output PATH             the same, with no job file\n"
     "       trainer inspect DIR                 describe checkpoints, and verify their checksums\n"
     "       trainer checkpoints list|verify|prune --conf JOB        through the job's servers\n"
     "\n"
@@ -181,6 +182,20 @@ static enum status enter_previous(struct invocation *invocation, struct error *e
     return dir->local == NULL || dir->written == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
+/* A directory of checkpoints stands for a job that sets nothing else. */
+static enum status take_directory(const struct command_line *line, struct invocation *invocation,
+                                  struct error *err)
+{
+    if (line->conf != NULL || line->override_count > 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "unexpected '%s' beside --conf or --set; see trainer --help",
+                    invocation->operand);
+    }
+    TRY(job_load(&invocation->job, "/dev/null", (const char *[]){"data.train=-"}, 1, err));
+    invocation->job.checkpoint.dir = (struct conf_path){invocation->operand, invocation->operand};
+    return enter_previous(invocation, err);
+}
+
 static enum status parse(struct arguments *arguments, struct command_line *line,
                          struct invocation *invocation, struct error *err)
 {
@@ -193,7 +208,8 @@ static enum status parse(struct arguments *arguments, struct command_line *line,
     };
     TRY(pick_command(arguments, line, err));
     bool takes_job = strstr(line->command->flags, "--conf") != NULL;
-    bool takes_operand = !takes_job || line->command->run == command_checkpoints;
+    bool exports = line->command->run == command_export;
+    bool takes_operand = !takes_job || exports || line->command->run == command_checkpoints;
     struct argument argument;
     enum status status;
     while ((status = arguments_next(arguments, flags, &argument, err)) == STATUS_OK) {
@@ -210,6 +226,9 @@ static enum status parse(struct arguments *arguments, struct command_line *line,
     }
     if (invocation->fresh && invocation->resume) {
         return FAIL(err, STATUS_INVALID, "--fresh and --resume contradict each other");
+    }
+    if (exports && invocation->operand != NULL) {
+        return take_directory(line, invocation, err);
     }
     if (takes_job && line->conf == NULL) {
         return FAIL(err, STATUS_INVALID, "name the job with --conf job.yaml; see trainer --help");
