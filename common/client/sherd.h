@@ -189,6 +189,46 @@ SHERD_API enum sherd_status sherd_model_score_labels(sherd_model *model, const c
 SHERD_API size_t sherd_model_label_count(const sherd_model *model);
 /* Valid until the model is closed. NULL past the last. */
 SHERD_API const char *sherd_model_label_name(const sherd_model *model, size_t index);
+/* Rows from a data frame. `stream` follows Arrow's C stream interface, and has the model's columns
+ * by name, as a Parquet file would. Each call releases it, whatever the result. */
+
+struct ArrowArrayStream;
+
+/* As sherd_model_score, for a stream of `count` rows. It fills scores[count][labels]. */
+SHERD_API enum sherd_status sherd_model_score_arrow(sherd_model *model,
+                                                    struct ArrowArrayStream *stream, size_t count,
+                                                    float *scores, struct sherd_error *err);
+
+enum sherd_element {
+    SHERD_FLOAT = 0,
+    SHERD_INT64 = 1
+};
+
+struct sherd_tensor {
+    char *name;
+    enum sherd_element element;
+    size_t rows, columns; /* With 0 columns, its shape is [rows]. */
+    void *data;
+};
+
+/* Makes the inputs that the model's ONNX export takes for the rows. If it succeeds, free them with
+ * sherd_tensors_free. */
+SHERD_API enum sherd_status sherd_model_onnx_inputs(sherd_model *model,
+                                                    struct ArrowArrayStream *stream,
+                                                    struct sherd_tensor **tensors, size_t *count,
+                                                    struct sherd_error *err);
+SHERD_API void sherd_tensors_free(struct sherd_tensor *tensors, size_t count);
+
+/* Where a job keeps its model. */
+struct sherd_job_place {
+    char checkpoint_dir[4096]; /* As an absolute path on this machine; "" if the job has none. */
+    size_t server_count;       /* If there are servers, the checkpoints are on their disks. */
+};
+
+/* Reads and checks a job file as the trainer does. Each override is KEY=VALUE, as for --set. */
+SHERD_API enum sherd_status sherd_job_locate(const char *path, const char *const *overrides,
+                                             size_t count, struct sherd_job_place *place,
+                                             struct sherd_error *err);
 
 #ifdef __cplusplus
 }

@@ -38,7 +38,7 @@ def test_the_example_learns_saves_and_resumes(cluster, linking):
 
 def test_the_example_uses_every_call():
     assert len(EXPORTS) >= 13
-    used = symbols("--undefined-only", BUILD / "test/library_example_shared")
+    used = symbols("--undefined-only", *BUILD.glob("test/library_*_shared"))
     assert used | symbols("--undefined-only", BUILD / "examples/score") >= EXPORTS
 
 

@@ -1,0 +1,143 @@
+/* Scores an Arrow stream that it makes by hand, with the model of the job file argv[1]. Row n has
+ * the user n % 60, the price n / 8, and n % 4 tags. It prints a line for each call. */
+#include "trainer/data/arrow/c_interface.h"
+
+#include <sherd.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    ROWS = 300, /* More than a batch of the scorer's. */
+    COLUMNS = 3
+};
+
+static int64_t users[ROWS];
+static double prices[ROWS];
+static int32_t tag_offsets[ROWS + 1];
+static int16_t tags[3 * ROWS];
+static int open_streams;
+
+static void release_schema(struct ArrowSchema *schema)
+{
+    schema->release = NULL;
+}
+
+static void release_array(struct ArrowArray *array)
+{
+    array->release = NULL;
+}
+
+static void release_stream(struct ArrowArrayStream *stream)
+{
+    open_streams--;
+    stream->release = NULL;
+}
+
+static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
+{
+    (void)stream;
+    static struct ArrowSchema tag = {.format = "s"};
+    static struct ArrowSchema *items[] = {&tag};
+    static struct ArrowSchema fields[] = {
+        {.format = "l", .name = "user"},
+        {.format = "g", .name = "price"},
+        {.format = "+l", .name = "tags", .n_children = 1, .children = items}};
+    static struct ArrowSchema *children[] = {&fields[0], &fields[1], &fields[2]};
+    *out = (struct ArrowSchema){
+        .format = "+s", .n_children = COLUMNS, .children = children, .release = release_schema};
+    return 0;
+}
+
+static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
+{
+    static const void *buffers[][2] = {
+        {NULL, users}, {NULL, prices}, {NULL, tag_offsets}, {NULL, tags}};
+    static struct ArrowArray tag = {.length = 3L * ROWS, .n_buffers = 2, .buffers = buffers[3]};
+    static struct ArrowArray *items[] = {&tag};
+    static struct ArrowArray columns[] = {{.length = ROWS, .n_buffers = 2, .buffers = buffers[0]},
+                                          {.length = ROWS, .n_buffers = 2, .buffers = buffers[1]},
+                                          {.length = ROWS,
+                                           .n_buffers = 2,
+                                           .buffers = buffers[2],
+                                           .n_children = 1,
+                                           .children = items}};
+    static struct ArrowArray *children[] = {&columns[0], &columns[1], &columns[2]};
+    *out = (struct ArrowArray){.length = ROWS,
+                               .n_buffers = 1,
+                               .buffers = buffers[0],
+                               .n_children = COLUMNS,
+                               .children = children,
+                               .release = stream->private_data == NULL ? release_array : NULL};
+    stream->private_data = users; /* Any pointer: the one batch has been given. */
+    return 0;
+}
+
+static struct ArrowArrayStream *open_stream(void)
+{
+    static struct ArrowArrayStream stream;
+    open_streams++;
+    stream = (struct ArrowArrayStream){
+        .get_schema = get_schema, .get_next = get_next, .release = release_stream};
+    return &stream;
+}
+
+static void make_rows(void)
+{
+    for (int n = 0; n < ROWS; n++) {
+        users[n] = n % 60;
+        prices[n] = n / 8.0;
+        tag_offsets[n + 1] = tag_offsets[n] + n % 4;
+        for (int i = 0; i < n % 4; i++) {
+            tags[tag_offsets[n] + i] = (int16_t)((n + i) % 9);
+        }
+    }
+}
+
+static void print_scores(sherd_model *model, size_t count)
+{
+    struct sherd_error err;
+    float *scores = calloc(count, sizeof *scores);
+    if (sherd_model_score_arrow(model, open_stream(), count, scores, &err) != SHERD_OK) {
+        printf("%s", err.message);
+        count = 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        printf("%.9g ", (double)scores[i]);
+    }
+    printf("\n");
+    free(scores);
+}
+
+static void print_shapes(sherd_model *model)
+{
+    struct sherd_error err;
+    struct sherd_tensor *tensors = NULL;
+    size_t count = 0;
+    if (sherd_model_onnx_inputs(model, open_stream(), &tensors, &count, &err) != SHERD_OK) {
+        printf("%s", err.message);
+    }
+    for (size_t i = 0; i < count; i++) {
+        printf("%s:%zux%zu ", tensors[i].name, tensors[i].rows, tensors[i].columns);
+    }
+    printf("\n");
+    sherd_tensors_free(tensors, count);
+}
+
+int main(int argc, char **argv)
+{
+    struct sherd_error err = {"usage: library_arrow JOB"};
+    struct sherd_job_place place;
+    sherd_model *model;
+    if (argc != 2 || sherd_job_locate(argv[1], NULL, 0, &place, &err) != SHERD_OK ||
+        sherd_model_open(place.checkpoint_dir, &model, &err) != SHERD_OK) {
+        fprintf(stderr, "%s\n", err.message);
+        return 1;
+    }
+    make_rows();
+    print_scores(model, ROWS);
+    print_scores(model, ROWS - 1);
+    print_scores(model, ROWS + 1);
+    print_shapes(model);
+    sherd_model_close(model);
+    return open_streams;
+}

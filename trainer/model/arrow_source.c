@@ -1,0 +1,51 @@
+#include "trainer/model/arrow_source.h"
+
+#include "trainer/data/input/record_reader.h"
+#include "trainer/data/parse/packed_row.h"
+
+enum status arrow_source_open(struct arrow_source *source, const struct job *job,
+                              const struct features *features, struct ArrowArrayStream *stream,
+                              struct error *err)
+{
+    if (recipe_of(features)->format != NULL) {
+        return FAIL(err, STATUS_INVALID,
+                    "this model reads libsvm, libffm, slot or vw lines, which have no columns; "
+                    "give it lines of text");
+    }
+    struct layout_request request = {.job = job, .features = features, .is_for_feed = true};
+    if ((source->layout = layout_create(&request)) == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    source->layout->split = packed_row_split;
+    struct ArrowSchema schema;
+    if (stream->get_schema(stream, &schema) != 0) {
+        return FAIL(err, STATUS_INVALID, "the stream gives no schema");
+    }
+    enum status status = strcmp(schema.format, "+s") == 0
+                             ? arrow_rows_place(&request, &schema, source->layout, err)
+                             : FAIL(err, STATUS_INVALID, "the stream's rows have no columns");
+    ARROW_RELEASE(&schema);
+    TRY(status);
+    TRY(names_check_inputs(source->layout, err));
+    TRY(arrow_rows_plan(&request, source->layout, err));
+    return arrow_rows_start(&source->rows, job, source->layout, stream, err);
+}
+
+void arrow_source_close(struct arrow_source *source)
+{
+    arrow_rows_fini(&source->rows);
+    layout_destroy(source->layout);
+}
+
+static enum status next_row(void *context, const struct layout **layout, struct bytes *record,
+                            struct error *err)
+{
+    struct arrow_source *source = context;
+    *layout = source->layout;
+    return arrow_rows_next(&source->rows, RECORD_BYTES_MAX, record, err);
+}
+
+struct row_source arrow_source_rows(struct arrow_source *source)
+{
+    return (struct row_source){source, next_row};
+}
