@@ -48,6 +48,9 @@ static json_t *describe_fields(const struct features *features)
                          {"valued", json_boolean(rule->is_valued)},
                          {"pooling", json_text(pooling_name(rule->pooling))});
         add_options(&field, features, rule);
+        if (features->fields[i].max_length > 0) {
+            json_put(&field, "max_length", json_count(features->fields[i].max_length));
+        }
         json_push(&fields, field);
     }
     return fields;
