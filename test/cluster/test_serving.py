@@ -1,18 +1,13 @@
-"""sherd_model_*, through the two examples."""
+"""sherd_model_*, through the example and through ctypes."""
 
-import runpy
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import REPOSITORY, clicks
+from harness import clicks
 from harness.exports import export
+from harness.library import Failure, Model
 from test_export import LAYERS
-
-EXAMPLE, LIBRARY = REPOSITORY / "examples/score.py", REPOSITORY / "build/libsherd.so"
-Model = runpy.run_path(str(EXAMPLE))["Model"]
 
 OPTIONS = {"age": {"buckets": "log"}, "item": {"split": "1"}, "both": {"cross": ["item", "tag"]}}
 JOBS = {
@@ -26,7 +21,7 @@ JOBS = {
 @pytest.fixture
 def open_model(cluster):
     def opened(path):
-        model = Model(str(LIBRARY), str(path))
+        model = Model(path)
         cluster.defer(model.close)
         return model
 
@@ -68,13 +63,13 @@ def test_multislot_rows_score_alike_with_and_without_their_label(cluster, open_m
         assert printed(model.score(None, rows)) == expected.stdout
 
 
-def test_the_python_example_prints_what_predict_does(cluster):
+def test_a_directory_or_one_of_its_steps_scores_as_in_predict(cluster, open_model):
     job = cluster.job({"checkpoint.every": 30, "train.mode": "sync"})
     job.train()
-    rows = (cluster.dir / "eval.csv").read_text()
+    header, *rows = (cluster.dir / "eval.csv").read_bytes().splitlines()
     for path, flags in ("", []), ("step-30", ["--checkpoint", 30]):
-        command = [sys.executable, EXAMPLE, LIBRARY, job.checkpoints / path]
-        assert subprocess.check_output(command, input=rows, text=True) == job.predict(*flags)
+        scores = open_model(job.checkpoints / path).score(header, rows)
+        assert printed(scores) == job.predict(*flags)
 
 
 def test_threads_share_a_model_whatever_their_headers(cluster, open_model):
@@ -130,7 +125,7 @@ def test_a_wrong_call_names_its_cause_and_spoils_no_other(cluster, open_model):
         ((header, [row, None]), r"rows\[1\]: it is NULL"),
         ((header, [row + b" " * (4 << 20)]), "longer than the limit"),
     ]:
-        with pytest.raises(RuntimeError, match=cause):
+        with pytest.raises(Failure, match=cause):
             model.score(*arguments)
         assert model.score(header, [row + b"\r\n"]) == expected
     assert model.score(header, []) == []
@@ -138,5 +133,5 @@ def test_a_wrong_call_names_its_cause_and_spoils_no_other(cluster, open_model):
     (share,) = job.checkpoints.glob("step-*/embedding_0")
     shutil.rmtree(share)
     for path, cause in (job.checkpoints, "is missing"), (cluster.dir / "absent", "no checkpoint"):
-        with pytest.raises(RuntimeError, match=cause):
+        with pytest.raises(Failure, match=cause):
             open_model(path)

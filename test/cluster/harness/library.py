@@ -64,6 +64,9 @@ SIGNATURES = {
     "send_complete": (c_int, c_void_p, c_uint64, c_void_p),
     "handle_wait": (c_int, c_void_p, c_void_p),
     "wait": (c_int, c_void_p, c_void_p),
+    "model_open": (c_int, c_char_p, c_void_p, c_void_p),
+    "model_close": (None, c_void_p),
+    "model_score": (c_int, c_void_p, c_char_p, c_void_p, c_size_t, c_void_p, c_void_p),
 }
 
 
@@ -167,3 +170,18 @@ class Client:
 
     def wait_all(self):
         checked("wait", self._client)
+
+
+class Model:
+    def __init__(self, path):
+        self._model = c_void_p()
+        checked("model_open", bytes(path), byref(self._model))
+
+    def close(self):
+        function("model_close")(self._model)
+        self._model = None
+
+    def score(self, header, rows):
+        lines, scores = (c_char_p * len(rows))(*rows), (ctypes.c_float * len(rows))()
+        checked("model_score", self._model, header, lines, len(rows), scores)
+        return list(scores)

@@ -1,0 +1,166 @@
+"""sherd.Model: libsherd's model, with frames going in and NumPy's arrays coming out."""
+
+import ctypes
+import os
+import re
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy
+import pyarrow
+from numpy.typing import NDArray
+
+from sherd._errors import InvalidError
+from sherd._frames import Frame, to_table
+from sherd._library import checked, function
+from sherd._trainer_process import run_trainer
+
+Floats: TypeAlias = NDArray[numpy.float32]
+
+# The rows of one call into libsherd. Threads share the calls, and Ctrl-C waits for no more.
+_CALL_ROWS = 16384
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = [
+        ("name", c_char_p),
+        ("element", c_int),
+        ("rows", c_size_t),
+        ("columns", c_size_t),
+        ("data", c_void_p),
+    ]
+
+
+_ELEMENTS = [numpy.float32, numpy.int64]  # By enum sherd_element.
+
+_open = checked("sherd_model_open", c_char_p, c_void_p)
+_close = function("sherd_model_close", None, c_void_p)
+_step = function("sherd_model_step", c_uint64, c_void_p)
+_score = checked("sherd_model_score", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
+_score_arrow = checked("sherd_model_score_arrow", c_void_p, c_void_p, c_size_t, c_void_p)
+_onnx_inputs = checked("sherd_model_onnx_inputs", c_void_p, c_void_p, c_void_p, c_void_p)
+_free_tensors = function("sherd_tensors_free", None, c_void_p, c_size_t)
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Stream:
+    """A table as an argument of ctypes: a struct ArrowArrayStream, which lasts as this does."""
+
+    def __init__(self, table: pyarrow.Table) -> None:
+        self._capsule = table.__arrow_c_stream__()
+        self._as_parameter_ = c_void_p(_capsule_pointer(self._capsule, b"arrow_array_stream"))
+
+
+class Model:
+    """A checkpoint in memory. Any number of threads may use it at once.
+
+    `path` is a job's checkpoint.dir, or one step-N in it. Of a directory it takes the best
+    checkpoint after early stopping, and otherwise the latest.
+    """
+
+    step: int
+    """The updates that the model has had."""
+    path: Path
+    """The folder of its checkpoint."""
+    summary: dict[str, Any]
+    """From sherd.train, the fields of the trainer's `done` event. Otherwise it is empty."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._model = c_void_p()
+        _open(os.fsencode(path), byref(self._model))
+        # At exit, a daemon thread may still be scoring.
+        weakref.finalize(self, _close, self._model).atexit = False
+        self.step = _step(self._model)
+        self.path = Path(path).resolve()
+        if self.path.name != f"step-{self.step}":
+            self.path /= f"step-{self.step}"
+        self.summary = {}
+        self._manifest = self._read_manifest()
+
+    def __repr__(self) -> str:
+        return f"sherd.Model({str(self.path)!r})"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a sherd.Model is not pickled or copied; open sherd.Model(model.path) anew")
+
+    def predict(self, frame: Frame, *, threads: int | None = None) -> Floats:
+        """Each row's score, as `trainer predict` gives it. `threads` defaults to the cores."""
+        table = to_table(frame)
+        scores = numpy.empty(len(table), numpy.float32)
+        _fill(scores, table, lambda *rest: _score_arrow(self._model, *rest), threads)
+        return scores
+
+    def predict_lines(self, lines: Iterable[str | bytes], header: str | None = None) -> Floats:
+        """The same for lines of the training format, such as libsvm. CSV needs its `header`."""
+        if isinstance(lines, str | bytes):
+            raise TypeError("expected a list of lines, but got one text")
+        rows = [line.encode() if isinstance(line, str) else line for line in lines]
+        for index, row in enumerate(rows):
+            if b"\0" in row:
+                raise InvalidError(f"rows[{index}]: it holds a NUL byte")
+        scores = numpy.empty(len(rows), numpy.float32)
+        texts = (c_char_p * len(rows))(*rows)
+        _score(self._model, header and header.encode(), texts, len(rows), scores.ctypes.data)
+        return scores
+
+    def onnx_inputs(self, frame: Frame) -> dict[str, NDArray[Any]]:
+        """The inputs that the model's ONNX export takes for these rows, by name."""
+        tensors, count = POINTER(_Tensor)(), c_size_t()
+        try:
+            _onnx_inputs(self._model, _Stream(to_table(frame)), byref(tensors), byref(count))
+            return {tensors[i].name.decode(): _copy(tensors[i]) for i in range(count.value)}
+        finally:
+            _free_tensors(tensors, count)
+
+    def export(self, path: str | os.PathLike[str], format: str = "onnx") -> None:
+        """Writes the model as `trainer export` does: onnx, safetensors, text or checkpoint."""
+        if self._read_manifest() != self._manifest:
+            raise InvalidError(f"{self.path} has been removed or replaced since it was opened")
+        source = [str(self.path.parent), "--checkpoint", str(self.step)]
+        output = ["--format", format, "--output", os.fspath(path)]
+        run_trainer(["export", *source, *output], progress=False)
+
+    def _read_manifest(self) -> bytes | None:
+        try:
+            return (self.path / "manifest").read_bytes()
+        except FileNotFoundError:
+            return None
+
+
+def _copy(tensor: _Tensor) -> NDArray[Any]:
+    shape = (tensor.rows, tensor.columns) if tensor.columns > 0 else (tensor.rows,)
+    array: NDArray[Any] = numpy.empty(shape, _ELEMENTS[tensor.element])
+    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    return array
+
+
+def _fill(
+    out: Floats,
+    table: pyarrow.Table,
+    call: Callable[[_Stream, int, int], None],
+    threads: int | None,
+) -> None:
+    """Has `call` fill each part of `out`, given its rows, their count and its address."""
+
+    def fill_part(first: int) -> None:
+        rows = table.slice(first, _CALL_ROWS)
+        try:
+            call(_Stream(rows), len(rows), out[first:].ctypes.data)
+        except InvalidError as error:
+            message = re.sub(r"^rows\[(\d+)", lambda m: f"rows[{first + int(m[1])}", str(error))
+            raise InvalidError(message) from None
+
+    parts = range(0, len(table), _CALL_ROWS)
+    threads = len(os.sched_getaffinity(0)) if threads is None else threads
+    if threads == 1 or len(parts) <= 1:
+        for first in parts:
+            fill_part(first)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill_part, parts))
