@@ -1,4 +1,4 @@
-# `make install [PREFIX=/usr/local] [DESTDIR=]`, `make uninstall` and `make deb`.
+# `make install [PREFIX=/usr/local] [DESTDIR=]`, `make uninstall`, `make deb` and `make wheel`.
 # Included by the top Makefile.
 
 PREFIX ?= /usr/local
@@ -11,7 +11,7 @@ install_filled = install -D -m 644 $(1) "$(INSTALLED)/$(2)" && \
     sed -i -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' \
     -e 's|@LIBS@|$(LIBRARY_LIBS)|' -e 's|^ExecStart=/usr/|ExecStart=$(PREFIX)/|' "$(INSTALLED)/$(2)"
 
-.PHONY: install uninstall deb deb-as-built
+.PHONY: install uninstall deb deb-as-built wheel wheel-files
 
 # The trainer looks beside itself for pserver and its libraries, so they share a folder.
 install: all
@@ -54,3 +54,13 @@ deb:
 
 deb-as-built: all
 	packaging/deb.sh $(VERSION) "$(DEB_DIR)" BUILD=$(BUILD)
+
+# What the Python package has in sherd/bin. packaging/wheel_hook.py names the folder.
+wheel-files: all
+	install -s -t "$(WHEEL_FILES)" $(BUILD)/trainer $(BUILD)/pserver $(BUILD)/$(SONAME) $(ARROW_PLUGIN)
+	if [ -f $(CUDA_LIBRARY) ]; then install -s $(CUDA_LIBRARY) "$(WHEEL_FILES)"; fi
+	install -t "$(WHEEL_FILES)" $(ARROW_LIBRARIES)
+	install -D -m 644 -t "$(WHEEL_FILES)/licenses/arrow" $(ARROW_LICENSES)
+
+wheel:
+	packaging/wheel.sh "$(BUILD)"

@@ -16,6 +16,8 @@
     wire.py      the wire protocol, spoken by hand
     tls.py       secret files, and openssl as a peer
     library.py   libsherd through ctypes
+    frames.py    rows with every kind of column, for the Python package
+    wheels.py    checks of that package once pip has installed it
     exports.py   independent readers of the exports
 
 test/oracle/checkpoint_reader.py reads checkpoints. No test measures time: each waits for an event,
