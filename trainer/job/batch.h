@@ -46,6 +46,6 @@ struct batch {
     const float *labels;
     const float *weights;             /* [rows]; NULL if all are 1. */
     const float *dense;               /* [rows][features_dense_width], transformed. */
-    const struct batch_field *fields; /* [features.field_count] */
+    const struct batch_field *fields; /* [features_batch_fields] */
     const struct batch_table *tables; /* [features.table_count] */
 };

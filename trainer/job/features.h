@@ -39,15 +39,21 @@ struct features {
     const size_t *dense_starts;
     const struct feature_label *labels;
     size_t label_count; /* 0 in retrieval. */
-    /* In retrieval, the last field, and otherwise NULL. It is no input: its one entry in each row
-     * stands for the row's item, in a table of counts. */
+    /* In retrieval `&fields[field_count]`, and otherwise NULL. It is no input, and is not counted:
+     * its one entry in each row stands for the row's item, in the last table, of counts. */
     const struct feature_field *item_field;
 };
 
-/* The first so many fields are the model's inputs. */
-static inline size_t features_input_fields(const struct features *features)
+/* The fields that a batch has. */
+static inline size_t features_batch_fields(const struct features *features)
 {
-    return features->field_count - (features->item_field != NULL);
+    return features->field_count + (features->item_field != NULL);
+}
+
+/* The first so many tables are those that scoring reads. */
+static inline size_t features_scoring_tables(const struct features *features)
+{
+    return features->table_count - (features->item_field != NULL);
 }
 
 static inline size_t features_dense_start(const struct features *features, size_t column)

@@ -172,7 +172,15 @@ struct job_data {
     uint64_t on_error; /* An on_error. */
     double max_error_rate;
     bool is_sampled; /* No key. Training will read the rows again, and report the wrong ones. */
+    /* No key. Unless it is NULL, [the dense columns, then the fields]: the inputs that a file need
+     * not have, and that are empty in every row. */
+    const bool *unread;
 };
+
+static inline bool job_reads_input(const struct job_data *data, size_t input)
+{
+    return data->unread == NULL || !data->unread[input];
+}
 
 struct job_layer {
     const char *name;

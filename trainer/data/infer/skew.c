@@ -297,9 +297,11 @@ static enum status explain_unseen(struct explaining *explaining, size_t field, s
 static enum status explain_inputs(struct explaining *explaining, struct error *err)
 {
     const struct features *features = explaining->features;
+    const struct job_data *data = &explaining->skew->job->data;
     for (size_t field = 0; field < features->field_count; field++) {
         /* A cross is sparse by nature, and its parts speak for it. */
-        if (recipe_of(features)->rules[field].crossed_count > 0) {
+        if (recipe_of(features)->rules[field].crossed_count > 0 ||
+            !job_reads_input(data, features->dense_count + field)) {
             continue;
         }
         if (explaining->skew->unseen.fields[field].values == 0) {
@@ -309,7 +311,9 @@ static enum status explain_inputs(struct explaining *explaining, struct error *e
         }
     }
     for (size_t column = 0; column < features->dense_count; column++) {
-        TRY(explain_dense(explaining, column, err));
+        if (job_reads_input(data, column)) {
+            TRY(explain_dense(explaining, column, err));
+        }
     }
     if (explaining->warning_count > WARNINGS_MAX) {
         buffer_printf(explaining->warnings, "%zu more inputs are unseen or absent\n",

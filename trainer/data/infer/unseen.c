@@ -131,7 +131,11 @@ double unseen_share(const struct unseen_field *field)
 
 void unseen_list(const struct unseen *unseen, struct buffer *list)
 {
+    const struct job_data *data = &recipe_of(unseen->features)->job->data;
     for (size_t i = 0; i < unseen->features->field_count; i++) {
+        if (!job_reads_input(data, unseen->features->dense_count + i)) {
+            continue;
+        }
         double share = unseen_share(&unseen->fields[i]);
         const char *name = unseen->features->fields[i].name;
         buffer_append(list, &share, sizeof share);

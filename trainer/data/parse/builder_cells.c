@@ -55,10 +55,16 @@ static enum status read_dense(const struct builder *builder, const struct layout
     const struct features *features = &builder->recipe->features;
     size_t count = features->dense_count;
     float *dense = builder->storage->dense + builder->storage->batch.rows * count;
-    size_t done = layout->decimal_mark == DECIMAL_COMMA || layout->has_vectors
-                      ? 0
-                      : number_parse_cells(&builder->cells, layout->inputs, count, dense);
+    size_t done =
+        layout->decimal_mark == DECIMAL_COMMA || layout->has_vectors || layout->has_unread_inputs
+            ? 0
+            : number_parse_cells(&builder->cells, layout->inputs, count, dense);
     for (size_t i = done, size; i < count; i += size) {
+        if (layout->inputs[i] == LAYOUT_ABSENT) {
+            size = 1;
+            dense[i] = builder->recipe->missing_number;
+            continue;
+        }
         struct bytes cell = cells_at(&builder->cells, layout->inputs[i]);
         size = layout->has_vectors ? layout_vector_size(layout, i, count) : 1;
         enum status status = size > 1 || (cell.size > 0 && *(const char *)cell.data == '[')
@@ -100,13 +106,27 @@ __attribute__((flatten, noinline)) static void hash_plain(const struct builder *
     }
 }
 
+/* As hash_plain, where some fields have no column. */
+static void hash_some(const struct builder *builder, const uint32_t *columns)
+{
+    const struct recipe *recipe = builder->recipe;
+    uint64_t *id = builder->plain_ids + builder->storage->batch.rows;
+    for (size_t i = 0; i < recipe->features.field_count; i++) {
+        struct bytes cell =
+            columns[i] == LAYOUT_ABSENT ? text_bytes("") : cells_at(&builder->cells, columns[i]);
+        id[i * builder->plain_stride] = value_is_missing(cell)
+                                            ? XXH3_64bits_withSeed("", 0, recipe->seeds[i])
+                                            : id_of_text(recipe->job, cell, recipe->seeds[i]);
+    }
+}
+
 static enum status read_fields(struct builder *builder, const struct layout *layout,
                                struct bytes row, struct error *err)
 {
     const struct features *features = &builder->recipe->features;
     const uint32_t *columns = layout->inputs + features->dense_count;
     if (builder->recipe->is_plain) {
-        hash_plain(builder, columns);
+        (layout->has_unread_inputs ? hash_some : hash_plain)(builder, columns);
         return STATUS_OK;
     }
     for (size_t i = 0, taken = 0; i < features->field_count; i++) {

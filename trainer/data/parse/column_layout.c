@@ -42,6 +42,7 @@ struct layout *layout_create(const struct layout_request *request)
     if (layout != NULL) {
         const struct job_data *data = &request->job->data;
         layout->has_header = data->columns.count == 0 && line_format_of(data->format) == NULL;
+        layout->has_unread_inputs = data->unread != NULL;
         layout->needs_weights = request->needs_weights;
         layout->dialect = dialect_of(data);
         layout->first_line = 1;
@@ -464,6 +465,18 @@ static enum status place(const struct placing *placing, const char *name, const 
     return STATUS_OK;
 }
 
+/* A vector is one cell, so it is read whole if any part of it is wanted. */
+static bool reads_dense(const struct layout_request *request, size_t first)
+{
+    const struct features *features = request->features;
+    size_t parts = routes_count_parts(features->dense_names + first, features->dense_count - first);
+    bool reads = false;
+    for (size_t i = first; i < first + MAX_OF(parts, 1); i++) {
+        reads |= job_reads_input(&request->job->data, i);
+    }
+    return reads;
+}
+
 /* Places the dense input `first`, or all of the vector that it starts, and sets their count. */
 static enum status place_dense(const struct placing *placing, size_t first, size_t *size,
                                struct error *err)
@@ -471,6 +484,11 @@ static enum status place_dense(const struct placing *placing, size_t first, size
     const struct features *features = placing->request->features;
     const char *name = features->dense_names[first];
     uint32_t *inputs = placing->layout->inputs + first;
+    if (!reads_dense(placing->request, first)) {
+        *size = 1;
+        *inputs = LAYOUT_ABSENT;
+        return STATUS_OK;
+    }
     struct name_entry vector = find(placing, routes_slot_of(name));
     *size = routes_count_parts(features->dense_names + first, features->dense_count - first);
     if (*size < 2 || vector.count != 1 || find(placing, text_bytes(name)).count > 0) {
@@ -525,7 +543,8 @@ static enum status place_columns(struct placing *placing, struct error *err)
     }
     for (size_t i = 0; i < features->field_count; i++, input++) {
         *input = LAYOUT_ABSENT;
-        if (recipe_of(features)->rules[i].crossed_count == 0) {
+        if (recipe_of(features)->rules[i].crossed_count == 0 &&
+            job_reads_input(data, features->dense_count + i)) {
             TRY(place(placing, features->fields[i].name,
                       i < data->sparse.count ? "data.sparse" : "data.fields", input, err));
         }

@@ -67,6 +67,7 @@ struct layout {
     struct header_summary header;
     enum decimal_mark decimal_mark;
     bool has_vectors;       /* Some dense inputs in a run share one column. */
+    bool has_unread_inputs; /* Those are absent. */
     bool has_label_weights; /* libsvm rows may start with `label:weight`. */
     bool has_header;
     bool with_labels, needs_weights;

@@ -112,12 +112,15 @@ struct header_fit header_fit(const struct job *job, const struct features *featu
 {
     size_t named = 0;
     size_t inputs = 0;
-    for (size_t i = 0; i < MIN_OF(features->dense_count, HEADER_NAMES_COMPARED_MAX);
-         i++, inputs++) {
-        named += header_has(cells, features->dense_names[i]);
+    for (size_t i = 0; i < MIN_OF(features->dense_count, HEADER_NAMES_COMPARED_MAX); i++) {
+        if (job_reads_input(&job->data, i)) {
+            named += header_has(cells, features->dense_names[i]);
+            inputs++;
+        }
     }
     for (size_t i = 0; i < MIN_OF(features->field_count, HEADER_NAMES_COMPARED_MAX); i++) {
-        if (recipe_of(features)->rules[i].crossed_count == 0) {
+        if (recipe_of(features)->rules[i].crossed_count == 0 &&
+            job_reads_input(&job->data, features->dense_count + i)) {
             named += header_has(cells, features->fields[i].name);
             inputs++;
         }
