@@ -1,9 +1,9 @@
 /* MultiTrainer: threads on tables that lie in this process. A fetch has no latency to hide, and a
  * batch is best trained while it is still in the cache. */
+#include "common/client/embedded.h"
 #include "trainer/run/trainer_ops.h"
 #include "trainer/run/workers/async_worker.h"
 #include "trainer/run/workers/sync_worker.h"
-#include "trainer/store/embedded.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 #include "trainer/store/store.h"
 
+#include "common/client/embedded.h"
 #include "common/client/remote.h"
 #include "common/wire/secret.h"
-#include "trainer/store/embedded.h"
 
 enum status store_check_secret(const struct job *job, struct error *err)
 {

@@ -1,4 +1,4 @@
-#include "trainer/store/embedded.h"
+#include "common/client/embedded.h"
 
 #include "common/base/bf16.h"
 #include "common/base/clock.h"
