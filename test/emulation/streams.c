@@ -241,7 +241,7 @@ cudaError_t cudaEventElapsedTime(float *elapsed_ms, cudaEvent_t start, cudaEvent
 struct launch {
     unsigned blocks, threads;
     emulation_thread *run;
-    alignas(max_align_t) char closure[512];
+    alignas(max_align_t) char closure[768];
 };
 
 /* A kernel whose threads depend on each other gives other results when they run in reverse. */

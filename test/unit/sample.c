@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "test/unit/unit.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static const char *const names[SAMPLE_DENSE_MAX] = {"a", "b", "c", "d", "e", "f", "g",
@@ -53,7 +54,7 @@ struct sample *sample_create(const struct sample_shape *shape)
     for (size_t field = 0; field < shape->fields; field++) {
         ASSERT(tables > 0);
         sample->feature_fields[field] =
-            (struct feature_field){.name = names[field], .table = field % tables};
+            (struct feature_field){.name = names[field], .table = field % tables, .max_length = 3};
         fill_field(sample, field, shape);
     }
     for (size_t row = 0; row < shape->rows; row++) {
@@ -97,10 +98,46 @@ void sample_choose(struct sample *sample, enum model_type type, const uint64_t *
                                            .label_scale = 1,
                                            .hidden.items = (uint64_t *)hidden,
                                            .bottom_hidden = {(uint64_t *)bottom, 1},
-                                           .cross_layers = 2};
+                                           .cross_layers = 2,
+                                           .experts = 3,
+                                           .blocks = 1,
+                                           .heads = 1,
+                                           .temperature = 0.5};
     while (hidden[sample->job.model.hidden.count] > 0) {
         sample->job.model.hidden.count++;
     }
+}
+
+void sample_add_labels(struct sample *sample)
+{
+    sample->features.label_count = SAMPLE_LABELS_MAX;
+    sample->heads[1] =
+        (struct feature_label){.name = "time", .regression = true, .weight = 0.3, .scale = 1};
+    sample->heads[2] = (struct feature_label){.name = "sale", .weight = 2, .scale = 1};
+    for (size_t row = 0; row < sample->batch.rows; row++) {
+        float *labels = sample->labels + row * SAMPLE_LABELS_MAX;
+        labels[0] = (float)draw_below(sample, 2);
+        draw_floats(sample, &labels[1], 1, 1);
+        labels[2] = labels[0] == 1 ? (float)draw_below(sample, 2) : NAN;
+    }
+}
+
+void sample_add_items(struct sample *sample)
+{
+    struct features *features = &sample->features;
+    size_t field = features->field_count++;
+    size_t table = features->table_count++;
+    sample->feature_tables[table] = (struct feature_table){"counts", 1, .is_count = true};
+    sample->feature_fields[field] = (struct feature_field){.name = "counts", .table = table};
+    sample->tables[table] = sample->tables[0];
+    sample->fields[field] = (struct batch_field){.slots = sample->slots[1]};
+    features->item_field = &sample->feature_fields[field];
+    features->label_count = 0;
+    sample->batch.labels = NULL;
+    sample->job.train.batch_size = sample->batch.rows;
+    sample->job.model.dim = sample->feature_tables[0].dim;
+    sample->job.model.query = (struct conf_strings){.items = (const char **)names, .count = 1};
+    sample->job.model.item = (struct conf_strings){.items = (const char **)names + 1, .count = 1};
 }
 
 /* Exactly as large as asked, so that a sanitizer sees a read past the end. */
@@ -115,6 +152,7 @@ static float *draw_parameters(struct sample *sample, size_t count)
 void sample_compile(struct sample *sample, struct graph *graph)
 {
     struct error err;
+    sample->heads[0].regression = sample->job.model.task == TASK_REGRESSION;
     if (graph == NULL) {
         ASSERT_OK(model_create(&sample->job, &sample->features, &sample->model, &err));
     } else {

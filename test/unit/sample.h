@@ -38,7 +38,7 @@ struct sample {
     uint32_t offsets[SAMPLE_FIELDS_MAX][SAMPLE_ROWS_MAX + 1];
     uint32_t slots[SAMPLE_FIELDS_MAX][SAMPLE_ENTRIES_MAX];
     float values[SAMPLE_FIELDS_MAX][SAMPLE_ENTRIES_MAX];
-    float labels[SAMPLE_ROWS_MAX], weights[SAMPLE_ROWS_MAX];
+    float labels[SAMPLE_ROWS_MAX * SAMPLE_LABELS_MAX], weights[SAMPLE_ROWS_MAX];
     float columns[SAMPLE_ROWS_MAX * SAMPLE_DENSE_MAX];
     uint64_t draws;
 };
@@ -49,6 +49,11 @@ void sample_destroy(struct sample *sample);
 
 /* Sets job.model. `hidden` ends with a 0 and must outlive the sample. */
 void sample_choose(struct sample *sample, enum model_type type, const uint64_t *hidden);
+/* Gives it three labels, of which one is a number and one is often missing. */
+void sample_add_labels(struct sample *sample);
+/* In place of its label, makes its last field stand for the item. The first is the query's history,
+ * and the second the item's id. */
+void sample_add_items(struct sample *sample);
 /* Compiles `graph`, or the job's preset if that is NULL, and draws parameters for it. */
 void sample_compile(struct sample *sample, struct graph *graph);
 

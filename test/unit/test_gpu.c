@@ -49,7 +49,7 @@ static struct compiled_program *on_gpu(struct sample *sample)
 static void compare_step(struct sample *sample, struct compiled_program *program, double tolerance)
 {
     const struct model_parameters *parameters = model_parameters(sample->model);
-    size_t rows = sample->batch.rows;
+    size_t rows = sample->batch.rows * program_columns(program);
     struct program_output got;
     struct program_output want = sample_predict(sample);
     ASSERT_OK(program_predict(program, 0, &sample->input, &got, &err));
@@ -121,6 +121,45 @@ static struct sample *regularized(int number, enum model_type type)
 START_TEST(regularized_presets_match_the_cpu)
 {
     compare_and_destroy(regularized(_i % 2, _i / 2));
+}
+END_TEST
+
+/* The in-batch softmax takes more than one band. */
+START_TEST(heads_histories_and_towers_match_the_cpu)
+{
+    compare_and_destroy(sample_of_case(_i, SAMPLE_ROWS_MAX));
+}
+END_TEST
+
+START_TEST(a_batch_may_have_only_empty_histories)
+{
+    struct sample *sample = sample_of_case(_i, 5);
+    struct compiled_program *program = on_gpu(sample);
+    compare_step(sample, program, 1e-4);
+    memset(sample->offsets[0], 0, sizeof sample->offsets[0]);
+    compare_step(sample, program, 1e-4);
+    program_destroy(program);
+    sample_destroy(sample);
+}
+END_TEST
+
+START_TEST(a_towers_vectors_match_the_cpu)
+{
+    struct sample *sample = sample_of_case(sample_case_count - 1, 9);
+    struct program_options options = {
+        .places = 1, .batch_size = 9, .output = _i ? "query" : "item"};
+    struct compiled_program *programs[2];
+    struct program_output outputs[2];
+    for (size_t i = 0; i < 2; i++) {
+        ASSERT_OK(program_compile(&sample->job, sample->model, &options, &programs[i], &err));
+        ASSERT_OK(program_predict(programs[i], 0, &sample->input, &outputs[i], &err));
+        gpus_assign(&sample->job, 0, 1);
+    }
+    ck_assert_uint_eq(outputs[1].columns, sample->feature_tables[0].dim);
+    assert_close(outputs[1].vectors, outputs[0].vectors, 9 * outputs[0].columns, 1e-4);
+    program_destroy(programs[0]);
+    program_destroy(programs[1]);
+    sample_destroy(sample);
 }
 END_TEST
 
@@ -257,6 +296,9 @@ void unit_register(TCase *tests)
     tcase_add_loop_test(tests, each_op_matches_the_cpu, 0, 2 * graph_builder_count);
     tcase_add_loop_test(tests, each_preset_matches_the_cpu, 0, 4 * COUNT_OF(cases));
     tcase_add_loop_test(tests, regularized_presets_match_the_cpu, 0, 2 * (MODEL_DLRM + 1));
+    tcase_add_loop_test(tests, heads_histories_and_towers_match_the_cpu, 0, sample_case_count);
+    tcase_add_loop_test(tests, a_batch_may_have_only_empty_histories, 0, sample_case_count);
+    tcase_add_loop_test(tests, a_towers_vectors_match_the_cpu, 0, 2);
     tcase_add_test(tests, tables_may_differ_in_dim_or_be_empty);
     tcase_add_loop_test(tests, fusion_and_reuse_change_no_result, 0, graph_builder_count);
     tcase_add_loop_test(tests, a_step_repeats_its_bits_in_any_order_of_threads, 0, 4);

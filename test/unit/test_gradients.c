@@ -34,7 +34,8 @@ static double penalty(const struct sample *sample, size_t row)
                                                     variable->rows * variable->columns);
         }
     }
-    for (size_t f = 0; settings->sparse_l2 > 0 && f < sample->features.field_count; f++) {
+    for (size_t f = 0; settings->sparse_l2 > 0 && f < features_input_fields(&sample->features);
+         f++) {
         const struct batch_field *field = &sample->fields[f];
         size_t table = sample->feature_fields[f].table;
         size_t width = parameters->tables[table].width;
@@ -47,19 +48,30 @@ static double penalty(const struct sample *sample, size_t row)
     return sum / 2;
 }
 
+static double label_losses(const struct sample *sample, const float *logits, size_t row)
+{
+    size_t heads = sample->features.label_count;
+    double sum = 0;
+    for (size_t head = 0; head < heads; head++) {
+        double logit = logits[row * heads + head];
+        double label = sample->labels[row * heads + head];
+        double loss = sample->heads[head].regression ? pow(logit - label, 2)
+                                                     : log1p(exp(label == 1 ? -logit : logit));
+        sum += isnan(label) ? 0 : sample->heads[head].weight * loss;
+    }
+    return sum;
+}
+
 /* In doubles from the logits, which loses less than the kernel's own sum. */
 static double loss_with(struct sample *sample, float *parameter, float shift)
 {
     float kept = *parameter;
     *parameter += shift;
-    const float *logits = sample_train(sample).logits;
-    double sum = 0;
+    struct program_output output = sample_train(sample);
+    double sum = sample->features.label_count == 0 ? output.loss_sum : 0;
     for (size_t row = 0; row < sample->batch.rows; row++) {
-        double logit = logits[row];
-        double loss = sample->job.model.task == TASK_REGRESSION
-                          ? pow(logit - sample->labels[row], 2)
-                          : log1p(exp(sample->labels[row] == 1 ? -logit : logit));
-        sum += row_weight(sample, row) * (loss + penalty(sample, row));
+        sum += row_weight(sample, row) *
+               (label_losses(sample, output.logits, row) + penalty(sample, row));
     }
     *parameter = kept;
     return sum;
@@ -102,7 +114,8 @@ static void check_gradients(struct sample *sample)
     ASSERT_OK(train_at_once(program, 0, &sample->input, &output, &err));
     ASSERT_OK(train_at_once(program, 0, &sample->input, &output, &err));
     check_parameters(sample, sample->dense, output.dense_gradient, parameters->trained_floats);
-    for (size_t table = 0; table < sample->features.table_count; table++) {
+    for (size_t table = 0;
+         table < sample->features.table_count && !sample->feature_tables[table].is_count; table++) {
         check_parameters(sample, sample->rows[table], output.row_gradients[table],
                          SAMPLE_IDS * parameters->tables[table].width);
     }
@@ -158,6 +171,14 @@ START_TEST(regularized_presets_have_the_right_gradient)
 }
 END_TEST
 
+START_TEST(heads_histories_and_towers_have_the_right_gradient)
+{
+    struct sample *sample = sample_of_case(_i, 7);
+    check_gradients(sample);
+    sample_destroy(sample);
+}
+END_TEST
+
 START_TEST(dense_columns_get_no_gradient_and_concatenation_copies_nothing)
 {
     struct sample *sample = sample_create(&cases[0].shape);
@@ -165,7 +186,9 @@ START_TEST(dense_columns_get_no_gradient_and_concatenation_copies_nothing)
     sample_compile(sample, NULL);
     struct error err;
     struct plan plan;
-    ASSERT_OK(plan_init(&plan, model_graph(sample->model), &sample->job, 1, 8, &err));
+    struct model_output scores;
+    ASSERT_OK(model_output_init(&scores, sample->model, NULL, &err));
+    ASSERT_OK(plan_init(&plan, &scores, &sample->job, 1, 8, &err));
     const struct kernel_call *calls = (const struct kernel_call *)plan.train.data;
     size_t count = plan.train.size / sizeof *calls;
     for (size_t i = 0; i < count; i++) {
@@ -186,5 +209,7 @@ void unit_register(TCase *tests)
     tcase_add_loop_test(tests, each_preset_has_the_right_gradient, 0, 4 * COUNT_OF(cases));
     tcase_add_loop_test(tests, regularized_presets_have_the_right_gradient, 0,
                         2 * (MODEL_DLRM + 1));
+    tcase_add_loop_test(tests, heads_histories_and_towers_have_the_right_gradient, 0,
+                        sample_case_count);
     tcase_add_test(tests, dense_columns_get_no_gradient_and_concatenation_copies_nothing);
 }

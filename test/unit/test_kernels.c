@@ -288,7 +288,7 @@ static struct matrix run_scale(const struct cpu_kernels *kernels, struct matrix 
     return y;
 }
 
-/* The result's rows are the scores, the gradients, and the two sums. */
+/* The result's rows are the scores, the gradients, and the sum. */
 static struct matrix run_loss(const struct cpu_kernels *kernels, struct matrix x, bool regression)
 {
     struct matrix in = make(2, x.columns, 1, 2);
@@ -306,7 +306,6 @@ static struct matrix run_loss(const struct cpu_kernels *kernels, struct matrix x
                         .regression = regression};
     kernels->loss(&loss);
     split(loss.loss_sum, row_of(out, 2));
-    split(loss.weight_sum, row_of(out, 2) + 2);
     release(in);
     return out;
 }
@@ -388,13 +387,109 @@ static struct matrix run_decay_rows(const struct cpu_kernels *kernels, struct ma
     return gradients;
 }
 
-static kernel_case *const kernel_cases[] = {run_multiply,       run_dropout,     run_dots,
-                                            run_dots_backward,  run_norm,        run_norm_backward,
-                                            run_sum_squares,    run_dot,         run_sum_rows,
-                                            run_relu_backward,  run_copy,        run_pairs,
-                                            run_pairs_backward, run_embed,       run_linear,
-                                            run_transpose,      run_scale,       run_loss,
-                                            run_gemm,           run_gemm_sparse, run_decay_rows};
+/* x and a second input of `factor_columns` give y, of `columns`. */
+static struct call_matrices matrices_around(struct matrix x, size_t factor_columns, size_t columns,
+                                            size_t saved_columns)
+{
+    return (struct call_matrices){.x = x,
+                                  .y = make(x.rows, columns, 1, 2),
+                                  .dx = make(x.rows, x.columns, 2, 3),
+                                  .dy = make(x.rows, columns, 0, 4),
+                                  .factor = make(x.rows, factor_columns, 1, 5),
+                                  .dfactor = make(x.rows, factor_columns, 0, 6),
+                                  .saved = make(x.rows, saved_columns, 0, 7)};
+}
+
+/* y, dx and dfactor side by side. Releases all but x. */
+static struct matrix gather_results(const struct call_matrices *on)
+{
+    struct matrix all =
+        make(on->x.rows, on->y.columns + on->dx.columns + on->dfactor.columns, 0, 1);
+    struct matrix part = all;
+    const struct matrix results[] = {on->y, on->dx, on->dfactor};
+    for (size_t i = 0; i < COUNT_OF(results); part.data += results[i++].columns) {
+        part.columns = results[i].columns;
+        portable->copy(results[i], part, false);
+        release(results[i]);
+    }
+    release(on->dy);
+    release(on->factor);
+    release(on->saved);
+    return all;
+}
+
+static struct matrix run_activation(const struct cpu_kernels *kernels, struct matrix x,
+                                    bool softmax)
+{
+    struct call_matrices on = matrices_around(x, 0, x.columns, 0);
+    if (softmax) {
+        kernels->softmax(&on, (struct segments){.rows = x.rows});
+        kernels->softmax_backward(&on, (struct segments){.rows = x.rows});
+    } else {
+        kernels->sigmoid(&on);
+        kernels->sigmoid_backward(&on);
+    }
+    return gather_results(&on);
+}
+
+static struct matrix run_normalize(const struct cpu_kernels *kernels, struct matrix x, bool centers)
+{
+    struct call_matrices on = matrices_around(x, 0, x.columns, 1);
+    if (x.columns > 0) {
+        kernels->normalize(&on, 2, 0.1F, centers);
+        kernels->normalize_backward(&on, 2, centers);
+    }
+    return gather_results(&on);
+}
+
+static struct matrix run_mix(const struct cpu_kernels *kernels, struct matrix x, bool option)
+{
+    size_t dim = dim_of(x, option);
+    struct call_matrices on = matrices_around(x, x.columns / dim, dim, 0);
+    kernels->mix(&on);
+    kernels->mix_backward(&on);
+    return gather_results(&on);
+}
+
+/* The rows of x are the entries of three segments, of which the second is empty. */
+static struct matrix run_attend(const struct cpu_kernels *kernels, struct matrix x, bool option)
+{
+    size_t dim = dim_of(x, option);
+    struct call_matrices on =
+        matrices_around(x, 2 * x.columns, x.columns, x.columns / dim * x.rows);
+    const uint32_t offsets[] = {0, (uint32_t)x.rows / 2, (uint32_t)x.rows / 2, (uint32_t)x.rows};
+    struct attention attention = {{&(struct batch_field){.offsets = offsets}, 3}, true, dim, 0.3F};
+    if (x.columns > 0 && x.columns / dim < 8) {
+        kernels->attend(&on, &attention);
+        kernels->attend_backward(&on, &attention, gemm_scratch);
+    }
+    return gather_results(&on);
+}
+
+static struct matrix run_softmax_loss(const struct cpu_kernels *kernels, struct matrix x,
+                                      bool has_weights)
+{
+    struct matrix out = make(x.rows + 1, x.columns + 2, 1, 2);
+    struct matrix logits = {out.data, MIN_OF(x.rows, x.columns), x.columns, out.stride};
+    portable->copy((struct matrix){x.data, logits.rows, x.columns, x.stride}, logits, false);
+    float *items = gemm_scratch;
+    for (size_t i = 0; i < x.columns; i++) {
+        items[i] = (float)(i % 11);
+    }
+    split(kernels->softmax_loss(logits, 0, items, has_weights ? x.data : NULL),
+          row_of(out, x.rows));
+    row_of(out, x.rows)[1] = 0; /* The sum's low half is too fine to compare. */
+    return out;
+}
+
+static kernel_case *const kernel_cases[] = {
+    run_activation,    run_normalize,      run_mix,           run_attend,
+    run_softmax_loss,  run_multiply,       run_dropout,       run_dots,
+    run_dots_backward, run_norm,           run_norm_backward, run_sum_squares,
+    run_dot,           run_sum_rows,       run_relu_backward, run_copy,
+    run_pairs,         run_pairs_backward, run_embed,         run_linear,
+    run_transpose,     run_scale,          run_loss,          run_gemm,
+    run_gemm_sparse,   run_decay_rows};
 
 START_TEST(each_kernel_matches_the_portable_one)
 {
@@ -464,7 +559,6 @@ START_TEST(the_loss_matches_libm_from_tiny_to_huge_logits)
                             .gradients = row_of(out, 1)};
         build(_i)->loss(&loss);
         double loss_sum = 0;
-        double weight_sum = 0;
         for (size_t row = 0; row < rows; row++) {
             double logit = logits[row];
             double score = 1 / (1 + exp(-logit));
@@ -472,10 +566,8 @@ START_TEST(the_loss_matches_libm_from_tiny_to_huge_logits)
             ck_assert_double_eq_tol(loss.gradients[row], weights[row] * (score - labels[row]),
                                     1e-6);
             loss_sum += weights[row] * log1p(exp(labels[row] == 1 ? -logit : logit));
-            weight_sum += weights[row];
         }
         ck_assert_double_eq_tol(loss.loss_sum, loss_sum, 1e-6 * loss_sum);
-        ck_assert_double_eq_tol(loss.weight_sum, weight_sum, 1e-9);
         release(in);
         release(out);
     }
@@ -489,7 +581,7 @@ START_TEST(only_a_finite_logit_has_a_finite_loss)
         float label = (float)(i % 2);
         float logit = logits[i / 2];
         float score, gradient;
-        struct loss loss = {1, &logit, &label, NULL, &score, &gradient, false, 0, 0};
+        struct loss loss = {1, &logit, &label, NULL, &score, &gradient, false, 0};
         build(_i)->loss(&loss);
         ck_assert_int_eq(!isfinite(loss.loss_sum), !isfinite(logit));
         ck_assert(isnan(logit) ? isnan(score) : score == (logit > 0 ? 1 : 0));

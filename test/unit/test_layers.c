@@ -1,7 +1,7 @@
 /* model.layers: from YAML to a graph, and what it refuses. */
 #include "test/unit/data_rig.h"
 #include "test/unit/sample.h"
-#include "trainer/graph/graph.h"
+#include "trainer/graph/ops/ops.h"
 
 #include <math.h>
 #include <stdio.h>

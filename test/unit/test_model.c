@@ -1,7 +1,7 @@
 /* The presets against their formulas, and the promises of model.h and compiled_program.h. */
 #include "test/unit/sample.h"
 #include "test/unit/unit.h"
-#include "trainer/graph/graph.h"
+#include "trainer/graph/ops/ops.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -3,8 +3,8 @@
 #include "test/unit/sample.h"
 #include "test/unit/unit.h"
 #include "trainer/device/dropout.h"
-#include "trainer/graph/graph.h"
 #include "trainer/graph/graph_text.h"
+#include "trainer/graph/ops/ops.h"
 
 #include <math.h>
 

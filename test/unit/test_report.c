@@ -34,7 +34,7 @@ START_TEST(dot_has_every_op_and_edge)
                      "  op3 [label=\"3: affine + relu\\n[rows, 8]\"];\n  op2 -> op3;\n"
                      "  op4 [label=\"4: affine + relu\\n[rows, 4]\"];\n  op3 -> op4;\n"
                      "  op5 [label=\"5: affine\\n[rows, 1]\"];\n  op4 -> op5;\n"
-                     "  op6 [label=\"6: loss\", shape=ellipse];\n  op5 -> op6;\n"
+                     "  op6 [label=\"6: loss\\n[rows, 1]\", shape=ellipse];\n  op5 -> op6;\n"
                      "}\n");
     buffer_fini(&text);
 }
@@ -67,10 +67,11 @@ START_TEST(fusion_saves_calls_and_reuse_saves_memory)
 {
     struct plan fused;
     struct plan reusing;
-    const struct graph *graph = model_graph(sample->model);
-    ASSERT_OK(plan_init(&fused, graph, &(struct job){.train.build_strategy = {.fuse_ops = true}}, 1,
-                        64, &err));
-    ASSERT_OK(plan_init(&reusing, graph,
+    struct model_output scores;
+    ASSERT_OK(model_output_init(&scores, sample->model, NULL, &err));
+    ASSERT_OK(plan_init(&fused, &scores, &(struct job){.train.build_strategy = {.fuse_ops = true}},
+                        1, 64, &err));
+    ASSERT_OK(plan_init(&reusing, &scores,
                         &(struct job){.train.build_strategy = {.reuse_buffers = true}}, 1, 64,
                         &err));
     ck_assert_uint_eq(count_calls(&fused, KERNEL_RELU), 0);

@@ -11,15 +11,16 @@
 enum {
     /* The CUDA library is built apart from the trainer. Raise this with any change to the types
      * that this header declares or includes, so that a stale library is refused. */
-    DEVICE_INTERFACE = 5
+    DEVICE_INTERFACE = 6
 };
 
 /* What a device must hold. The pointers must outlive it. */
 struct device_layout {
     const struct features *features;
-    const size_t *table_widths; /* [table_count]. Any linear weight is a row's last float. */
+    const size_t *table_widths; /* [table_count]. Any linear weights end a row. */
     size_t dense_floats;
-    size_t scope_floats;   /* Every view lies within so many. */
+    size_t scope_floats;   /* Of a step in which no view is of entries. */
+    size_t result_columns; /* The heads, or the columns of KERNEL_OUTPUT. */
     size_t columns_max;    /* Of any view. */
     size_t rows_max;       /* Of any batch. */
     size_t ordinal;        /* Which GPU. */
@@ -33,6 +34,8 @@ struct device_input {
     const struct batch *batch;
     const float *const *rows; /* For each table, [batch's ids][width]. */
     const float *dense;       /* [dense_floats]; NULL for those in ARRAY_MODEL. */
+    size_t scope_floats;      /* Every view lies within so many, */
+    size_t rows_max;          /* and has at most so many rows. */
     uint64_t random_key;      /* With a call's op, it decides a dropout mask. */
     bool training;            /* If so, the step has gradients, and those of rows start at 0. */
     bool gradient_stays;      /* The dense gradient is wanted in ARRAY_GRADIENT only. */
@@ -41,7 +44,7 @@ struct device_input {
 
 /* Host memory that the device owns, valid until its next step. */
 struct device_output {
-    const float *logits, *scores; /* x and y of the step's KERNEL_SCORE or KERNEL_LOSS. */
+    const float *logits, *scores; /* [rows][result_columns]. KERNEL_OUTPUT fills `logits`. */
     double loss_sum, weight;
     const float *const *row_gradients;
     const float *dense_gradient;
@@ -56,7 +59,7 @@ struct device {
  * may be only queued until `finish`, which waits for them and reports their failures. A step that
  * is not wanted any more needs no `finish`. */
 struct device_ops {
-    /* Allocates all but the rows' gradients, which grow in `begin` until they are warm. */
+    /* The rows' gradients and the room for entries grow in `begin`, until they are warm. */
     enum status (*create)(const struct device_layout *layout, struct device **out,
                           struct error *err);
     void (*destroy)(struct device *device);

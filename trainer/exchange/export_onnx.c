@@ -37,12 +37,17 @@ static enum status build(struct onnx *onnx, struct onnx_data *data, struct model
     onnx_metadata(onnx, EXPORT_DESCRIPTION_KEY, buffer_text(&description));
     onnx->metadata.failed |= description.failed;
     buffer_fini(&description);
-    struct onnx_inputs inputs;
-    enum status status = onnx_inputs_add(onnx, &reader->setup, tables, &inputs, err);
-    status = status == STATUS_OK ? onnx_ops_add(onnx, &reader->job, reader->setup.model,
-                                                reader->dense, &inputs, err)
-                                 : status;
-    free(inputs.field_starts);
+    struct model_output output;
+    struct onnx_inputs inputs = {0};
+    enum status status = model_output_init(&output, reader->setup.model, NULL, err);
+    if (status == STATUS_OK) {
+        status = onnx_inputs_add(onnx, &reader->setup, &output, tables, &inputs, err);
+    }
+    if (status == STATUS_OK) {
+        status = onnx_ops_add(onnx, &output, reader->dense, &inputs, err);
+    }
+    free(inputs.fields);
+    model_output_fini(&output);
     return status;
 }
 

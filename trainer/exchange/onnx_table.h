@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/base/atomic_file.h"
-#include "trainer/exchange/onnx_writer.h"
+#include "trainer/graph/core/onnx_writer.h"
 #include "trainer/model/model_reader.h"
 
 /* The file that the tables' arrays are streamed into. */

@@ -4,6 +4,7 @@
 #include "trainer/graph/column_origins.h"
 
 #include "common/base/hash.h"
+#include "trainer/graph/core/op_type.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -83,36 +84,37 @@ static void label_inputs(struct labelling *state, const struct op *op, size_t co
     }
     for (size_t i = op->first_field; i < op->first_field + op->field_count; i++) {
         const struct input *input = &state->inputs[i];
-        size_t dim = op->kind == OP_EMBED ? features->tables[features->fields[i].table].dim : 0;
+        size_t dim = op->type->reads == READS_EMBEDDINGS
+                         ? features->tables[features->fields[i].table].dim
+                         : 0;
         for (size_t k = 1; k <= dim; k++, column++) {
             add_input(state, column, hash_draw(hash_name(input->name), k), input);
             state->columns->all[column].is_zero = input->state == INPUT_ZERO;
         }
-        if (op->kind == OP_LINEAR && input->state >= INPUT_PRETRAINED) {
+        if (op->type->reads == READS_LINEAR_WEIGHTS && input->state >= INPUT_PRETRAINED) {
             note_unweighted(state, input);
         }
     }
 }
 
-static void label_layer(struct labelling *state, const struct op *op, size_t column)
+/* A variable's columns are the op's. In a layer, its rows are the input's columns in turn. */
+static void label_variables(struct labelling *state, const struct op *op, size_t column)
 {
     const struct graph_variable *variables = (const void *)state->graph->variables.data;
     struct column *all = state->columns->all;
+    bool is_layer = op->type->columns == COLUMNS_OF_LAYER;
+    size_t rows = is_layer && op->input_count > 0 ? graph_columns(state->graph, op->inputs[0]) : 0;
     size_t first = state->variable;
-    size_t rows = op->kind == OP_AFFINE ? graph_columns(state->graph, op->inputs[0]) : 0;
-    for (size_t row = 0; row < rows; row += variables[state->variable++].rows) {
-        const struct column *input = all + state->starts[op->inputs[0]] + row;
+    for (size_t row = 0; state->variable < first + op->variable_count; state->variable++) {
+        const struct graph_variable *variable = &variables[state->variable];
+        const struct column *input = row < rows ? all + state->starts[op->inputs[0]] + row : NULL;
         state->columns->variables[state->variable] = (struct axes){input, all + column};
-        for (size_t i = 0; i < variables[state->variable].rows; i++) {
-            state->columns->has_dead_product |=
-                input[i].is_zero && variables[state->variable].init_range == 0;
+        for (size_t i = 0; input != NULL && i < variable->rows; i++) {
+            state->columns->has_dead_product |= input[i].is_zero && variable->init_range == 0;
         }
+        row += variable->rows;
     }
-    /* A norm has its scale, shift, mean and variance. */
-    for (size_t left = op->kind == OP_NORM ? 4 : !op->no_bias; left > 0; left--) {
-        state->columns->variables[state->variable++] = (struct axes){NULL, all + column};
-    }
-    if (op->kind == OP_AFFINE && state->variable > first) {
+    if (is_layer && op->variable_count > 0) {
         const char *name = variables[first].name;
         uint64_t layer = hash_bytes(name, strcspn(name, "."), 0);
         for (size_t i = 0; i < op->columns; i++) {
@@ -125,23 +127,24 @@ static void label_layer(struct labelling *state, const struct op *op, size_t col
 static void label_copies(struct labelling *state, const struct op *op, size_t column)
 {
     struct column *all = state->columns->all;
-    bool is_dead = op->kind == OP_MULTIPLY && op->columns > 0;
+    enum column_rule rule = op->type->columns;
+    bool is_dead = rule == COLUMNS_MULTIPLIED && op->columns > 0;
     for (size_t side = 0; side < op->input_count; side++) {
         size_t from = state->starts[op->inputs[side]];
         size_t count = graph_columns(state->graph, op->inputs[side]);
         for (size_t i = 0; i < count; i++) {
             bool *is_zero = &all[column + i].is_zero;
             bool factor = all[from + i].is_zero;
-            if (side == 0 || op->kind == OP_CONCAT) {
+            if (side == 0 || rule == COLUMNS_JOINED) {
                 *is_zero = factor;
             } else {
-                *is_zero = op->kind == OP_ADD ? *is_zero && factor : *is_zero || factor;
+                *is_zero = rule == COLUMNS_ADDED ? *is_zero && factor : *is_zero || factor;
             }
             is_dead &= factor;
             state->members[column + i].by_layers += state->members[from + i].by_layers;
             unite(state, column + i, from + i);
         }
-        column += op->kind == OP_CONCAT ? count : 0;
+        column += rule == COLUMNS_JOINED ? count : 0;
     }
     state->columns->has_dead_product |= is_dead;
 }
@@ -155,10 +158,11 @@ static void label_products(struct labelling *state, const struct op *op, size_t 
     bool is_dead = end - first > op->dim;
     for (size_t a = first; a < end; a += op->dim) {
         is_dead &= all[a].is_zero;
-        if (op->kind == OP_PAIRS && !all[a].is_zero && end - first > op->dim) {
+        if (op->type->columns == COLUMNS_PAIRS_SUMMED && !all[a].is_zero && end - first > op->dim) {
             note_unweighted(state, unmatched_of(state, a));
         }
-        for (size_t b = first; op->kind == OP_DOTS && b < a; b += op->dim, column++) {
+        for (size_t b = first; op->type->columns == COLUMNS_OF_PAIRS && b < a;
+             b += op->dim, column++) {
             const struct input *unmatched = unmatched_of(state, a);
             add_input(state, column, hash_mix(label_of(state, a) + label_of(state, b)),
                       unmatched != NULL ? unmatched : unmatched_of(state, b));
@@ -168,18 +172,58 @@ static void label_products(struct labelling *state, const struct op *op, size_t 
     state->columns->has_dead_product |= is_dead;
 }
 
+/* These columns stay out of their inputs' classes, so a new reader leaves the old ones matched. */
+static void label_followers(struct labelling *state, const struct op *op, size_t column)
+{
+    size_t from = state->starts[op->inputs[0]] + op->first_column;
+    for (size_t i = 0; i < op->columns; i++) {
+        uint64_t label = hash_draw(hash_name(op->type->name), label_of(state, from + i));
+        add_input(state, column + i, label, unmatched_of(state, from + i));
+        state->columns->all[column + i].is_zero = state->columns->all[from + i].is_zero;
+    }
+}
+
+/* No weight stands between a new input and these columns, and none could follow a new order. */
+static void label_mixtures(struct labelling *state, const struct op *op, size_t column)
+{
+    uint64_t label = hash_name(op->type->name);
+    for (size_t side = 0; side < op->input_count; side++) {
+        size_t from = state->starts[op->inputs[side]];
+        for (size_t i = 0; i < graph_columns(state->graph, op->inputs[side]); i++) {
+            label = hash_draw(label, label_of(state, from + i));
+            note_unweighted(state, unmatched_of(state, from + i));
+        }
+    }
+    for (size_t i = 0; i < op->columns; i++) {
+        state->members[column + i].by_layers = hash_draw(label, i);
+    }
+}
+
 static void label_op(struct labelling *state, const struct op *op, size_t column)
 {
-    if (op->input_count == 0) {
+    switch (op->type->columns) {
+    case COLUMNS_OF_FEATURES:
         label_inputs(state, op, column);
-    } else if (op->kind == OP_PAIRS || op->kind == OP_DOTS) {
-        label_products(state, op, column);
-    } else if (op->kind != OP_AFFINE) {
+        break;
+    case COLUMNS_JOINED:
+    case COLUMNS_ADDED:
+    case COLUMNS_MULTIPLIED:
         label_copies(state, op, column);
+        break;
+    case COLUMNS_OF_PAIRS:
+    case COLUMNS_PAIRS_SUMMED:
+        label_products(state, op, column);
+        break;
+    case COLUMNS_FOLLOW:
+        label_followers(state, op, column);
+        break;
+    case COLUMNS_MIXED:
+        label_mixtures(state, op, column);
+        break;
+    case COLUMNS_OF_LAYER:
+        break;
     }
-    if (op->kind == OP_AFFINE || op->kind == OP_NORM) {
-        label_layer(state, op, column);
-    }
+    label_variables(state, op, column);
 }
 
 enum status columns_init(struct columns *columns, const struct graph *graph,

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "trainer/graph/graph.h"
+#include "trainer/graph/core/graph.h"
 
 enum input_state {
     INPUT_KEPT,       /* The other model has it too. It has none of the rest. */
@@ -24,7 +24,7 @@ struct column {
     bool is_zero;                  /* In every row, until the model has learnt. */
 };
 
-/* What a variable's rows and columns stand for. A bias and a norm's variables have no `rows`. */
+/* What a variable's rows and columns stand for. Only a layer's weights have `rows`. */
 struct axes {
     const struct column *rows, *columns;
 };

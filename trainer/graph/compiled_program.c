@@ -7,6 +7,11 @@
 
 #include <stdlib.h>
 
+enum {
+    LINE_FLOATS = CACHE_LINE_BYTES / sizeof(float),
+    LARGE_SCOPE_FLOATS = 1 << 24
+};
+
 static enum status check_gpus(const struct job *job, size_t places, struct error *err)
 {
     const struct conf_integers *gpus = &job->train.devices;
@@ -30,13 +35,27 @@ static enum status check_host_memory(const struct compiled_program *program, str
     return STATUS_OK;
 }
 
+static enum status make_plan(struct compiled_program *program, struct error *err)
+{
+    const struct program_options *options = &program->options;
+    struct model_output output;
+    enum status status = model_output_init(&output, program->model, options->output, err);
+    if (status == STATUS_OK) {
+        program->columns = output.columns;
+        status = plan_init(&program->plan, &output, program->job, options->places,
+                           options->batch_size, err);
+    }
+    model_output_fini(&output);
+    return status;
+}
+
 static enum status compile(struct compiled_program *program, struct error *err)
 {
     const struct job_train *train = &program->job->train;
     const struct graph *graph = model_graph(program->model);
     const struct model_parameters *parameters = model_parameters(program->model);
     size_t places = program->options.places;
-    TRY(plan_init(&program->plan, graph, program->job, places, program->options.batch_size, err));
+    TRY(make_plan(program, err));
     const struct device_ops *ops = &cpu_device_ops;
     if (train->device == DEVICE_CUDA) {
         TRY(check_gpus(program->job, places, err));
@@ -48,7 +67,10 @@ static enum status compile(struct compiled_program *program, struct error *err)
     program->table_widths = memory_aligned(graph->features->table_count, sizeof(size_t));
     program->devices = memory_aligned(places, sizeof(struct device *));
     program->batches = memory_aligned(places, sizeof *program->batches);
-    if (program->table_widths == NULL || program->devices == NULL || program->batches == NULL) {
+    size_t regions = program->plan.has_entries ? places * graph->features->field_count : 0;
+    program->regions = memory_aligned(regions, sizeof *program->regions);
+    if (program->regions == NULL || program->table_widths == NULL || program->devices == NULL ||
+        program->batches == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     for (size_t table = 0; table < graph->features->table_count; table++) {
@@ -59,6 +81,7 @@ static enum status compile(struct compiled_program *program, struct error *err)
                                    .dense_floats = parameters->dense_floats,
                                    .scope_floats = program->plan.scope_floats,
                                    .columns_max = program->plan.columns_max,
+                                   .result_columns = program->columns,
                                    .rows_max = program->options.batch_size,
                                    .adjusts_gradient = program->plan.adjusts_gradient,
                                    .tf32 = train->tf32,
@@ -119,6 +142,7 @@ void program_destroy(struct compiled_program *program)
     }
     free(program->batches);
     free(program->devices);
+    free(program->regions);
     free(program->seconds);
     free(program->table_widths);
     plan_fini(&program->plan);
@@ -130,20 +154,76 @@ static uint64_t random_key(const struct compiled_program *program, const struct 
     return hash_draw(hash_draw(hash_mix(program->options.seed), batch->position), batch->worker);
 }
 
+/* Gives each field's entries their region of the scope. Returns the first, or NULL. */
+static const struct entry_region *place_entries(struct compiled_program *program, size_t place,
+                                                struct device_input *step)
+{
+    step->scope_floats = program->plan.scope_floats;
+    step->rows_max = step->batch->rows;
+    if (!program->plan.has_entries) {
+        return NULL;
+    }
+    size_t field_count = model_graph(program->model)->features->field_count;
+    struct entry_region *regions = program->regions + place * field_count;
+    for (size_t field = 0; field < field_count; field++) {
+        if (program->plan.entry_floats[field] > 0) {
+            size_t entries = batch_first_entry(&step->batch->fields[field], step->batch->rows);
+            regions[field] = (struct entry_region){step->scope_floats, entries};
+            step->scope_floats +=
+                program->plan.entry_floats[field] * round_up(entries, LINE_FLOATS);
+            step->rows_max = MAX_OF(step->rows_max, entries);
+        }
+    }
+    return regions;
+}
+
+static void bind_views(struct kernel_call *call, size_t rows, const struct entry_region *regions)
+{
+    struct view *views[] = {&call->x,      &call->y,       &call->dx,   &call->dy,
+                            &call->factor, &call->dfactor, &call->saved};
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        struct view *view = views[i];
+        view->rows = rows;
+        if (regions != NULL && view->entries_of != 0) {
+            const struct entry_region *region = &regions[view->entries_of - 1];
+            view->rows = region->entries;
+            view->offset += region->start + view->region * round_up(region->entries, LINE_FLOATS);
+        }
+    }
+}
+
+static enum status check_step(const struct compiled_program *program,
+                              const struct device_input *step, struct error *err)
+{
+    const struct features *features = model_graph(program->model)->features;
+    if (step->training && features->item_field != NULL &&
+        step->batch->fields[features_input_fields(features)].offsets != NULL) {
+        return FAIL(err, STATUS_INVALID, "each row must have exactly one item");
+    }
+    if (step->scope_floats > LARGE_SCOPE_FLOATS && program->plan.has_entries &&
+        model_check_memory((double)step->scope_floats * (double)program->options.places,
+                           "the entries of its lists", err) != STATUS_OK) {
+        return FAIL_WRAP(err, STATUS_INVALID, "lower a list's max_length, or train.batch_size");
+    }
+    return STATUS_OK;
+}
+
 enum status program_start(struct compiled_program *program, size_t place, enum pass pass,
                           const struct program_input *input, double unit, struct error *err)
 {
     bool training = pass != PASS_PREDICT;
     ASSERT(place < program->options.places);
     ASSERT(input->batch->rows > 0 && input->batch->rows <= program->options.batch_size);
-    ASSERT(!training || input->batch->labels != NULL);
+    const struct features *features = model_graph(program->model)->features;
+    ASSERT(!training || features->label_count == 0 || input->batch->labels != NULL);
+    ASSERT(!training || program->options.output == NULL);
     struct device *device = program->devices[place];
     const struct buffer *list = training ? &program->plan.train : &program->plan.predict;
     const struct kernel_call *calls = (const struct kernel_call *)list->data;
 
     TRY(scaled_batch_set(&program->batches[place], input->batch, unit, err));
-    if (training && label_is_scaled(&program->job->model)) {
-        TRY(scaled_batch_scale_labels(&program->batches[place], &program->job->model, err));
+    if (training && labels_are_scaled(features)) {
+        TRY(scaled_batch_scale_labels(&program->batches[place], features, err));
     }
     struct device_input step = {.batch = &program->batches[place].batch,
                                 .rows = input->rows,
@@ -154,9 +234,13 @@ enum status program_start(struct compiled_program *program, size_t place, enum p
     if (training && program->seconds != NULL) {
         step.seconds = program->seconds + place * plan_call_count(list);
     }
+    const struct entry_region *regions = place_entries(program, place, &step);
+    TRY(check_step(program, &step, err));
     TRY(device->ops->begin(device, &step, err));
     for (size_t i = 0; i < plan_call_count(list); i++) {
-        device->ops->launch(device, &calls[i]);
+        struct kernel_call call = calls[i];
+        bind_views(&call, input->batch->rows, regions);
+        device->ops->launch(device, &call);
     }
     return device->ops->end(device, err);
 }
@@ -175,20 +259,32 @@ enum status program_finish(struct compiled_program *program, size_t place,
     struct device_output result;
     TRY(device->ops->finish(device, &result, err));
     double unit = program->batches[place].unit;
+    if (program->options.output != NULL) {
+        *output = (struct program_output){.vectors = result.logits, .columns = program->columns};
+        return STATUS_OK;
+    }
     *output = (struct program_output){.scores = result.scores,
                                       .logits = result.logits,
+                                      .columns = program->columns,
                                       .loss_sum = result.loss_sum * unit,
                                       .weight = result.weight * unit,
                                       .unit = unit,
                                       .row_gradients = result.row_gradients,
                                       .dense_gradient = result.dense_gradient};
-    const struct job_model *model = &program->job->model;
-    if (!label_is_scaled(model)) {
+    const struct features *features = model_graph(program->model)->features;
+    if (!labels_are_scaled(features)) {
         return STATUS_OK;
     }
-    output->loss_sum *= model->label_scale * model->label_scale;
-    output->scores = scaled_batch_scores(&program->batches[place], model, result.scores);
+    if (features->label_count == 1) {
+        output->loss_sum *= features->labels[0].scale * features->labels[0].scale;
+    }
+    output->scores = scaled_batch_scores(&program->batches[place], features, result.scores);
     return output->scores == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+size_t program_columns(const struct compiled_program *program)
+{
+    return program->columns;
 }
 
 enum status program_predict(struct compiled_program *program, size_t place,

@@ -23,6 +23,8 @@ MUST_USE enum status program_compile(const struct job *job, const struct model *
                                      const struct program_options *options,
                                      struct compiled_program **out, struct error *err);
 void program_destroy(struct compiled_program *program);
+/* Of its scores or vectors. */
+size_t program_columns(const struct compiled_program *program);
 /* Logs whether train.precision bf16 takes effect, if it was asked for. */
 void program_announce_precision(const struct job_train *train);
 

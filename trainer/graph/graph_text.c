@@ -1,41 +1,13 @@
 #include "trainer/graph/graph_text.h"
 
 #include "trainer/graph/compiled_program_private.h"
+#include "trainer/graph/core/op_type.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
-static const char *const op_names[] = {
-    [OP_DENSE] = "dense",     [OP_EMBED] = "embed",       [OP_LINEAR] = "linear",
-    [OP_CONCAT] = "concat",   [OP_ADD] = "add",           [OP_PAIRS] = "pairs",
-    [OP_AFFINE] = "affine",   [OP_MULTIPLY] = "multiply", [OP_DOTS] = "dots",
-    [OP_NORM] = "batch_norm", [OP_DROPOUT] = "dropout"};
-
-static const char *const kernel_names[] = {
-    [KERNEL_READ_DENSE] = "read_dense",
-    [KERNEL_COPY] = "copy",
-    [KERNEL_EMBED] = "embed",
-    [KERNEL_EMBED_BACKWARD] = "embed_backward",
-    [KERNEL_LINEAR] = "linear",
-    [KERNEL_LINEAR_BACKWARD] = "linear_backward",
-    [KERNEL_PAIRS] = "pairs",
-    [KERNEL_PAIRS_BACKWARD] = "pairs_backward",
-    [KERNEL_AFFINE] = "affine",
-    [KERNEL_AFFINE_BACKWARD] = "affine_backward",
-    [KERNEL_RELU] = "relu",
-    [KERNEL_RELU_BACKWARD] = "relu_backward",
-    [KERNEL_MULTIPLY] = "multiply",
-    [KERNEL_DROPOUT] = "dropout",
-    [KERNEL_DOTS] = "dots",
-    [KERNEL_DOTS_BACKWARD] = "dots_backward",
-    [KERNEL_NORM] = "norm",
-    [KERNEL_NORM_BACKWARD] = "norm_backward",
-    [KERNEL_DECAY] = "decay",
-    [KERNEL_DECAY_ROWS] = "decay_rows",
-    [KERNEL_CLIP] = "clip",
-    [KERNEL_FREEZE] = "freeze",
-    [KERNEL_SCORE] = "score",
-    [KERNEL_LOSS] = "loss",
-};
+#define KERNEL_NAME(name) #name,
+static const char *const kernel_names[] = {KERNELS_LIST(KERNEL_NAME)};
 
 void report_graph(const struct model *model, struct buffer *out)
 {
@@ -44,14 +16,15 @@ void report_graph(const struct model *model, struct buffer *out)
     buffer_printf(out, "digraph model {\n  node [shape=box];\n");
     for (size_t index = 0; index < count; index++) {
         const struct op *op = graph_op(graph, index);
-        buffer_printf(out, "  op%zu [label=\"%zu: %s%s\\n[rows, %zu]\"];\n", index, index,
-                      op_names[op->kind], op->relu ? " + relu" : "", op->columns);
+        buffer_printf(out, "  op%zu [label=\"%zu: %s%s\\n[%s, %zu]\"%s];\n", index, index,
+                      op->type->name, op->relu ? " + relu" : "",
+                      op->entries_of == 0 ? "rows" : "entries", op->columns,
+                      op->type->is_loss ? ", shape=ellipse" : "");
         for (size_t side = 0; side < op->input_count; side++) {
             buffer_printf(out, "  op%zu -> op%zu;\n", op->inputs[side], index);
         }
     }
-    buffer_printf(out, "  op%zu [label=\"%zu: loss\", shape=ellipse];\n  op%zu -> op%zu;\n}\n",
-                  count, count, count - 1, count);
+    buffer_printf(out, "}\n");
 }
 
 enum status report_start_timing(struct compiled_program *program, struct error *err)
@@ -80,15 +53,18 @@ void report_times(const struct compiled_program *program, struct buffer *out)
     for (size_t place = 0; place < program->options.places; place++) {
         total += report_busy_seconds(program, place);
     }
-    buffer_printf(out, "%4s  %-16s %12s %6s\n", "op", "kernel", "ms", "share");
+    buffer_printf(out, "%4s  %-22s %12s %6s\n", "op", "kernel", "ms", "share");
     for (size_t i = 0; i < count; i++) {
         double seconds = 0;
         for (size_t place = 0; program->seconds != NULL && place < program->options.places;
              place++) {
             seconds += program->seconds[place * count + i];
         }
-        buffer_printf(out, "%4zu  %-16s %12.3f %5.1f%%\n", calls[i].op,
-                      kernel_names[calls[i].kernel], 1000 * seconds,
+        char name[32] = "";
+        for (size_t at = 0; kernel_names[calls[i].kernel][at] != '\0'; at++) {
+            name[at] = (char)tolower(kernel_names[calls[i].kernel][at]);
+        }
+        buffer_printf(out, "%4zu  %-22s %12.3f %5.1f%%\n", calls[i].op, name, 1000 * seconds,
                       total > 0 ? 100 * seconds / total : 0);
     }
 }

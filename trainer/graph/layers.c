@@ -1,12 +1,12 @@
 #include "trainer/graph/layers.h"
 
 #include "common/conf/spelling.h"
+#include "trainer/graph/blocks.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define NO_VALUE SIZE_MAX
 
 enum {
     NAME_BYTES_MAX = 64
@@ -53,6 +53,18 @@ static enum status find(struct choices choices, const char *name, size_t *index,
                 spelling_advise(name, choices.names, choices.count).text);
 }
 
+/* Where one has the batch's rows and the other a field's entries, each entry gets its row's. */
+static void match_rows(struct graph *graph, size_t *left, size_t *right)
+{
+    size_t left_entries = graph_op(graph, *left)->entries_of;
+    size_t right_entries = graph_op(graph, *right)->entries_of;
+    if (left_entries == 0 && right_entries != 0) {
+        *left = graph_broadcast(graph, *left, right_entries - 1);
+    } else if (left_entries != 0 && right_entries == 0) {
+        *right = graph_broadcast(graph, *right, left_entries - 1);
+    }
+}
+
 /* Joins `part` to `*whole` as a layer of this type joins its inputs. */
 static void join(struct graph *graph, enum layer_type type, struct output *whole,
                  struct output part)
@@ -61,7 +73,12 @@ static void join(struct graph *graph, enum layer_type type, struct output *whole
     bool is_concat = !is_sum && type != LAYER_MULTIPLY;
     if (whole->value == NO_VALUE || (is_concat && graph_columns(graph, whole->value) == 0)) {
         *whole = part;
-    } else if (is_sum) {
+        return;
+    }
+    if (graph_columns(graph, part.value) > 0) {
+        match_rows(graph, &whole->value, &part.value);
+    }
+    if (is_sum) {
         whole->value = graph_add(graph, whole->value, part.value);
     } else if (type == LAYER_MULTIPLY) {
         whole->value = graph_multiply(graph, whole->value, part.value);
@@ -74,12 +91,16 @@ static void join(struct graph *graph, enum layer_type type, struct output *whole
 /* One op for a run of neighbouring fields or dense columns. */
 static struct output read_run(struct graph *graph, enum layer_type type, size_t first, size_t count)
 {
+    if (type == LAYER_ENTRIES) {
+        size_t value = graph_gather(graph, first);
+        return (struct output){.value = value, .dim = graph_columns(graph, value)};
+    }
     if (type != LAYER_EMBEDDING) {
         return (struct output){.value = type == LAYER_DENSE ? graph_dense_run(graph, first, count)
                                                             : graph_linear(graph, first, count)};
     }
     const struct features *features = graph->features;
-    struct output output = {.value = graph_embed(graph, first, count)};
+    struct output output = {.value = block_embeddings(graph, first, count)};
     for (size_t i = first; i < first + count; i++) {
         size_t dim = features->tables[features->fields[i].table].dim;
         output.dim = i == first || dim == output.dim ? dim : 0;
@@ -96,7 +117,11 @@ static enum status read_batch(const struct expansion *expansion, const struct jo
     struct choices choices =
         type == LAYER_DENSE
             ? (struct choices){features->dense_names, features->dense_count, "dense column"}
-            : (struct choices){expansion->field_names, features->field_count, "sparse field"};
+            : (struct choices){expansion->field_names, features_input_fields(features),
+                               "sparse field"};
+    if (type == LAYER_ENTRIES && layer->inputs.count != 1) {
+        return FAIL(err, STATUS_INVALID, "needs one field as its input");
+    }
     size_t first = 0;
     size_t count = layer->inputs.count == 0 ? choices.count : 0;
     for (size_t i = 0; i < layer->inputs.count && graph->status == STATUS_OK; i++) {
@@ -115,14 +140,22 @@ static enum status read_batch(const struct expansion *expansion, const struct jo
     return STATUS_OK;
 }
 
+/* Whether its first input is of another kind than the rest, and is not joined to them. */
+static bool has_lead_input(const struct job_layer *layer)
+{
+    return layer->type == LAYER_MIX || (layer->type == LAYER_ATTENTION && layer->inputs.count > 1);
+}
+
 static enum status read_layers(struct expansion *expansion, const struct job_layer *layer,
-                               struct output *output, struct error *err)
+                               size_t *lead, struct output *output, struct error *err)
 {
     struct graph *graph = expansion->graph;
     if (expansion->done == 0) {
-        return FAIL(err, STATUS_INVALID, "the first layer must be embedding, linear or dense");
+        return FAIL(err, STATUS_INVALID,
+                    "the first layer must be embedding, entries, linear or dense");
     }
-    if ((layer->type == LAYER_ADD || layer->type == LAYER_MULTIPLY) && layer->inputs.count < 2) {
+    if ((layer->type == LAYER_ADD || layer->type == LAYER_MULTIPLY || layer->type == LAYER_MIX) &&
+        layer->inputs.count < 2) {
         return FAIL(err, STATUS_INVALID, "needs at least two inputs");
     }
     struct choices choices = {expansion->names, expansion->done, "earlier layer"};
@@ -131,7 +164,11 @@ static enum status read_layers(struct expansion *expansion, const struct job_lay
         if (layer->inputs.count > 0) {
             TRY(find(choices, layer->inputs.items[i], &index, err));
         }
-        join(graph, (enum layer_type)layer->type, output, expansion->outputs[index]);
+        if (i == 0 && has_lead_input(layer)) {
+            *lead = expansion->outputs[index].value;
+        } else {
+            join(graph, (enum layer_type)layer->type, output, expansion->outputs[index]);
+        }
         expansion->outputs[index].is_read = true;
     }
     bool takes_vectors = layer->type == LAYER_DOT || layer->type == LAYER_FM;
@@ -160,33 +197,90 @@ static enum status check_layer(const struct expansion *expansion, const struct j
             return FAIL(err, STATUS_INVALID, "an earlier layer has this name");
         }
     }
-    if (layer->type == LAYER_FC) {
-        return layer->units > 0 ? STATUS_OK : FAIL(err, STATUS_INVALID, "an fc layer needs units");
-    }
-    if (layer->units > 0 || layer->activation != ACTIVATION_NONE || layer->init != INIT_UNIFORM) {
-        return FAIL(err, STATUS_INVALID, "units, activation and init belong to layers of type fc");
+    bool is_fc = layer->type == LAYER_FC;
+    bool is_slice = layer->type == LAYER_SLICE;
+    const struct {
+        bool is_wrong;
+        const char *reason;
+    } rules[] = {
+        {is_fc && layer->units == 0, "an fc layer needs units"},
+        {is_slice && layer->units == 0, "a slice needs units"},
+        {!is_fc && ((!is_slice && layer->units > 0) || layer->activation != ACTIVATION_NONE ||
+                    layer->init != INIT_UNIFORM),
+         "units, activation and init belong to layers of type fc"},
+        {!is_slice && layer->from > 0, "from belongs to layers of type slice"},
+        {layer->type != LAYER_ATTENTION && layer->heads > 0,
+         "heads belongs to layers of type attention"},
+        {layer->type != LAYER_NORMALIZE && layer->length > 0,
+         "length belongs to layers of type normalize"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        if (rules[i].is_wrong) {
+            return FAIL(err, STATUS_INVALID, "%s", rules[i].reason);
+        }
     }
     return STATUS_OK;
 }
 
-/* What the layer computes from its joined inputs. */
-static size_t transform(struct graph *graph, const struct job_layer *layer, struct output input)
+static size_t fully_connected(struct graph *graph, const struct job_layer *layer, size_t input)
 {
-    if (layer->type == LAYER_FC) {
-        struct graph_layer affine = {.name = layer->name,
-                                     .columns = layer->units,
-                                     .relu = layer->activation == ACTIVATION_RELU,
-                                     .starts_at_zero = layer->init == INIT_ZEROS,
-                                     .batch_norm = layer->batch_norm};
-        return graph_affine(graph, input.value, &affine);
+    struct graph_layer affine = {.name = layer->name,
+                                 .columns = layer->units,
+                                 .relu = layer->activation == ACTIVATION_RELU,
+                                 .starts_at_zero = layer->init == INIT_ZEROS,
+                                 .batch_norm = layer->batch_norm};
+    size_t value = graph_affine(graph, input, &affine);
+    return layer->activation == ACTIVATION_SIGMOID ? graph_sigmoid(graph, value) : value;
+}
+
+static size_t add_positions(struct graph *graph, const char *name, size_t input)
+{
+    const struct op *entries = graph_op(graph, input);
+    if (entries->entries_of == 0) {
+        GRAPH_REFUSE(graph, STATUS_INVALID, "its input must have a row for each entry of a field");
+        return input;
     }
+    return graph_add(graph, input,
+                     graph_positions(graph, entries->entries_of - 1, entries->columns, name));
+}
+
+/* What the layer computes from its joined inputs. */
+static size_t transform(struct graph *graph, const struct job_layer *layer, size_t lead,
+                        struct output input)
+{
     size_t value = input.value;
-    if (layer->type == LAYER_DOT) {
-        value = graph_dots(graph, value, MAX_OF(input.dim, 1));
-    } else if (layer->type == LAYER_FM) {
-        value = graph_pairs(graph, value, MAX_OF(input.dim, 1));
+    const struct op *op = graph_op(graph, value);
+    switch ((enum layer_type)layer->type) {
+    case LAYER_FC:
+        return fully_connected(graph, layer, value);
+    case LAYER_DOT:
+        return graph_dots(graph, value, MAX_OF(input.dim, 1));
+    case LAYER_FM:
+        return graph_pairs(graph, value, MAX_OF(input.dim, 1));
+    case LAYER_SLICE:
+        return graph_slice(graph, value, layer->from, layer->units);
+    case LAYER_SOFTMAX:
+        return op->entries_of != 0 && op->columns == 1 ? graph_segment_softmax(graph, value)
+                                                       : graph_softmax(graph, value);
+    case LAYER_MIX:
+        match_rows(graph, &value, &lead);
+        return graph_mix(graph, value, lead);
+    case LAYER_LAYER_NORM:
+        return graph_layer_norm(graph, value);
+    case LAYER_NORMALIZE:
+        return graph_normalize(graph, value, layer->length > 0 ? (float)layer->length : 1);
+    case LAYER_POSITIONS:
+        return add_positions(graph, layer->name, value);
+    case LAYER_ATTENTION:
+        return block_attention(graph, lead == NO_VALUE ? value : lead, value,
+                               MAX_OF(layer->heads, 1), layer->name);
+    case LAYER_SUM:
+        return graph_segment_sum(graph, value);
+    case LAYER_LAST:
+        return graph_segment_last(graph, value);
+    default:
+        return value;
     }
-    return layer->batch_norm ? graph_norm(graph, value, layer->name, false) : value;
 }
 
 static enum status add_layer(struct expansion *expansion, const struct job_layer *layer,
@@ -195,10 +289,19 @@ static enum status add_layer(struct expansion *expansion, const struct job_layer
     struct graph *graph = expansion->graph;
     TRY(check_layer(expansion, layer, err));
     struct output input = {.value = NO_VALUE};
-    TRY(layer->type == LAYER_EMBEDDING || layer->type == LAYER_LINEAR || layer->type == LAYER_DENSE
-            ? read_batch(expansion, layer, &input, err)
-            : read_layers(expansion, layer, &input, err));
-    size_t value = graph_dropout(graph, transform(graph, layer, input), (float)layer->dropout);
+    size_t lead = NO_VALUE;
+    if (layer->type == LAYER_EMBEDDING || layer->type == LAYER_ENTRIES ||
+        layer->type == LAYER_LINEAR || layer->type == LAYER_DENSE) {
+        TRY(read_batch(expansion, layer, &input, err));
+    } else {
+        TRY(read_layers(expansion, layer, &lead, &input, err));
+    }
+    size_t value = transform(graph, layer, lead, input);
+    if (layer->batch_norm && layer->type != LAYER_FC) {
+        value = graph_norm(graph, value, layer->name, false);
+    }
+    value = graph_dropout(graph, value, (float)layer->dropout);
+    graph_name(graph, value, layer->name);
     if (graph->status != STATUS_OK) {
         *err = graph->error;
         return graph->status;
@@ -214,15 +317,24 @@ static enum status add_layer(struct expansion *expansion, const struct job_layer
 static enum status check_use(const struct expansion *expansion, size_t index, struct error *err)
 {
     const struct output *output = &expansion->outputs[index];
-    size_t columns = graph_columns(expansion->graph, output->value);
-    if (index + 1 < expansion->done && !output->is_read) {
-        return FAIL(err, STATUS_INVALID, "no later layer has it among its inputs");
+    const struct op *op = graph_op(expansion->graph, output->value);
+    size_t labels = expansion->graph->features->label_count;
+    const char *name = expansion->names[index];
+    bool is_end = labels > 0 ? index + 1 == expansion->done
+                             : strcmp(name, "query") == 0 || strcmp(name, "item") == 0;
+    if (!is_end && !output->is_read) {
+        return FAIL(err, STATUS_INVALID, "no later layer has it among its inputs%s",
+                    labels > 0 ? "" : ", and the towers are those called query and item");
     }
-    if (index + 1 == expansion->done && columns != 1) {
+    if (is_end && op->entries_of != 0) {
         return FAIL(err, STATUS_INVALID,
-                    "the last layer must have one column, not %zu; end with {name: output, type: "
-                    "fc, units: 1}",
-                    columns);
+                    "has a row for each entry; pool them with a layer of type sum or last");
+    }
+    if (is_end && labels > 0 && op->columns != labels) {
+        return FAIL(err, STATUS_INVALID,
+                    "the last layer must have one column%s, not %zu; end with {name: output, type: "
+                    "fc, units: %zu}",
+                    labels > 1 ? " for each label" : "", op->columns, labels);
     }
     return STATUS_OK;
 }

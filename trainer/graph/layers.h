@@ -1,7 +1,7 @@
 /* layers.h: a job's own `model.layers`, as a graph. */
 #pragma once
 
-#include "trainer/graph/graph.h"
+#include "trainer/graph/core/graph.h"
 #include "trainer/job/job.h"
 
 /* Adds the layers' ops to an empty graph. A failure names the file, the line and the layer. */

@@ -1,7 +1,10 @@
 #include "trainer/graph/model.h"
 
 #include "common/base/hash.h"
+#include "trainer/graph/core/op_type.h"
 #include "trainer/graph/layers.h"
+#include "trainer/graph/logit_bias.h"
+#include "trainer/graph/ops/ops.h"
 #include "trainer/graph/preset.h"
 
 #include <stdlib.h>
@@ -37,18 +40,19 @@ enum status model_check_memory(double floats, const char *what, struct error *er
 static void describe_tables(const struct graph *graph, struct model_table *tables)
 {
     const struct features *features = graph->features;
-    static const enum op_kind parts[] = {OP_EMBED, OP_LINEAR};
+    static const enum row_part parts[] = {READS_EMBEDDINGS, READS_LINEAR_WEIGHTS};
     for (size_t part = 0; part < COUNT_OF(parts); part++) {
         for (size_t value = 0; value < graph_op_count(graph); value++) {
             const struct op *op = graph_op(graph, value);
-            for (size_t i = 0; op->kind == parts[part] && i < op->field_count; i++) {
+            for (size_t i = 0; op->type->reads == parts[part] && i < op->field_count; i++) {
                 size_t index = features->fields[op->first_field + i].table;
                 struct model_table *table = &tables[index];
-                if (op->kind == OP_EMBED) {
+                bool is_linear = parts[part] == READS_LINEAR_WEIGHTS;
+                if (!is_linear) {
                     table->random_width = features->tables[index].dim;
                     table->init_range = EMBEDDING_INIT_RANGE;
                 }
-                table->width = table->random_width + (op->kind == OP_LINEAR);
+                table->width = table->random_width + (is_linear ? op->columns : 0);
             }
         }
     }
@@ -82,16 +86,21 @@ static enum status describe_parameters(struct model *model, struct error *err)
     return model_check_memory(floats * (double)FLOATS_PER_PARAMETER, "its dense layers", err);
 }
 
-static enum status check_graph(const struct graph *graph, struct error *err)
+static enum status add_heads(struct graph *graph, struct error *err)
 {
-    if (graph->status != STATUS_OK) {
-        return FAIL(err, graph->status, "model: %s", graph->error.message);
+    size_t query = graph_find(graph, "query");
+    size_t item = graph_find(graph, "item");
+    if (graph_op_count(graph) == 0) {
+        GRAPH_REFUSE(graph, STATUS_INVALID, "it has no layers");
+    } else if (graph->features->item_field == NULL) {
+        graph_label_losses(graph, graph_op_count(graph) - 1);
+    } else if (query == NO_VALUE || item == NO_VALUE) {
+        GRAPH_REFUSE(graph, STATUS_INVALID, "retrieval needs layers called query and item");
+    } else {
+        graph_match_loss(graph, query, item);
     }
-    size_t count = graph_op_count(graph);
-    if (count == 0 || graph_op(graph, count - 1)->columns != 1) {
-        return FAIL(err, STATUS_INVALID, "model: the last layer must have one column");
-    }
-    return STATUS_OK;
+    return graph->status == STATUS_OK ? STATUS_OK
+                                      : FAIL(err, graph->status, "model: %s", graph->error.message);
 }
 
 enum status model_from_graph(struct graph *graph, struct model **out, struct error *err)
@@ -103,7 +112,7 @@ enum status model_from_graph(struct graph *graph, struct model **out, struct err
         return FAIL_NO_MEMORY(err);
     }
     model->graph = *graph;
-    enum status status = check_graph(&model->graph, err);
+    enum status status = add_heads(&model->graph, err);
     if (status == STATUS_OK) {
         graph_finish(&model->graph);
         status = describe_parameters(model, err);
@@ -131,11 +140,10 @@ enum status model_create(const struct job *job, const struct features *features,
         graph_fini(&graph);
         return status;
     }
-    if (job->model.output_bias != 0) {
-        /* A warm start's old bias has the shift, so a term that it adds must not bring it again. */
-        bool is_warm = job->checkpoint.init_from.local != NULL;
-        graph_shift_logit(&graph, is_warm ? 0 : (float)job->model.output_bias);
-    }
+    /* A warm start's old bias has the shift, so a term that it adds must not bring it again. Of
+     * several labels, each has its shift in its own output, which is new only if the label is. */
+    bool is_shifted = job->checkpoint.init_from.local != NULL && features->label_count == 1;
+    logit_bias_add(&graph, is_shifted ? 0 : 1);
     return model_from_graph(&graph, out, err);
 }
 
@@ -180,5 +188,9 @@ void model_first_values(const struct model *model, uint64_t seed, float *dense)
                 variable->init_range * hash_signed_unit(hash_draw(key, index)) +
                 variable->init_center;
         }
+    }
+    const struct graph_shift *shifts = (const struct graph_shift *)model->graph.shifts.data;
+    for (size_t i = 0; i < model->graph.shifts.size / sizeof *shifts; i++) {
+        dense[shifts[i].offset] += shifts[i].amount;
     }
 }

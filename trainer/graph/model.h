@@ -11,7 +11,7 @@
 struct graph;
 struct model;
 
-/* The rows of one of the features' tables: the embedding, then the linear weight, if any. */
+/* The rows of one of the features' tables: the embedding, then any linear weights. */
 struct model_table {
     size_t width;        /* Floats in a row. */
     size_t random_width; /* The first so many start uniform in ±init_range; the rest at 0. */
@@ -43,7 +43,8 @@ struct model_parameters {
 /* `features` must outlive the model. */
 MUST_USE enum status model_create(const struct job *job, const struct features *features,
                                   struct model **out, struct error *err);
-/* The model of a graph built by hand. Takes over what `graph` holds, also when it fails. */
+/* The model of a graph built by hand, which ends with the logits or names the two towers. Takes
+ * over what `graph` holds, also when it fails. */
 MUST_USE enum status model_from_graph(struct graph *graph, struct model **out, struct error *err);
 void model_destroy(struct model *model);
 /* Before it is compiled: keeps the field's embeddings from learning. Their linear weights still

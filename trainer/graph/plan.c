@@ -1,8 +1,10 @@
 /* Lowering has three passes: give each value and its gradient a view of the scope, emit each op's
  * forward calls in order, and emit each op's backward calls in reverse. L2, clipping and freezing
- * come last.
- */
+ * come last. Ops that the output does not need are left out. */
 #include "trainer/graph/plan.h"
+
+#include "trainer/graph/core/lowering.h"
+#include "trainer/graph/ops/ops.h"
 
 #include <stdlib.h>
 
@@ -10,46 +12,26 @@ enum {
     LINE_FLOATS = CACHE_LINE_BYTES / sizeof(float)
 };
 
-/* What lowering knows about one op's value. */
-struct value {
-    struct view data;
-    struct view gradient; /* Of the leading columns, up to the last that depends on a parameter. */
-    size_t moments;       /* Of a norm: where the scope keeps the batch's means and variances. */
-    size_t last_reader;
-    bool in_place;     /* It lies inside the concatenation that is its last reader. */
-    bool has_gradient; /* A call emitted so far writes the gradient, so the next must add to it. */
-};
-
-struct lowering {
-    const struct graph *graph;
-    struct value *values; /* One for each op. */
-    size_t rows;
-    const struct job_build_strategy *strategy;
-    float statistic_share;
+struct planning {
     struct plan *plan;
+    struct lowering lowering;
+    const bool *is_needed;
+    size_t rows;
+    bool reuse_buffers;
 };
 
-static size_t gradient_columns(const struct op *op, const struct value *values)
+static size_t gradient_columns(const struct op *op, const struct lowered_value *values)
 {
-    const struct value *left = &values[op->inputs[0]];
-    const struct value *right = &values[op->inputs[op->input_count > 1]];
-    switch (op->kind) {
-    case OP_DENSE:
+    const struct lowered_value *left = &values[op->inputs[0]];
+    size_t right = op->input_count > 1 ? values[op->inputs[1]].gradient.columns : 0;
+    switch (op->type->gradient) {
+    case GRADIENT_NONE:
         return 0;
-    case OP_CONCAT:
-        return right->gradient.columns > 0 ? left->data.columns + right->gradient.columns
-                                           : left->gradient.columns;
-    case OP_DROPOUT:
-        return left->gradient.columns;
-    case OP_ADD:
-    case OP_MULTIPLY:
-    case OP_PAIRS:
-    case OP_DOTS:
-        return left->gradient.columns + right->gradient.columns > 0 ? op->columns : 0;
-    case OP_EMBED:
-    case OP_LINEAR:
-    case OP_AFFINE:
-    case OP_NORM:
+    case GRADIENT_JOINED:
+        return right > 0 ? left->data.columns + right : left->gradient.columns;
+    case GRADIENT_IF_INPUTS:
+        return left->gradient.columns + right > 0 ? op->columns : 0;
+    case GRADIENT_ALL:
         break;
     }
     return op->columns;
@@ -67,227 +49,173 @@ static size_t reserve(struct plan *plan, size_t rows, size_t stride)
     return offset;
 }
 
-static struct view allocate(struct lowering *lowering, size_t columns)
+static struct view allocate(struct planning *planning, const struct op *op, size_t columns)
 {
-    struct plan *plan = lowering->plan;
-    struct view view = {0, columns, columns};
+    struct plan *plan = planning->plan;
+    struct view view = {.columns = columns, .stride = columns, .entries_of = op->entries_of};
+    plan->columns_max = MAX_OF(plan->columns_max, columns);
+    if (op->entries_of != 0) {
+        /* Entries are many, so the caches gain more from their being packed. */
+        view.region = plan->entry_floats[op->entries_of - 1];
+        plan->entry_floats[op->entries_of - 1] += columns;
+        plan->has_entries = true;
+        return view;
+    }
     if (columns >= LINE_FLOATS) {
         /* An odd number of cache lines spreads a column over all of the cache's sets. */
         view.stride = round_up(columns, LINE_FLOATS) | LINE_FLOATS;
     }
-    view.offset = reserve(plan, lowering->rows, view.stride);
-    plan->columns_max = MAX_OF(plan->columns_max, columns);
+    view.offset = reserve(plan, planning->rows, view.stride);
     return view;
-}
-
-static struct view slice(struct view whole, size_t first_column, size_t columns)
-{
-    return columns == 0 ? (struct view){0}
-                        : (struct view){whole.offset + first_column, columns, whole.stride};
-}
-
-/* Where the op's input number `side` starts in its value. */
-static size_t first_column(const struct lowering *lowering, const struct op *op, size_t side)
-{
-    return op->kind == OP_CONCAT && side == 1 ? lowering->values[op->inputs[0]].data.columns : 0;
 }
 
 /* A concatenation costs nothing if its inputs are computed in place, and their gradients too.
  * Only a value's last reader may hold it: going backward that one writes the gradient first, and
  * the other readers add to it. */
-static void place_inputs(struct lowering *lowering, size_t index)
+static void place_inputs(struct lowered_value *values, const struct op *op, size_t index)
 {
-    const struct op *op = graph_op(lowering->graph, index);
-    const struct value *whole = &lowering->values[index];
+    size_t column = 0;
     for (size_t side = 0; side < op->input_count; side++) {
-        struct value *part = &lowering->values[op->inputs[side]];
+        struct lowered_value *part = &values[op->inputs[side]];
         if (part->last_reader == index && op->inputs[0] != op->inputs[1]) {
-            size_t column = first_column(lowering, op, side);
-            part->data = slice(whole->data, column, part->data.columns);
-            part->gradient = slice(whole->gradient, column, part->gradient.columns);
+            part->data = view_slice(values[index].data, column, part->data.columns);
+            part->gradient = view_slice(values[index].gradient, column, part->gradient.columns);
             part->in_place = true;
         }
+        column += part->data.columns;
     }
 }
 
-static void place_values(struct lowering *lowering)
+static void measure_values(struct planning *planning)
 {
-    struct value *values = lowering->values;
-    size_t count = graph_op_count(lowering->graph);
-    for (size_t index = 0; index < count; index++) {
-        const struct op *op = graph_op(lowering->graph, index);
+    const struct graph *graph = planning->lowering.graph;
+    struct lowered_value *values = planning->lowering.values;
+    for (size_t index = 0; index < graph_op_count(graph); index++) {
+        const struct op *op = graph_op(graph, index);
         values[index].data.columns = op->columns;
-        values[index].gradient.columns = gradient_columns(op, values);
-        for (size_t side = 0; side < op->input_count; side++) {
-            values[op->inputs[side]].last_reader = index;
+        for (size_t side = 0; planning->is_needed[index] && side < op->input_count; side++) {
+            struct lowered_value *input = &values[op->inputs[side]];
+            input->last_reader = index;
+            if (op->type->adds_gradients) {
+                input->gradient.columns = input->data.columns;
+            }
         }
     }
-    /* The loss always writes the logit's gradient. */
-    values[count - 1].gradient.columns = 1;
-    for (size_t index = count; index-- > 0;) {
-        if (!values[index].in_place) {
-            values[index].data = allocate(lowering, values[index].data.columns);
-            values[index].gradient = allocate(lowering, values[index].gradient.columns);
+    for (size_t index = 0; index < graph_op_count(graph); index++) {
+        size_t columns = gradient_columns(graph_op(graph, index), values);
+        values[index].gradient.columns = MAX_OF(values[index].gradient.columns, columns);
+    }
+}
+
+static void place_values(struct planning *planning)
+{
+    const struct graph *graph = planning->lowering.graph;
+    for (size_t index = graph_op_count(graph); index-- > 0;) {
+        const struct op *op = graph_op(graph, index);
+        struct lowered_value *value = &planning->lowering.values[index];
+        if (!planning->is_needed[index]) {
+            continue;
         }
+        if (!value->in_place) {
+            value->data = allocate(planning, op, value->data.columns);
+            value->gradient = allocate(planning, op, value->gradient.columns);
+        }
+        value->saved = allocate(planning, op, op->saved_columns);
+        value->moments = reserve(planning->plan, 1, op->saved_floats);
+        if (op->type == &op_concat && planning->reuse_buffers) {
+            place_inputs(planning->lowering.values, op, index);
+        }
+    }
+}
+
+static void emit_forward(struct planning *planning, struct buffer *calls, bool training)
+{
+    struct lowering *lowering = &planning->lowering;
+    lowering->calls = calls;
+    lowering->training = training;
+    for (size_t index = 0; index < graph_op_count(lowering->graph); index++) {
         const struct op *op = graph_op(lowering->graph, index);
-        if (op->kind == OP_CONCAT && lowering->strategy->reuse_buffers) {
-            place_inputs(lowering, index);
-        } else if (op->kind == OP_NORM) {
-            values[index].moments = reserve(lowering->plan, 2, op->columns);
+        if (!planning->is_needed[index] || (training && op->type->is_loss)) {
+            continue;
+        }
+        if (op->type->emit_forward != NULL) {
+            op->type->emit_forward(lowering, index);
+        } else {
+            lowering_emit(lowering, lowering_call(lowering, index, op->type->forward));
+        }
+        if (op->relu && !lowering->fuse_ops) {
+            lowering_emit(lowering, lowering_call(lowering, index, KERNEL_RELU));
         }
     }
 }
 
-static bool holds(const struct value *input, size_t reader)
-{
-    return input->in_place && input->last_reader == reader;
-}
-
-static void emit(struct buffer *calls, struct kernel_call call)
-{
-    buffer_append(calls, &call, sizeof call);
-}
-
-/* An op that goes element by element takes one kernel for both ways, with a call for each input. */
-static const struct {
-    enum kernel forward, backward;
-    bool is_elementwise;
-} op_kernels[] = {
-    [OP_DENSE] = {.forward = KERNEL_READ_DENSE},
-    [OP_EMBED] = {KERNEL_EMBED, KERNEL_EMBED_BACKWARD, false},
-    [OP_LINEAR] = {KERNEL_LINEAR, KERNEL_LINEAR_BACKWARD, false},
-    [OP_PAIRS] = {KERNEL_PAIRS, KERNEL_PAIRS_BACKWARD, false},
-    [OP_AFFINE] = {KERNEL_AFFINE, KERNEL_AFFINE_BACKWARD, false},
-    [OP_DOTS] = {KERNEL_DOTS, KERNEL_DOTS_BACKWARD, false},
-    [OP_NORM] = {KERNEL_NORM, KERNEL_NORM_BACKWARD, false},
-    [OP_CONCAT] = {KERNEL_COPY, KERNEL_COPY, true},
-    [OP_ADD] = {KERNEL_COPY, KERNEL_COPY, true},
-    [OP_MULTIPLY] = {KERNEL_MULTIPLY, KERNEL_MULTIPLY, true},
-    [OP_DROPOUT] = {KERNEL_DROPOUT, KERNEL_DROPOUT, true},
-};
-
-static struct kernel_call call_of(const struct lowering *lowering, size_t index, enum kernel kernel)
+static void emit_backward(struct lowering *lowering, size_t index)
 {
     const struct op *op = graph_op(lowering->graph, index);
-    struct kernel_call call = {.kernel = kernel,
-                               .op = index,
-                               .y = lowering->values[index].data,
-                               .dy = lowering->values[index].gradient,
-                               .first_field = op->first_field,
-                               .field_count = op->field_count,
-                               .first_column = op->first_column,
-                               .dim = op->dim,
-                               .weights = op->weights,
-                               .bias = op->bias,
-                               .statistics = op->statistics,
-                               .moments = lowering->values[index].moments,
-                               .amount = op->kind == OP_NORM ? lowering->statistic_share : op->rate,
-                               .no_bias = op->no_bias,
-                               .relu = op->relu && lowering->strategy->fuse_ops};
-    if (op->input_count > 0) {
-        const struct value *input = &lowering->values[op->inputs[0]];
-        call.x = input->data;
-        call.dx = input->gradient;
-        call.accumulate = input->has_gradient;
-    }
-    if (op->kind == OP_MULTIPLY) {
-        call.factor = lowering->values[op->inputs[1]].data;
-    }
-    return call;
-}
-
-static void emit_forward(const struct lowering *lowering, size_t index, struct buffer *calls)
-{
-    const struct op *op = graph_op(lowering->graph, index);
-    bool drops_nothing = op->kind == OP_DROPOUT && calls == &lowering->plan->predict;
-    if (op->kind != OP_ADD && op->kind != OP_CONCAT && !drops_nothing) {
-        emit(calls, call_of(lowering, index, op_kernels[op->kind].forward));
-        if (op->relu && !lowering->strategy->fuse_ops) {
-            emit(calls, call_of(lowering, index, KERNEL_RELU));
-        }
+    const struct lowered_value *value = &lowering->values[index];
+    if (!op->type->is_loss && (!value->has_gradient || value->gradient.columns == 0)) {
         return;
     }
-    for (size_t side = 0; side < op->input_count; side++) {
-        const struct value *input = &lowering->values[op->inputs[side]];
-        if (!holds(input, index)) {
-            struct view to = slice(lowering->values[index].data, first_column(lowering, op, side),
-                                   input->data.columns);
-            emit(calls, (struct kernel_call){.kernel = KERNEL_COPY,
-                                             .op = index,
-                                             .x = input->data,
-                                             .y = to,
-                                             .accumulate = op->kind == OP_ADD && side > 0});
-        }
-    }
-}
-
-static void emit_backward(struct lowering *lowering, size_t index, struct buffer *calls)
-{
-    const struct op *op = graph_op(lowering->graph, index);
-    const struct value *value = &lowering->values[index];
-    if (!value->has_gradient || value->gradient.columns == 0 || op->kind == OP_DENSE) {
-        return;
-    }
-    bool is_elementwise = op_kernels[op->kind].is_elementwise;
-    if (op->relu && !lowering->strategy->fuse_ops) {
-        emit(calls, call_of(lowering, index, KERNEL_RELU_BACKWARD));
-    }
-    if (!is_elementwise) {
-        emit(calls, call_of(lowering, index, op_kernels[op->kind].backward));
-    }
-    for (size_t side = 0; side < op->input_count; side++) {
-        struct value *input = &lowering->values[op->inputs[side]];
-        if (is_elementwise && !holds(input, index) && input->gradient.columns > 0) {
-            struct view from =
-                slice(value->gradient, first_column(lowering, op, side), input->gradient.columns);
-            size_t other = op->inputs[op->input_count - 1 - side];
-            emit(calls, (struct kernel_call){.kernel = op_kernels[op->kind].backward,
-                                             .op = index,
-                                             .x = from,
-                                             .y = input->gradient,
-                                             .factor = lowering->values[other].data,
-                                             .amount = op->rate,
-                                             .accumulate = input->has_gradient});
+    for (size_t side = 0; op->type->adds_gradients && side < op->input_count; side++) {
+        struct lowered_value *input = &lowering->values[op->inputs[side]];
+        if (!input->has_gradient) {
+            lowering_emit(lowering, (struct kernel_call){
+                                        .kernel = KERNEL_ZERO, .op = index, .y = input->gradient});
         }
         input->has_gradient = true;
     }
+    if (op->relu && !lowering->fuse_ops) {
+        lowering_emit(lowering, lowering_call(lowering, index, KERNEL_RELU_BACKWARD));
+    }
+    if (op->type->emit_backward != NULL) {
+        op->type->emit_backward(lowering, index);
+    } else if (op->type->backward != KERNEL_NONE) {
+        lowering_emit(lowering, lowering_call(lowering, index, op->type->backward));
+    }
+    for (size_t side = 0; side < op->input_count; side++) {
+        lowering->values[op->inputs[side]].has_gradient = true;
+    }
 }
 
-/* The loss's op number stands for the whole model. */
-static void emit_adjustments(const struct lowering *lowering, const struct job *job)
+/* The count of ops stands for the whole model. */
+static void emit_adjustments(struct lowering *lowering, const struct job *job)
 {
     const struct graph *graph = lowering->graph;
-    struct plan *plan = lowering->plan;
     size_t count = graph_op_count(graph);
     for (size_t index = 0; index < count && job->model.dense_l2 > 0; index++) {
         const struct op *op = graph_op(graph, index);
-        if (op->kind == OP_AFFINE && lowering->values[index].has_gradient) {
-            emit(&plan->train, (struct kernel_call){.kernel = KERNEL_DECAY,
-                                                    .op = index,
-                                                    .weights = op->weights,
-                                                    .floats = op->bias - op->weights,
-                                                    .amount = (float)job->model.dense_l2});
+        if (op->type == &op_affine && lowering->values[index].has_gradient) {
+            lowering_emit(lowering, (struct kernel_call){.kernel = KERNEL_DECAY,
+                                                         .op = index,
+                                                         .weights = op->weights,
+                                                         .floats = op->bias - op->weights,
+                                                         .amount = (float)job->model.dense_l2});
         }
     }
     if (job->model.sparse_l2 > 0) {
-        emit(&plan->train, (struct kernel_call){.kernel = KERNEL_DECAY_ROWS,
-                                                .op = count,
-                                                .amount = (float)job->model.sparse_l2});
+        lowering_emit(lowering, (struct kernel_call){.kernel = KERNEL_DECAY_ROWS,
+                                                     .op = count,
+                                                     .amount = (float)job->model.sparse_l2});
     }
     if (job->train.clip_norm > 0) {
-        emit(&plan->train, (struct kernel_call){.kernel = KERNEL_CLIP,
-                                                .op = count,
-                                                .floats = graph->trained_floats,
-                                                .amount = (float)job->train.clip_norm});
+        lowering_emit(lowering, (struct kernel_call){.kernel = KERNEL_CLIP,
+                                                     .op = count,
+                                                     .floats = graph->trained_floats,
+                                                     .amount = (float)job->train.clip_norm});
     }
     const struct frozen_field *frozen = (const void *)graph->frozen.data;
     for (size_t i = 0; i < graph->frozen.size / sizeof *frozen; i++) {
-        emit(&plan->train, (struct kernel_call){.kernel = KERNEL_FREEZE,
-                                                .op = count,
-                                                .first_field = frozen[i].field,
-                                                .dim = frozen[i].dim});
+        lowering_emit(lowering, (struct kernel_call){.kernel = KERNEL_FREEZE,
+                                                     .op = count,
+                                                     .first_field = frozen[i].field,
+                                                     .dim = frozen[i].dim});
     }
-    plan->adjusts_gradient = job->model.dense_l2 > 0 || job->train.clip_norm > 0;
+    if (graph->features->item_field != NULL) {
+        lowering_emit(lowering,
+                      (struct kernel_call){.kernel = KERNEL_COUNT,
+                                           .op = count,
+                                           .first_field = features_input_fields(graph->features)});
+    }
 }
 
 /* Workers that do not wait for each other all correct the same stale statistic. If each took a
@@ -298,43 +226,41 @@ static float statistic_share(const struct job *job, size_t places)
     return job->train.mode == TRAIN_SYNC ? 1 : 1 / (float)(places * trainers);
 }
 
-enum status plan_init(struct plan *plan, const struct graph *graph, const struct job *job,
+enum status plan_init(struct plan *plan, const struct model_output *output, const struct job *job,
                       size_t places, size_t rows, struct error *err)
 {
-    *plan = (struct plan){0};
+    const struct graph *graph = output->graph;
     size_t count = graph_op_count(graph);
-    struct lowering lowering = {.graph = graph,
-                                .values = calloc(count, sizeof(struct value)),
-                                .rows = rows,
-                                .strategy = &job->train.build_strategy,
-                                .statistic_share = statistic_share(job, places),
-                                .plan = plan};
-    if (lowering.values == NULL) {
+    *plan = (struct plan){.entry_floats = calloc(graph->features->field_count + 1, sizeof(size_t)),
+                          .adjusts_gradient = job->model.dense_l2 > 0 || job->train.clip_norm > 0};
+    struct planning planning = {
+        .plan = plan,
+        .lowering = {.graph = graph,
+                     .values = calloc(count, sizeof(struct lowered_value)),
+                     .fuse_ops = job->train.build_strategy.fuse_ops,
+                     .statistic_share = statistic_share(job, places),
+                     .row_share = 1 / (float)MAX_OF(job->train.batch_size, 1)},
+        .is_needed = output->is_needed,
+        .rows = rows,
+        .reuse_buffers = job->train.build_strategy.reuse_buffers};
+    struct lowering *lowering = &planning.lowering;
+    if (lowering->values == NULL || plan->entry_floats == NULL) {
+        free(lowering->values);
         return FAIL_NO_MEMORY(err);
     }
-    place_values(&lowering);
-    for (size_t index = 0; index < count; index++) {
-        emit_forward(&lowering, index, &plan->predict);
-        emit_forward(&lowering, index, &plan->train);
+    measure_values(&planning);
+    place_values(&planning);
+    emit_forward(&planning, &plan->predict, false);
+    if (output->value != NO_VALUE) {
+        lowering_emit(lowering, lowering_call(lowering, output->value, KERNEL_OUTPUT));
+    } else {
+        emit_forward(&planning, &plan->train, true);
+        for (size_t index = count; index-- > 0;) {
+            emit_backward(lowering, index);
+        }
+        emit_adjustments(lowering, job);
     }
-
-    struct value *logit = &lowering.values[count - 1];
-    struct kernel_call score = {.kernel = KERNEL_SCORE,
-                                .op = count,
-                                .x = logit->data,
-                                .y = allocate(&lowering, 1),
-                                .dx = logit->gradient,
-                                .regression = job->model.task == TASK_REGRESSION};
-    emit(&plan->predict, score);
-    score.kernel = KERNEL_LOSS;
-    emit(&plan->train, score);
-    logit->has_gradient = true;
-
-    for (size_t index = count; index-- > 0;) {
-        emit_backward(&lowering, index, &plan->train);
-    }
-    emit_adjustments(&lowering, job);
-    free(lowering.values);
+    free(lowering->values);
     return plan->predict.failed || plan->train.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
@@ -342,4 +268,6 @@ void plan_fini(struct plan *plan)
 {
     buffer_fini(&plan->predict);
     buffer_fini(&plan->train);
+    free(plan->entry_floats);
+    plan->entry_floats = NULL;
 }

@@ -3,22 +3,26 @@
 #pragma once
 
 #include "trainer/device/kernel_call.h"
-#include "trainer/graph/graph.h"
+#include "trainer/graph/model_output.h"
 #include "trainer/job/job.h"
 
+/* A place's scope has the values and gradients of the batch's rows, and then a region for each
+ * field's entries, whose size differs from batch to batch. */
 struct plan {
-    struct buffer predict; /* Of struct kernel_call: the forward pass and the scores. */
-    struct buffer
-        train; /* Of struct kernel_call: the forward pass, the loss and the backward pass. */
-    size_t scope_floats; /* Of one place's values and gradients; SIZE_MAX if they overflow. */
+    /* Of struct kernel_call. Only a plan for the scores can train. */
+    struct buffer predict, train;
+    size_t scope_floats;  /* Of the rows' part; SIZE_MAX if they overflow. */
+    size_t *entry_floats; /* [field_count]: of its region, for each entry. */
+    bool has_entries;
     size_t columns_max;
     bool adjusts_gradient; /* L2 or clipping changes the dense gradient after the backward pass. */
 };
 
 /* For `places` workers, with batches of up to `rows` rows. plan_fini is safe after a failure too.
  */
-MUST_USE enum status plan_init(struct plan *plan, const struct graph *graph, const struct job *job,
-                               size_t places, size_t rows, struct error *err);
+MUST_USE enum status plan_init(struct plan *plan, const struct model_output *output,
+                               const struct job *job, size_t places, size_t rows,
+                               struct error *err);
 void plan_fini(struct plan *plan);
 
 static inline size_t plan_call_count(const struct buffer *calls)

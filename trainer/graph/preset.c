@@ -1,18 +1,20 @@
 #include "trainer/graph/preset.h"
 
-#include <stdio.h>
+#include "trainer/graph/blocks.h"
+#include "trainer/graph/preset_retrieval.h"
 
 /* A bias, a weight for each dense column, and a weight for each id. */
 static size_t linear_term(struct graph *graph, size_t dense)
 {
-    struct graph_layer layer = {.name = "linear", .columns = 1, .starts_at_zero = true};
+    struct graph_layer layer = {
+        .name = "linear", .columns = graph->features->label_count, .starts_at_zero = true};
     size_t of_columns = graph_affine(graph, dense, &layer);
     return graph_add(graph, of_columns, graph_linear(graph, 0, graph->features->field_count));
 }
 
 static size_t embeddings(struct graph *graph)
 {
-    return graph_embed(graph, 0, graph->features->field_count);
+    return block_embeddings(graph, 0, graph->features->field_count);
 }
 
 /* The dim that all fields share, as `user` needs them to. */
@@ -40,30 +42,28 @@ static size_t pairwise_term(struct graph *graph, size_t embedded)
     return graph_pairs(graph, embedded, one_dim(graph, "the pairwise term"));
 }
 
-/* ReLU layers called STEM1, STEM2, ... */
-static size_t hidden_layers(struct graph *graph, size_t value, const char *stem,
-                            const struct conf_integers *widths, const struct job_model *settings)
+static size_t output_of(struct graph *graph, size_t input, size_t label)
 {
-    for (size_t i = 0; i < widths->count; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "%s%zu", stem, i + 1);
-        struct graph_layer layer = {.name = name,
-                                    .columns = widths->items[i],
-                                    .relu = true,
-                                    .batch_norm = settings->batch_norm};
-        value = graph_dropout(graph, graph_affine(graph, value, &layer), (float)settings->dropout);
-    }
-    return value;
+    const struct features *features = graph->features;
+    struct layer_name name = features->label_count == 1
+                                 ? layer_name("output")
+                                 : layer_name("output-%.200s", features->labels[label].name);
+    return graph_affine(graph, input, &(struct graph_layer){.name = name.text, .columns = 1});
 }
 
+/* A unit for each label. */
 static size_t output_layer(struct graph *graph, size_t input)
 {
-    return graph_affine(graph, input, &(struct graph_layer){.name = "output", .columns = 1});
+    size_t logits = NO_VALUE;
+    for (size_t label = 0; label < graph->features->label_count; label++) {
+        logits = block_join(graph, logits, output_of(graph, input, label));
+    }
+    return logits;
 }
 
 static size_t network(struct graph *graph, size_t input, const struct job_model *settings)
 {
-    return output_layer(graph, hidden_layers(graph, input, "hidden", &settings->hidden, settings));
+    return output_layer(graph, block_hidden(graph, input, "hidden", settings->hidden, settings));
 }
 
 static size_t deep_term(struct graph *graph, size_t embedded, size_t dense,
@@ -73,20 +73,75 @@ static size_t deep_term(struct graph *graph, size_t embedded, size_t dense,
     return network(graph, graph_concat(graph, embedded, dense), settings);
 }
 
+/* With several labels, each one's output unit weighs the pairs for itself. */
+static void fm(struct graph *graph, size_t dense)
+{
+    size_t linear = linear_term(graph, dense);
+    size_t pairs = pairwise_term(graph, embeddings(graph));
+    graph_add(graph, linear,
+              graph->features->label_count == 1 ? pairs : output_layer(graph, pairs));
+}
+
+static void deepfm(struct graph *graph, size_t dense, const struct job_model *settings)
+{
+    size_t linear = linear_term(graph, dense);
+    size_t embedded = embeddings(graph);
+    size_t pairs = pairwise_term(graph, embedded);
+    if (graph->features->label_count == 1) {
+        size_t shallow = graph_add(graph, linear, pairs);
+        graph_add(graph, shallow, deep_term(graph, embedded, dense, settings));
+        return;
+    }
+    size_t input = graph_concat(graph, embedded, dense);
+    size_t hidden = block_hidden(graph, input, "hidden", settings->hidden, settings);
+    graph_add(graph, linear, output_layer(graph, graph_concat(graph, pairs, hidden)));
+}
+
+/* Of several hidden layers, the last is each label's tower, and the others are each expert's. */
+static void mmoe(struct graph *graph, size_t dense, const struct job_model *settings)
+{
+    struct conf_integers shared = settings->hidden;
+    if (shared.count == 0) {
+        GRAPH_REFUSE(graph, STATUS_INVALID, "mmoe needs a width for its experts in model.hidden");
+        return;
+    }
+    struct conf_integers tower = {.items = shared.items + shared.count - 1,
+                                  .count = shared.count > 1};
+    shared.count -= tower.count;
+    size_t input = graph_concat(graph, embeddings(graph), dense);
+    size_t experts = NO_VALUE;
+    for (size_t i = 0; i < settings->experts; i++) {
+        struct layer_name stem = layer_name("expert%zu-", i + 1);
+        experts =
+            block_join(graph, experts, block_hidden(graph, input, stem.text, shared, settings));
+    }
+    size_t logits = NO_VALUE;
+    for (size_t label = 0; label < graph->features->label_count; label++) {
+        const char *name = graph->features->labels[label].name;
+        struct layer_name gate_name = layer_name("gate-%.200s", name);
+        size_t gate = graph_affine(
+            graph, input,
+            &(struct graph_layer){.name = gate_name.text, .columns = settings->experts});
+        size_t mixed = graph_mix(graph, experts, graph_softmax(graph, gate));
+        size_t hidden =
+            block_hidden(graph, mixed, layer_name("tower-%.200s-", name).text, tower, settings);
+        logits = block_join(graph, logits, output_of(graph, hidden, label));
+    }
+}
+
 /* The parallel form of DCN V2, with full-rank cross layers. */
 static void dcn_v2(struct graph *graph, size_t dense, const struct job_model *settings)
 {
     size_t input = graph_concat(graph, embeddings(graph), dense);
     size_t crossed = input;
     for (size_t i = 0; i < settings->cross_layers; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "cross%zu", i + 1);
-        struct graph_layer layer = {.name = name, .columns = graph_columns(graph, input)};
+        struct layer_name name = layer_name("cross%zu", i + 1);
+        struct graph_layer layer = {.name = name.text, .columns = graph_columns(graph, input)};
         size_t product = graph_multiply(graph, input, graph_affine(graph, crossed, &layer));
         crossed = graph_add(graph, product, crossed);
     }
     if (settings->hidden.count > 0) {
-        size_t deep = hidden_layers(graph, input, "hidden", &settings->hidden, settings);
+        size_t deep = block_hidden(graph, input, "hidden", settings->hidden, settings);
         crossed = graph_concat(graph, crossed, deep);
     }
     output_layer(graph, crossed);
@@ -104,7 +159,7 @@ static void dlrm(struct graph *graph, size_t dense, const struct job_model *sett
         network(graph, graph_dots(graph, embeddings(graph), dim), settings);
         return;
     }
-    size_t hidden = hidden_layers(graph, dense, "bottom", &settings->bottom_hidden, settings);
+    size_t hidden = block_hidden(graph, dense, "bottom", settings->bottom_hidden, settings);
     struct graph_layer last = {.name = "bottom", .columns = dim, .relu = true};
     size_t bottom = graph_affine(graph, hidden, &last);
     size_t dots = graph_dots(graph, graph_concat(graph, bottom, embeddings(graph)), dim);
@@ -113,26 +168,26 @@ static void dlrm(struct graph *graph, size_t dense, const struct job_model *sett
 
 void preset_expand(const struct job_model *settings, struct graph *graph)
 {
+    bool is_retrieval = settings->type == MODEL_TWO_TOWER || settings->type == MODEL_SASREC;
+    if (is_retrieval != (graph->features->item_field != NULL)) {
+        GRAPH_REFUSE(graph, STATUS_INVALID,
+                     "model.query and model.item go with two_tower and sasrec, which need both");
+        return;
+    }
     size_t dense = graph_dense(graph);
     switch ((enum model_type)settings->type) {
     case MODEL_LR:
         linear_term(graph, dense);
         break;
-    case MODEL_FM: {
-        size_t linear = linear_term(graph, dense);
-        graph_add(graph, linear, pairwise_term(graph, embeddings(graph)));
+    case MODEL_FM:
+        fm(graph, dense);
         break;
-    }
     case MODEL_DNN:
         deep_term(graph, embeddings(graph), dense, settings);
         break;
-    case MODEL_DEEPFM: {
-        size_t linear = linear_term(graph, dense);
-        size_t embedded = embeddings(graph);
-        size_t shallow = graph_add(graph, linear, pairwise_term(graph, embedded));
-        graph_add(graph, shallow, deep_term(graph, embedded, dense, settings));
+    case MODEL_DEEPFM:
+        deepfm(graph, dense, settings);
         break;
-    }
     case MODEL_WIDE_DEEP: {
         size_t linear = linear_term(graph, dense);
         graph_add(graph, linear, deep_term(graph, embeddings(graph), dense, settings));
@@ -144,7 +199,14 @@ void preset_expand(const struct job_model *settings, struct graph *graph)
     case MODEL_DLRM:
         dlrm(graph, dense, settings);
         break;
-    default:
-        GRAPH_REFUSE(graph, STATUS_INVALID, "this preset is not built yet");
+    case MODEL_MMOE:
+        mmoe(graph, dense, settings);
+        break;
+    case MODEL_TWO_TOWER:
+        preset_two_tower(settings, graph);
+        break;
+    case MODEL_SASREC:
+        preset_sasrec(settings, graph);
+        break;
     }
 }

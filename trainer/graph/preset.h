@@ -1,7 +1,7 @@
 /* preset.h: the built-in models, as graphs. */
 #pragma once
 
-#include "trainer/graph/graph.h"
+#include "trainer/graph/core/graph.h"
 #include "trainer/job/job.h"
 
 /* Adds the model's ops to an empty graph, which keeps any failure. */

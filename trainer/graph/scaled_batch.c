@@ -1,17 +1,5 @@
 #include "trainer/graph/scaled_batch.h"
 
-double batch_weight(const struct batch *batch)
-{
-    if (batch->weights == NULL) {
-        return (double)batch->rows;
-    }
-    double weight = 0;
-    for (size_t row = 0; row < batch->rows; row++) {
-        weight += batch->weights[row];
-    }
-    return weight;
-}
-
 enum status scaled_batch_set(struct scaled_batch *scaled, const struct batch *batch, double unit,
                              struct error *err)
 {
@@ -32,34 +20,51 @@ enum status scaled_batch_set(struct scaled_batch *scaled, const struct batch *ba
     return STATUS_OK;
 }
 
-bool label_is_scaled(const struct job_model *model)
+bool labels_are_scaled(const struct features *features)
 {
-    return model->task == TASK_REGRESSION && (model->label_center != 0 || model->label_scale != 1);
+    for (size_t i = 0; i < features->label_count; i++) {
+        const struct feature_label *label = &features->labels[i];
+        if (label->regression && (label->center != 0 || label->scale != 1)) {
+            return true;
+        }
+    }
+    return false;
 }
 
-enum status scaled_batch_scale_labels(struct scaled_batch *scaled, const struct job_model *model,
+enum status scaled_batch_scale_labels(struct scaled_batch *scaled, const struct features *features,
                                       struct error *err)
 {
     struct batch *batch = &scaled->batch;
+    size_t count = batch->rows * features->label_count;
     buffer_clear(&scaled->labels);
-    float *labels = buffer_extend(&scaled->labels, batch->rows * sizeof *labels);
+    float *labels = buffer_extend(&scaled->labels, count * sizeof *labels);
     if (labels == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    for (size_t row = 0; row < batch->rows; row++) {
-        labels[row] = (float)((batch->labels[row] - model->label_center) / model->label_scale);
+    for (size_t head = 0; head < features->label_count; head++) {
+        const struct feature_label *label = &features->labels[head];
+        for (size_t i = head; i < count; i += features->label_count) {
+            labels[i] = label->regression
+                            ? (float)((batch->labels[i] - label->center) / label->scale)
+                            : batch->labels[i];
+        }
     }
     batch->labels = labels;
     return STATUS_OK;
 }
 
-const float *scaled_batch_scores(struct scaled_batch *scaled, const struct job_model *model,
+const float *scaled_batch_scores(struct scaled_batch *scaled, const struct features *features,
                                  const float *outputs)
 {
+    size_t count = scaled->batch.rows * features->label_count;
     buffer_clear(&scaled->scores);
-    float *scores = buffer_extend(&scaled->scores, scaled->batch.rows * sizeof *scores);
-    for (size_t row = 0; scores != NULL && row < scaled->batch.rows; row++) {
-        scores[row] = (float)(model->label_center + model->label_scale * outputs[row]);
+    float *scores = buffer_extend(&scaled->scores, count * sizeof *scores);
+    for (size_t head = 0; scores != NULL && head < features->label_count; head++) {
+        const struct feature_label *label = &features->labels[head];
+        for (size_t i = head; i < count; i += features->label_count) {
+            scores[i] =
+                label->regression ? (float)(label->center + label->scale * outputs[i]) : outputs[i];
+        }
     }
     return scores;
 }

@@ -49,3 +49,22 @@ struct batch {
     const struct batch_field *fields; /* [features_batch_fields] */
     const struct batch_table *tables; /* [features.table_count] */
 };
+
+/* With `row` equal to the batch's rows, the count of entries. */
+static inline size_t batch_first_entry(const struct batch_field *field, size_t row)
+{
+    return field->offsets == NULL ? row : field->offsets[row];
+}
+
+/* The sum of the rows' weights. */
+static inline double batch_weight(const struct batch *batch)
+{
+    if (batch->weights == NULL) {
+        return (double)batch->rows;
+    }
+    double weight = 0;
+    for (size_t row = 0; row < batch->rows; row++) {
+        weight += batch->weights[row];
+    }
+    return weight;
+}

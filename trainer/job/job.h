@@ -98,11 +98,22 @@ enum layer_type {
     LAYER_ADD,
     LAYER_MULTIPLY,
     LAYER_DOT,
-    LAYER_FM
+    LAYER_FM,
+    LAYER_SLICE,
+    LAYER_SOFTMAX,
+    LAYER_MIX,
+    LAYER_LAYER_NORM,
+    LAYER_NORMALIZE,
+    LAYER_ENTRIES,
+    LAYER_POSITIONS,
+    LAYER_ATTENTION,
+    LAYER_SUM,
+    LAYER_LAST
 };
 enum layer_activation {
     ACTIVATION_NONE,
-    ACTIVATION_RELU
+    ACTIVATION_RELU,
+    ACTIVATION_SIGMOID
 };
 enum layer_init {
     INIT_UNIFORM,
@@ -186,7 +197,8 @@ struct job_layer {
     const char *name;
     uint64_t type; /* A layer_type. */
     struct conf_strings inputs;
-    uint64_t units;
+    uint64_t units, from, heads;
+    double length;
     uint64_t activation; /* A layer_activation. */
     uint64_t init;       /* A layer_init. */
     bool batch_norm;

@@ -334,6 +334,10 @@ static enum status match_variable(struct model_change *change, size_t index, siz
         columns_match(old_axes.columns, old->columns, axes.columns, now->columns, columns, err);
     if (status == STATUS_OK && axes.rows != NULL && old_axes.rows != NULL) {
         status = columns_match(old_axes.rows, old->rows, axes.rows, now->rows, rows, err);
+    } else {
+        for (size_t row = 0; row < now->rows; row++) {
+            rows[row] = row < old->rows ? row : SIZE_MAX;
+        }
     }
     if (status != STATUS_OK) {
         return status == STATUS_END ? fail_misfit(old, now, err) : status;

@@ -1,15 +1,10 @@
 #include "trainer/device/cpu/calls.h"
 
+#include "trainer/device/cpu/heads.h"
 #include "trainer/device/cpu/multiply.h"
 
 #include <math.h>
 #include <string.h>
-
-static struct matrix matrix_of(const struct cpu_device *cpu, struct view view)
-{
-    return (struct matrix){cpu->scope + view.offset, cpu->input.batch->rows, view.columns,
-                           view.stride};
-}
 
 static void read_dense(const struct cpu_device *cpu, size_t first_column, struct matrix y)
 {
@@ -30,10 +25,10 @@ static const struct lookup *bind_lookups(struct cpu_device *cpu, const struct ke
         struct lookup *lookup = &cpu->lookups[i];
         *lookup = (struct lookup){.field = batch->fields[call->first_field + i],
                                   .width = cpu->layout.table_widths[table],
-                                  .dim = linear ? 1 : features->tables[table].dim};
+                                  .dim = linear ? call->y.columns : features->tables[table].dim};
         /* If all of a table's fields are empty, its rows may be NULL. */
         if (batch->tables[table].count > 0) {
-            size_t column = linear ? lookup->width - 1 : 0;
+            size_t column = linear ? lookup->width - lookup->dim : 0;
             lookup->rows = cpu->input.rows[table] + column;
             lookup->gradients = cpu->input.training ? cpu->row_gradients[table] + column : NULL;
         }
@@ -48,8 +43,8 @@ static void multiply(const struct cpu_device *cpu, const struct product *product
 
 static void affine(const struct cpu_device *cpu, const struct kernel_call *call)
 {
-    struct matrix x = matrix_of(cpu, call->x);
-    struct matrix y = matrix_of(cpu, call->y);
+    struct matrix x = cpu_matrix(cpu, call->x);
+    struct matrix y = cpu_matrix(cpu, call->y);
     const float *weights = cpu->input.dense + call->weights;
     const float *bias = call->no_bias ? NULL : cpu->input.dense + call->bias;
     if (y.columns == 1) {
@@ -68,10 +63,10 @@ static void affine(const struct cpu_device *cpu, const struct kernel_call *call)
 static void affine_backward(const struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct cpu_kernels *kernels = cpu->kernels;
-    struct matrix x = matrix_of(cpu, call->x);
-    struct matrix dy = matrix_of(cpu, call->dy);
+    struct matrix x = cpu_matrix(cpu, call->x);
+    struct matrix dy = cpu_matrix(cpu, call->dy);
     if (call->relu) {
-        kernels->relu_backward(matrix_of(cpu, call->y), dy);
+        kernels->relu_backward(cpu_matrix(cpu, call->y), dy);
     }
     if (!call->no_bias) {
         kernels->sum_rows(dy, NULL, cpu->dense_gradient + call->bias);
@@ -94,7 +89,7 @@ static void affine_backward(const struct cpu_device *cpu, const struct kernel_ca
     struct product product = {.a = {dy.data, dy.stride, 1},
                               .b = {cpu->input.dense + call->weights, 1, dy.columns},
                               .depth = dy.columns,
-                              .c = matrix_of(cpu, call->dx),
+                              .c = cpu_matrix(cpu, call->dx),
                               .accumulate = call->accumulate};
     multiply(cpu, &product);
 }
@@ -108,19 +103,6 @@ static void relu(struct matrix y)
             values[i] = values[i] * 0 + (values[i] > 0 ? values[i] : 0);
         }
     }
-}
-
-static void score(struct cpu_device *cpu, const struct kernel_call *call)
-{
-    const struct batch *batch = cpu->input.batch;
-    cpu->loss = (struct loss){.rows = batch->rows,
-                              .logits = cpu->scope + call->x.offset,
-                              .labels = call->kernel == KERNEL_LOSS ? batch->labels : NULL,
-                              .weights = batch->weights,
-                              .scores = cpu->scope + call->y.offset,
-                              .gradients = cpu->scope + call->dx.offset,
-                              .regression = call->regression};
-    cpu->kernels->loss(&cpu->loss);
 }
 
 static struct norm norm_of(const struct cpu_device *cpu, const struct kernel_call *call)
@@ -138,30 +120,30 @@ static struct norm norm_of(const struct cpu_device *cpu, const struct kernel_cal
 
 static void normalize(const struct cpu_device *cpu, const struct kernel_call *call)
 {
-    struct matrix x = matrix_of(cpu, call->x);
+    struct matrix x = cpu_matrix(cpu, call->x);
     if (cpu->input.training) {
         float *moments = cpu->scope + call->moments;
         cpu->kernels->moments(x, moments, moments + x.columns);
     }
     struct norm norm = norm_of(cpu, call);
-    cpu->kernels->norm(x, &norm, matrix_of(cpu, call->y), cpu->scratch);
+    cpu->kernels->norm(x, &norm, cpu_matrix(cpu, call->y), cpu->scratch);
 }
 
 static void normalize_backward(const struct cpu_device *cpu, const struct kernel_call *call)
 {
-    struct matrix x = matrix_of(cpu, call->x);
-    struct matrix dy = matrix_of(cpu, call->dy);
+    struct matrix x = cpu_matrix(cpu, call->x);
+    struct matrix dy = cpu_matrix(cpu, call->dy);
     if (call->relu) {
-        cpu->kernels->relu_backward(matrix_of(cpu, call->y), dy);
+        cpu->kernels->relu_backward(cpu_matrix(cpu, call->y), dy);
     }
     struct norm norm = norm_of(cpu, call);
-    cpu->kernels->norm_backward(x, &norm, dy, matrix_of(cpu, call->dx), call->accumulate,
+    cpu->kernels->norm_backward(x, &norm, dy, cpu_matrix(cpu, call->dx), call->accumulate,
                                 cpu->scratch);
 
     /* The running variance is of the unbiased estimates, of which a single row gives none. */
     const float *running = cpu->input.dense + call->statistics;
     float *gradient = cpu->dense_gradient + call->statistics;
-    float pull = x.rows > 1 ? call->amount * (float)cpu->loss.weight_sum : 0;
+    float pull = x.rows > 1 ? call->amount * (float)cpu->weight : 0;
     float unbias = x.rows > 1 ? (float)x.rows / (float)(x.rows - 1) : 0;
     for (size_t i = 0; i < x.columns; i++) {
         gradient[i] = pull * (running[i] - norm.mean[i]);
@@ -173,7 +155,7 @@ static void decay_rows(const struct cpu_device *cpu, float strength)
 {
     const struct features *features = cpu->layout.features;
     const struct batch *batch = cpu->input.batch;
-    for (size_t i = 0; i < features->field_count; i++) {
+    for (size_t i = 0; i < features_input_fields(features); i++) {
         size_t table = features->fields[i].table;
         size_t width = cpu->layout.table_widths[table];
         struct lookup lookup = {batch->fields[i], cpu->input.rows[table], cpu->row_gradients[table],
@@ -188,7 +170,7 @@ static void clip(const struct cpu_device *cpu, const struct kernel_call *call)
     float *dense = cpu->dense_gradient;
     float *rows = (float *)cpu->gradient_memory.data;
     size_t row_floats = cpu->gradient_memory.size / sizeof(float);
-    double limit = call->amount * cpu->loss.weight_sum;
+    double limit = call->amount * cpu->weight;
     double norm =
         sqrt(kernels->sum_squares(dense, call->floats) + kernels->sum_squares(rows, row_floats));
     if (norm > limit) {
@@ -202,21 +184,68 @@ static void freeze(const struct cpu_device *cpu, const struct kernel_call *call)
     const struct batch *batch = cpu->input.batch;
     const struct batch_field *field = &batch->fields[call->first_field];
     size_t table = cpu->layout.features->fields[call->first_field].table;
-    size_t entries = field->offsets == NULL ? batch->rows : field->offsets[batch->rows];
+    size_t entries = batch_first_entry(field, batch->rows);
     for (size_t entry = 0; entry < entries; entry++) {
         memset(cpu->row_gradients[table] + field->slots[entry] * cpu->layout.table_widths[table], 0,
                call->dim * sizeof(float));
     }
 }
 
+static void zero(struct matrix y)
+{
+    if (y.stride == y.columns) {
+        y = (struct matrix){y.data, 1, y.rows * y.columns, 0};
+    }
+    for (size_t row = 0; row < y.rows; row++) {
+        memset(row_of(y, row), 0, y.columns * sizeof(float));
+    }
+}
+
+static void positions(const struct cpu_device *cpu, const struct kernel_call *call,
+                      struct segments segments)
+{
+    bool backward = call->kernel == KERNEL_POSITIONS_BACKWARD;
+    float *parameters = backward ? cpu->dense_gradient : (float *)cpu->input.dense;
+    struct matrix vectors = {parameters + call->weights, call->dim, call->y.columns,
+                             call->y.columns};
+    if (backward) {
+        zero(vectors);
+    }
+    cpu->kernels->positions(vectors, cpu_matrix(cpu, backward ? call->dy : call->y), segments,
+                            backward);
+}
+
+static struct attention attention_of(const struct kernel_call *call, struct segments segments)
+{
+    return (struct attention){segments, call->x.entries_of != 0, call->dim, call->amount};
+}
+
 void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
 {
     const struct cpu_kernels *kernels = cpu->kernels;
-    struct matrix x = matrix_of(cpu, call->x);
-    struct matrix y = matrix_of(cpu, call->y);
-    struct matrix dx = matrix_of(cpu, call->dx);
-    struct matrix dy = matrix_of(cpu, call->dy);
+    struct matrix x = cpu_matrix(cpu, call->x);
+    struct matrix y = cpu_matrix(cpu, call->y);
+    struct matrix dx = cpu_matrix(cpu, call->dx);
+    struct matrix dy = cpu_matrix(cpu, call->dy);
+    const struct call_matrices on = {x,
+                                     y,
+                                     dx,
+                                     dy,
+                                     cpu_matrix(cpu, call->factor),
+                                     cpu_matrix(cpu, call->dfactor),
+                                     cpu_matrix(cpu, call->saved)};
+    struct segments segments = {NULL, y.rows};
+    if (call->field_count > 0) {
+        segments =
+            (struct segments){&cpu->input.batch->fields[call->first_field], cpu->input.batch->rows};
+    }
+    struct attention attention = attention_of(call, segments);
     switch (call->kernel) {
+    case KERNEL_NONE:
+        break;
+    case KERNEL_ZERO:
+        zero(y);
+        break;
     case KERNEL_READ_DENSE:
         read_dense(cpu, call->first_column, y);
         break;
@@ -254,7 +283,7 @@ void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
         kernels->relu_backward(y, dy);
         break;
     case KERNEL_MULTIPLY:
-        kernels->multiply(x, matrix_of(cpu, call->factor), y, call->accumulate);
+        kernels->multiply(x, on.factor, y, call->accumulate);
         break;
     case KERNEL_DROPOUT:
         kernels->dropout(x, dropout_make(cpu->input.random_key, call->op, call->amount), y,
@@ -273,7 +302,7 @@ void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
         normalize_backward(cpu, call);
         break;
     case KERNEL_DECAY:
-        kernels->scale(cpu->input.dense + call->weights, call->amount * (float)cpu->loss.weight_sum,
+        kernels->scale(cpu->input.dense + call->weights, call->amount * (float)cpu->weight,
                        cpu->dense_gradient + call->weights, call->floats, true);
         break;
     case KERNEL_DECAY_ROWS:
@@ -287,7 +316,71 @@ void cpu_run(struct cpu_device *cpu, const struct kernel_call *call)
         break;
     case KERNEL_SCORE:
     case KERNEL_LOSS:
-        score(cpu, call);
+        cpu_label_head(cpu, call);
+        break;
+    case KERNEL_SIGMOID:
+        kernels->sigmoid(&on);
+        break;
+    case KERNEL_SIGMOID_BACKWARD:
+        kernels->sigmoid_backward(&on);
+        break;
+    case KERNEL_SOFTMAX:
+        kernels->softmax(&on, segments);
+        break;
+    case KERNEL_SOFTMAX_BACKWARD:
+        kernels->softmax_backward(&on, segments);
+        break;
+    case KERNEL_NORMALIZE:
+        kernels->normalize(&on, call->amount, call->epsilon, call->centers);
+        break;
+    case KERNEL_NORMALIZE_BACKWARD:
+        kernels->normalize_backward(&on, call->amount, call->centers);
+        break;
+    case KERNEL_MIX:
+        kernels->mix(&on);
+        break;
+    case KERNEL_MIX_BACKWARD:
+        kernels->mix_backward(&on);
+        break;
+    case KERNEL_GATHER:
+        kernels->gather(bind_lookups(cpu, call), y, false);
+        break;
+    case KERNEL_GATHER_BACKWARD:
+        kernels->gather(bind_lookups(cpu, call), dy, true);
+        break;
+    case KERNEL_BROADCAST:
+        kernels->broadcast(&on, segments, call->accumulate);
+        break;
+    case KERNEL_SEGMENT_SUM:
+        kernels->segment_sum(&on, segments, call->accumulate);
+        break;
+    case KERNEL_SEGMENT_LAST:
+        kernels->segment_last(&on, segments, false);
+        break;
+    case KERNEL_SEGMENT_LAST_BACKWARD:
+        kernels->segment_last(&on, segments, true);
+        break;
+    case KERNEL_POSITIONS:
+    case KERNEL_POSITIONS_BACKWARD:
+        positions(cpu, call, segments);
+        break;
+    case KERNEL_ATTEND:
+        kernels->attend(&on, &attention);
+        break;
+    case KERNEL_ATTEND_BACKWARD:
+        kernels->attend_backward(&on, &attention, cpu->scratch);
+        break;
+    case KERNEL_MATCH:
+        cpu_match(cpu, &on);
+        break;
+    case KERNEL_MATCH_LOSS:
+        cpu_match_loss(cpu, call, &on);
+        break;
+    case KERNEL_OUTPUT:
+        kernels->copy(y, (struct matrix){cpu->logits, y.rows, y.columns, y.columns}, false);
+        break;
+    case KERNEL_COUNT:
+        cpu_count_items(cpu, call->first_field);
         break;
     }
 }

@@ -12,6 +12,7 @@ static void cpu_destroy(struct device *device)
 {
     struct cpu_device *cpu = (struct cpu_device *)device;
     free(cpu->scope);
+    free(cpu->logits);
     free(cpu->scratch);
     free(cpu->lookups);
     free(cpu->dense_gradient);
@@ -37,17 +38,23 @@ static enum status cpu_create(const struct device_layout *layout, struct device 
         .bf16 = layout->bf16 ? bf16_kernels_find() : NULL,
         .layout = *layout,
         .scope = memory_aligned(layout->scope_floats, sizeof(float)),
+        .scope_floats = layout->scope_floats,
+        .logits =
+            memory_aligned(layout->rows_max, 2 * (layout->result_columns + 1) * sizeof(float)),
         .scratch = aligned_alloc(CACHE_LINE_BYTES, round_up(scratch_bytes, CACHE_LINE_BYTES)),
         .lookups = memory_aligned(layout->features->field_count, sizeof(struct lookup)),
         .dense_gradient = memory_aligned(layout->dense_floats, sizeof(float)),
         .row_gradients = memory_aligned(layout->features->table_count, sizeof(float *)),
     };
-    if (cpu->scope == NULL || cpu->scratch == NULL || cpu->lookups == NULL ||
+    if (cpu->scope == NULL || cpu->logits == NULL || cpu->scratch == NULL || cpu->lookups == NULL ||
         cpu->dense_gradient == NULL || cpu->row_gradients == NULL) {
         cpu_destroy(&cpu->base);
         return FAIL(err, STATUS_NO_MEMORY,
                     "out of memory for the model's activations and gradients");
     }
+    cpu->scores = cpu->logits + layout->rows_max * layout->result_columns;
+    cpu->labels = cpu->scores + layout->rows_max * layout->result_columns;
+    cpu->weights = cpu->labels + layout->rows_max;
     *out = &cpu->base;
     return STATUS_OK;
 }
@@ -73,12 +80,30 @@ static enum status clear_row_gradients(struct cpu_device *cpu, const struct batc
     return STATUS_OK;
 }
 
+static enum status grow_scope(struct cpu_device *cpu, size_t floats, struct error *err)
+{
+    free(cpu->scope);
+    cpu->scope_floats = floats + floats / 8;
+    cpu->scope = memory_aligned(cpu->scope_floats, sizeof(float));
+    if (cpu->scope == NULL) {
+        cpu->scope_floats = 0;
+        return FAIL(err, STATUS_NO_MEMORY,
+                    "out of memory for the entries of a batch's lists; lower their max_length");
+    }
+    return STATUS_OK;
+}
+
 static enum status cpu_begin(struct device *device, const struct device_input *input,
                              struct error *err)
 {
     struct cpu_device *cpu = (struct cpu_device *)device;
+    if (input->scope_floats > cpu->scope_floats) {
+        TRY(grow_scope(cpu, input->scope_floats, err));
+    }
     if (input->training) {
         TRY(clear_row_gradients(cpu, input->batch, err));
+        cpu->loss_sum = 0;
+        cpu->weight = batch_weight(input->batch);
     }
     cpu->input = *input;
     cpu->float_mode = denormals_flush();
@@ -97,10 +122,10 @@ static enum status cpu_finish(struct device *device, struct device_output *outpu
 {
     (void)err;
     struct cpu_device *cpu = (struct cpu_device *)device;
-    *output = (struct device_output){.logits = cpu->loss.logits, .scores = cpu->loss.scores};
+    *output = (struct device_output){.logits = cpu->logits, .scores = cpu->scores};
     if (cpu->input.training) {
-        output->loss_sum = cpu->loss.loss_sum;
-        output->weight = cpu->loss.weight_sum;
+        output->loss_sum = cpu->loss_sum;
+        output->weight = cpu->weight;
         output->row_gradients = (const float *const *)cpu->row_gradients;
         output->dense_gradient = cpu->dense_gradient;
     }

@@ -11,6 +11,9 @@ struct cpu_device {
     const struct bf16_kernels *bf16; /* For the products of training steps; or NULL. */
     struct device_layout layout;
     float *scope;
+    size_t scope_floats;
+    float *logits, *scores;        /* [rows_max][result_columns] */
+    float *labels, *weights;       /* [rows_max]: those of one head. */
     float *scratch;                /* For the kernel that is running. */
     struct lookup *lookups;        /* [field_count], likewise. */
     float *dense_gradient;         /* [dense_floats] */
@@ -19,6 +22,11 @@ struct cpu_device {
 
     /* The step that is running. */
     struct device_input input;
-    struct loss loss;
+    double loss_sum, weight;
     uint64_t float_mode;
 };
+
+static inline struct matrix cpu_matrix(const struct cpu_device *cpu, struct view view)
+{
+    return (struct matrix){cpu->scope + view.offset, view.rows, view.columns, view.stride};
+}

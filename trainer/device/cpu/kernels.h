@@ -29,6 +29,24 @@ struct lookup {
     size_t width, dim;
 };
 
+/* One field's entries, as the segments of a batch's rows. */
+struct segments {
+    const struct batch_field *field;
+    size_t rows;
+};
+
+/* A kernel's matrices, named as in struct kernel_call. */
+struct call_matrices {
+    struct matrix x, y, dx, dy, factor, dfactor, saved;
+};
+
+struct attention {
+    struct segments segments;
+    bool is_causal; /* Each entry has a query. Otherwise each row has. */
+    size_t dim;     /* Of a head. */
+    float scale;    /* Of the scores. */
+};
+
 /* All arrays are [rows]. With no labels, only the scores are computed. */
 struct loss {
     size_t rows;
@@ -36,7 +54,7 @@ struct loss {
     const float *weights; /* NULL if all are 1. */
     float *scores, *gradients;
     bool regression;
-    double loss_sum, weight_sum; /* Results. */
+    double loss_sum; /* The result. */
 };
 
 /* Batch norm. All arrays are [columns]. */
@@ -89,11 +107,41 @@ struct cpu_kernels {
     /* y is [rows][the sum of the lookups' dims]. */
     void (*embed)(const struct lookup *lookups, size_t count, struct matrix y);
     void (*embed_backward)(const struct lookup *lookups, size_t count, struct matrix dy);
-    /* Each lookup's dim is 1, and y is [rows][1]. */
+    /* Each lookup's dim is y's count of columns. */
     void (*linear)(const struct lookup *lookups, size_t count, struct matrix y);
     void (*linear_backward)(const struct lookup *lookups, size_t count, struct matrix dy);
 
+    /* These do as kernel_call.h says. A softmax is of rows if `segments.field` is NULL. */
+    void (*sigmoid)(const struct call_matrices *on);
+    void (*sigmoid_backward)(const struct call_matrices *on);
+    void (*softmax)(const struct call_matrices *on, struct segments segments);
+    void (*softmax_backward)(const struct call_matrices *on, struct segments segments);
+    void (*normalize)(const struct call_matrices *on, float length, float epsilon, bool centers);
+    void (*normalize_backward)(const struct call_matrices *on, float length, bool centers);
+    void (*mix)(const struct call_matrices *on);
+    void (*mix_backward)(const struct call_matrices *on);
+    void (*row_dots)(const struct call_matrices *on);
+
+    void (*gather)(const struct lookup *lookup, struct matrix y, bool backward);
+    void (*broadcast)(const struct call_matrices *on, struct segments segments, bool accumulate);
+    void (*segment_sum)(const struct call_matrices *on, struct segments segments, bool accumulate);
+    void (*segment_last)(const struct call_matrices *on, struct segments segments, bool backward);
+    /* Copies rows of `vectors` to y, or adds y to them. */
+    void (*positions)(struct matrix vectors, struct matrix y, struct segments segments,
+                      bool backward);
+    void (*attend)(const struct call_matrices *on, const struct attention *attention);
+    /* scratch: [the longest segment] */
+    void (*attend_backward)(const struct call_matrices *on, const struct attention *attention,
+                            float *scratch);
+
     void (*loss)(struct loss *loss);
+    /* values = -log(values), for values above 0. */
+    void (*minus_logarithm)(float *values, size_t count);
+    /* Row i of `logits` is for the query `first + i`, whose item is that column. Other columns with
+     * its value of items[logits.columns] are left out. Turns the logits into their gradients, and
+     * returns the sum of the losses. NULL weights are all 1. */
+    double (*softmax_loss)(struct matrix logits, size_t first, const float *items,
+                           const float *weights);
 
     /* to = from * scale, or to += that. The two may be the same. */
     void (*scale)(const float *from, float scale, float *to, size_t count, bool accumulate);

@@ -57,6 +57,8 @@ INLINE void move_floats(float *to, const float *from, size_t count, float scale,
 #include "trainer/device/cpu/template_loss.h"
 #include "trainer/device/cpu/template_pairs.h"
 #include "trainer/device/cpu/template_regularize.h"
+#include "trainer/device/cpu/template_rowwise.h"
+#include "trainer/device/cpu/template_segments.h"
 #include "trainer/device/cpu/template_sparse.h"
 
 const struct cpu_kernels KERNELS = {
@@ -80,7 +82,25 @@ const struct cpu_kernels KERNELS = {
     .embed_backward = embed_backward,
     .linear = linear,
     .linear_backward = linear_backward,
+    .sigmoid = sigmoid,
+    .sigmoid_backward = sigmoid_backward,
+    .softmax = softmax,
+    .softmax_backward = softmax_backward,
+    .normalize = normalize_rows,
+    .normalize_backward = normalize_rows_backward,
+    .mix = mix,
+    .mix_backward = mix_backward,
+    .row_dots = row_dots,
+    .gather = gather,
+    .broadcast = broadcast,
+    .segment_sum = segment_sum,
+    .segment_last = segment_last,
+    .positions = positions,
+    .attend = attend,
+    .attend_backward = attend_backward,
     .loss = score_and_loss,
+    .minus_logarithm = minus_logarithm,
+    .softmax_loss = softmax_loss,
     .scale = scale_floats,
     .sum_squares = sum_squares,
     .decay_rows = decay_rows,

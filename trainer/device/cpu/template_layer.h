@@ -25,6 +25,21 @@ INLINE float dot_product(const float *x, const float *weights, size_t count)
     return lane_sums_total(&sums);
 }
 
+INLINE float sum_floats(const float *x, size_t count)
+{
+    struct lane_sums sums = {0};
+    for (size_t first = 0; first < count; first += SUM_LANES) {
+        UNROLL
+        for (size_t i = 0; i < SUM_VECTORS; i++) {
+            size_t at = first + i * LANES;
+            if (at < count) {
+                sums.parts[i] += vec_load_part(x + at, MIN_OF(count - at, LANES));
+            }
+        }
+    }
+    return lane_sums_total(&sums);
+}
+
 static void dot(struct matrix x, const float *weights, float bias, bool relu, struct matrix y)
 {
     for (size_t row = 0; row < x.rows; row++) {

@@ -6,11 +6,6 @@ static bool is_plain(const struct batch_field *field)
     return field->offsets == NULL && field->values == NULL;
 }
 
-static size_t first_entry(const struct batch_field *field, size_t row)
-{
-    return field->offsets == NULL ? row : field->offsets[row];
-}
-
 static float entry_value(const struct batch_field *field, size_t entry)
 {
     return field->values == NULL ? 1 : field->values[entry];
@@ -22,7 +17,8 @@ static void pool(const struct lookup *lookup, struct matrix y, size_t first, siz
 {
     const struct batch_field *field = &lookup->field;
     for (size_t row = first; row < end; row++) {
-        for (size_t entry = first_entry(field, row); entry < first_entry(field, row + 1); entry++) {
+        for (size_t entry = batch_first_entry(field, row);
+             entry < batch_first_entry(field, row + 1); entry++) {
             size_t at = field->slots[entry] * lookup->width;
             move_floats(backward ? lookup->gradients + at : row_of(y, row),
                         backward ? row_of(y, row) : lookup->rows + at, lookup->dim,
@@ -84,10 +80,13 @@ static void linear(const struct lookup *lookups, size_t count, struct matrix y)
 {
     for (size_t row = 0; row < y.rows; row++) {
         *row_of(y, row) = 0;
+        if (y.columns > 1) {
+            memset(row_of(y, row), 0, y.columns * sizeof(float));
+        }
     }
     for (size_t i = 0; i < count; i++) {
         struct lookup lookup = lookups[i];
-        if (!is_plain(&lookup.field)) {
+        if (!is_plain(&lookup.field) || lookup.dim > 1) {
             pool(&lookups[i], y, 0, y.rows, false);
             continue;
         }
@@ -102,13 +101,25 @@ static void linear_backward(const struct lookup *lookups, size_t count, struct m
 {
     for (size_t i = 0; i < count; i++) {
         struct lookup lookup = lookups[i];
-        if (!is_plain(&lookup.field)) {
+        if (!is_plain(&lookup.field) || lookup.dim > 1) {
             pool(&lookups[i], dy, 0, dy.rows, true);
             continue;
         }
         _Pragma("GCC unroll 4") for (size_t row = 0; row < dy.rows; row++)
         {
             lookup.gradients[lookup.field.slots[row] * lookup.width] += *row_of(dy, row);
+        }
+    }
+}
+
+static void gather(const struct lookup *lookup, struct matrix y, bool backward)
+{
+    for (size_t entry = 0; entry < y.rows; entry++) {
+        size_t at = lookup->field.slots[entry] * lookup->width;
+        if (backward) {
+            move_floats(lookup->gradients + at, row_of(y, entry), lookup->dim, 1, true);
+        } else {
+            move_floats(row_of(y, entry), lookup->rows + at, lookup->dim, 1, false);
         }
     }
 }

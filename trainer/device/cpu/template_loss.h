@@ -1,5 +1,4 @@
-/* template_loss.h: the sigmoid, cross-entropy from logits, and squared error. A part of template.h.
- */
+/* template_loss.h: exp and log, the sigmoid, and the losses. A part of template.h. */
 
 /* exp(x) for x <= 0, as 2^n * exp(r) with |r| <= ln(2) / 2. NaN stays NaN. */
 INLINE vec exp_of_negative(vec x)
@@ -32,9 +31,18 @@ INLINE vec log1p_of_unit(vec x)
     return series * s;
 }
 
+/* For a normal x above 0, from its exponent and its mantissa. */
+INLINE vec log_of_positive(vec x)
+{
+    vec_bits bits = (vec_bits)x;
+    vec exponent = (vec)((bits >> 23) | 0x4b000000) - (0x1p23F + 127);
+    vec mantissa = (vec)((bits & 0x7fffff) | 0x3f800000);
+    return exponent * (float)M_LN2 + log1p_of_unit(mantissa - 1) + x * 0;
+}
+
 /* Sums by lane, in doubles so that a batch of any size keeps its precision. */
 struct loss_sums {
-    double loss[SUM_LANES], weight[SUM_LANES];
+    double loss[SUM_LANES];
 };
 
 INLINE void loss_step(const struct loss *loss, struct loss_sums *sums, size_t at, size_t count)
@@ -52,12 +60,9 @@ INLINE void loss_step(const struct loss *loss, struct loss_sums *sums, size_t at
     vec_store_part(loss->gradients + at, weight * (score - label), count);
     vec entropy = vec_if_less(logit, zero, zero, logit) - logit * label + log1p_of_unit(odds);
     float entropies[LANES];
-    float weights[LANES];
     vec_store(entropies, weight * entropy);
-    vec_store(weights, weight);
     for (size_t lane = 0; lane < count; lane++) {
         sums->loss[at % SUM_LANES + lane] += entropies[lane];
-        sums->weight[at % SUM_LANES + lane] += weights[lane];
     }
 }
 
@@ -70,7 +75,6 @@ INLINE void squared_error_step(const struct loss *loss, struct loss_sums *sums, 
         float error = loss->logits[at + lane] - loss->labels[at + lane];
         loss->gradients[at + lane] = 2 * weight * error;
         sums->loss[at % SUM_LANES + lane] += weight * (error * error);
-        sums->weight[at % SUM_LANES + lane] += weight;
     }
 }
 
@@ -83,9 +87,77 @@ static void score_and_loss(struct loss *loss)
         FOR_VECTORS(loss->rows, loss_step, loss, &sums);
     }
     loss->loss_sum = 0;
-    loss->weight_sum = 0;
     for (size_t lane = 0; lane < SUM_LANES; lane++) {
         loss->loss_sum += sums.loss[lane];
-        loss->weight_sum += sums.weight[lane];
     }
+}
+
+INLINE void minus_logarithm_step(float *values, size_t at, size_t count)
+{
+    vec_store_part(values + at, -log_of_positive(vec_load_part(values + at, count)), count);
+}
+
+static void minus_logarithm(float *values, size_t count)
+{
+    FOR_VECTORS(count, minus_logarithm_step, values);
+}
+
+/* The lanes past the end are left as they are. */
+INLINE void largest_step(const float *values, vec *largest, size_t at, size_t count)
+{
+    if (count == LANES) {
+        vec value = vec_load(values + at);
+        *largest = vec_if_less(*largest, value, value, *largest);
+        return;
+    }
+    for (size_t lane = 0; lane < count; lane++) {
+        (*largest)[0] = MAX_OF((*largest)[0], values[at + lane]);
+    }
+}
+
+INLINE void exp_step(float *values, float largest, size_t at, size_t count)
+{
+    vec_store_part(values + at, exp_of_negative(vec_load_part(values + at, count) - largest),
+                   count);
+}
+
+/* values = exp(values - their largest), which it returns. There is at least one. */
+INLINE float exp_below_largest(float *values, size_t count)
+{
+    vec lanes = vec_splat(values[0]);
+    FOR_VECTORS(count, largest_step, values, &lanes);
+    float largest = lanes[0];
+    for (size_t lane = 1; lane < LANES; lane++) {
+        largest = MAX_OF(largest, lanes[lane]);
+    }
+    FOR_VECTORS(count, exp_step, values, largest);
+    return largest;
+}
+
+INLINE void mask_step(float *logits, const float *items, float own, size_t at, size_t count)
+{
+    vec difference = vec_load_part(items + at, count) - own;
+    vec kept = vec_if_less(difference * difference, vec_splat(0.5F), vec_splat(-INFINITY),
+                           vec_load_part(logits + at, count));
+    vec_store_part(logits + at, kept, count);
+}
+
+static double softmax_loss(struct matrix logits, size_t first, const float *items,
+                           const float *weights)
+{
+    double loss_sum = 0;
+    for (size_t row = 0; row < logits.rows; row++) {
+        size_t own = first + row;
+        float *values = row_of(logits, row);
+        float logit = values[own];
+        FOR_VECTORS(logits.columns, mask_step, values, items, items[own]);
+        values[own] = logit;
+        float largest = exp_below_largest(values, logits.columns);
+        float sum = sum_floats(values, logits.columns);
+        float weight = weights == NULL ? 1 : weights[own];
+        loss_sum += weight * (log_of_positive(vec_splat(sum))[0] + (largest - logit));
+        move_floats(values, values, logits.columns, weight / sum, false);
+        values[own] -= weight;
+    }
+    return loss_sum;
 }

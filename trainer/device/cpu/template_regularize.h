@@ -118,7 +118,8 @@ static void decay_rows(const struct lookup *lookup, const float *weights, size_t
     const struct batch_field *field = &lookup->field;
     for (size_t row = 0; row < rows; row++) {
         float scale = weights == NULL ? strength : strength * weights[row];
-        for (size_t entry = first_entry(field, row); entry < first_entry(field, row + 1); entry++) {
+        for (size_t entry = batch_first_entry(field, row);
+             entry < batch_first_entry(field, row + 1); entry++) {
             size_t at = field->slots[entry] * lookup->width;
             move_floats(lookup->gradients + at, lookup->rows + at, lookup->dim,
                         scale * fabsf(entry_value(field, entry)), true);

@@ -151,7 +151,8 @@ static enum status set_up(struct gpu *gpu, struct error *err)
     block_reserve(gpu, &gpu->scope, layout->scope_floats, sizeof(float), false);
     block_reserve(gpu, &gpu->scratch, layout->rows_max, layout->columns_max * sizeof(float), false);
     block_reserve(gpu, &gpu->scratch, CLIP_SUMS, sizeof(double), false);
-    block_reserve(gpu, &gpu->results, layout->rows_max, 3 * sizeof(float), true);
+    block_reserve(gpu, &gpu->results, layout->rows_max, 3 * layout->result_columns * sizeof(float),
+                  true);
     block_reserve(gpu, &gpu->dense, layout->dense_floats, sizeof(float), true);
     /* Zeroed, because no call writes the gradient of a layer that the loss does not read. */
     return hold_array(gpu, ARRAY_GRADIENT, layout->dense_floats + DEVICE_TAIL_FLOATS, err);

@@ -1,5 +1,5 @@
-/* The kernels of lookups, layers and the loss. */
-#include "trainer/device/cuda/launch.h"
+/* The kernels of lookups and layers. */
+#include "trainer/device/cuda/sum_columns.h"
 
 /* An element of y. */
 static __global__ void copy(size_t threads, const float *from, view x, float *scope, view y,
@@ -40,15 +40,25 @@ static __global__ void embed(size_t threads, const gpu_field *fields, size_t dim
     }
 }
 
-/* A row. */
+/* An element of y. */
 static __global__ void linear(size_t threads, const gpu_field *fields, float *scope, kernel_call c)
 {
-    THREAD(row);
+    THREAD(i);
+    size_t row = i / c.y.columns, column = i % c.y.columns;
     float sum = 0;
     for (size_t f = c.first_field; f < c.first_field + c.field_count; f++) {
-        sum += pool(fields, fields[f], row, fields[f].width - 1);
+        sum += pool(fields, fields[f], row, fields[f].width - c.y.columns + column);
     }
-    at(scope, c.y, row, 0) = sum;
+    at(scope, c.y, row, column) = sum;
+}
+
+/* An element of y. */
+static __global__ void gather(size_t threads, const gpu_field *fields, float *scope, kernel_call c)
+{
+    THREAD(i);
+    size_t entry = i / c.y.columns, column = i % c.y.columns;
+    at(scope, c.y, entry, column) =
+        ((const float *)fields)[entry_row(fields, c.first_field, entry) + column];
 }
 
 /* An element of sums[runs][columns]: the gradient from those uses that the call has read. */
@@ -66,7 +76,9 @@ static __global__ void sum_uses(size_t threads, const gpu_field *fields, const g
             continue;
         }
         if (c.kernel == KERNEL_LINEAR_BACKWARD) {
-            sum += use.value * at(scope, c.dy, use.row, 0);
+            sum += use.value * at(scope, c.dy, use.row, column);
+        } else if (c.kernel == KERNEL_GATHER_BACKWARD) {
+            sum += at(scope, c.dy, use.entry, column);
         } else if (column < fields[use.field].dim) {
             size_t first = fields[use.field].column - fields[c.first_field].column;
             sum += use.value * at(scope, c.dy, use.row, first + column);
@@ -82,19 +94,19 @@ static __global__ void sum_runs(size_t threads, const gpu_id *ids, const float *
     THREAD(i);
     const gpu_id id = ids[i / columns];
     size_t column = i % columns;
-    if (is_linear || column < id.dim) {
+    if (is_linear ? columns <= id.width : column < id.dim) {
         float sum = 0;
         for (size_t run = id.first_run; run < id.end_run; run++) {
             sum += sums[run * columns + column];
         }
-        gradients[id.gradient + (is_linear ? id.width - 1 : column)] += sum;
+        gradients[id.gradient + (is_linear ? id.width - columns : 0) + column] += sum;
     }
 }
 
 static cudaError_t lookup_backward(const gpu_step &s, const kernel_call &c)
 {
     bool is_linear = c.kernel == KERNEL_LINEAR_BACKWARD;
-    size_t columns = is_linear ? 1 : s.dim_max;
+    size_t columns = c.kernel == KERNEL_EMBED_BACKWARD ? s.dim_max : c.dy.columns;
     cudaError_t result = launch(s.stream, sum_uses, s.run_count * columns, s.fields, s.runs, s.uses,
                                 s.scope, c, columns, s.scratch);
     return result != cudaSuccess ? result
@@ -121,9 +133,9 @@ static cudaError_t pairs(const gpu_step &s, const kernel_call &c)
 {
     size_t dim = c.x.columns == 0 ? 0 : c.dim;
     cudaError_t result =
-        launch(s.stream, pair_products, s.rows * dim, s.scope, c, s.rows, s.scratch);
+        launch(s.stream, pair_products, c.y.rows * dim, s.scope, c, c.y.rows, s.scratch);
     return result != cudaSuccess ? result
-                                 : launch(s.stream, sum_columns, s.rows, s.scratch, dim, 1.0F,
+                                 : launch(s.stream, sum_columns, c.y.rows, s.scratch, dim, 1.0F,
                                           s.scope + c.y.offset, c.y.stride);
 }
 
@@ -217,58 +229,42 @@ static __global__ void activate_backward(size_t threads, float *scope, kernel_ca
 static cudaError_t layer_backward(const gpu_step &s, const kernel_call &c)
 {
     bool only_relu = c.kernel == KERNEL_RELU_BACKWARD;
-    size_t runs = (s.rows + RUN_LENGTH - 1) / RUN_LENGTH;
+    size_t runs = (c.y.rows + RUN_LENGTH - 1) / RUN_LENGTH;
     cudaError_t result = launch(s.stream, activate_backward, runs * c.dy.columns, s.scope, c,
-                                s.rows, c.relu || only_relu, s.scratch);
+                                c.y.rows, c.relu || only_relu, s.scratch);
     return result != cudaSuccess || only_relu || c.no_bias
                ? result
                : launch(s.stream, sum_columns, c.dy.columns, s.scratch, runs, 1.0F,
                         s.dense_gradient + c.bias, (size_t)1);
 }
 
-/* A row. */
-static __global__ void score(size_t threads, float *scope, kernel_call c, const float *labels,
-                             const float *weights, float *results)
-{
-    THREAD(row);
-    float logit = at(scope, c.x, row, 0);
-    float odds = expf(-fabsf(logit)); /* Of the rarer label. */
-    float prediction = c.regression ? logit : (logit < 0 ? odds : 1) / (odds + 1);
-    at(scope, c.y, row, 0) = prediction;
-    results[row] = logit;
-    results[threads + row] = prediction;
-    if (c.kernel == KERNEL_LOSS) {
-        float weight = weights == nullptr ? 1 : weights[row];
-        float error = prediction - labels[row];
-        float entropy = (logit < 0 ? 0 : logit) - logit * labels[row] + log1pf(odds);
-        at(scope, c.dx, row, 0) = weight * (c.regression ? 2 * error : error);
-        results[2 * threads + row] = weight * (c.regression ? error * error : entropy);
-    }
-}
-
 cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
 {
     const gpu_step &s = *step;
     const kernel_call &c = *the_call;
-    size_t elements = s.rows * c.y.columns;
+    size_t elements = c.y.rows * c.y.columns;
     switch (c.kernel) {
     case KERNEL_READ_DENSE:
         return launch(s.stream, copy, elements, s.columns,
-                      view{c.first_column, c.y.columns, s.dense_count}, s.scope, c.y, false);
+                      view{c.first_column, c.y.columns, s.dense_count, s.rows, 0, 0}, s.scope, c.y,
+                      false);
     case KERNEL_COPY:
         return launch(s.stream, copy, elements, s.scope, c.x, s.scope, c.y, c.accumulate);
     case KERNEL_EMBED:
-        return launch(s.stream, embed, s.rows * c.field_count * s.dim_max, s.fields, s.dim_max,
+        return launch(s.stream, embed, c.y.rows * c.field_count * s.dim_max, s.fields, s.dim_max,
                       s.scope, c);
     case KERNEL_LINEAR:
-        return launch(s.stream, linear, s.rows, s.fields, s.scope, c);
+        return launch(s.stream, linear, elements, s.fields, s.scope, c);
+    case KERNEL_GATHER:
+        return launch(s.stream, gather, elements, s.fields, s.scope, c);
+    case KERNEL_GATHER_BACKWARD:
     case KERNEL_EMBED_BACKWARD:
     case KERNEL_LINEAR_BACKWARD:
         return lookup_backward(s, c);
     case KERNEL_PAIRS:
         return pairs(s, c);
     case KERNEL_PAIRS_BACKWARD:
-        return launch(s.stream, pairs_backward, s.rows * c.dim, s.scope, c);
+        return launch(s.stream, pairs_backward, c.y.rows * c.dim, s.scope, c);
     case KERNEL_AFFINE:
         return launch(s.stream, activate, elements, s.scope, c.y, c.x.columns > 0,
                       c.no_bias ? nullptr : s.dense + c.bias, c.relu);
@@ -284,10 +280,10 @@ cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
         return launch_dropout(s, c);
     case KERNEL_DOTS: {
         size_t vectors = c.x.columns / c.dim;
-        return launch(s.stream, dots, s.rows * vectors * vectors, s.scope, c, vectors);
+        return launch(s.stream, dots, c.y.rows * vectors * vectors, s.scope, c, vectors);
     }
     case KERNEL_DOTS_BACKWARD:
-        return launch(s.stream, dots_backward, s.rows * c.dx.columns, s.scope, c);
+        return launch(s.stream, dots_backward, c.y.rows * c.dx.columns, s.scope, c);
     case KERNEL_NORM:
         return launch_norm(s, c);
     case KERNEL_NORM_BACKWARD:
@@ -301,9 +297,34 @@ cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
         return launch_clip(s, c);
     case KERNEL_FREEZE:
         return launch_freeze(s, c);
+    case KERNEL_ZERO:
+    case KERNEL_SIGMOID:
+    case KERNEL_SIGMOID_BACKWARD:
+    case KERNEL_SOFTMAX:
+    case KERNEL_SOFTMAX_BACKWARD:
+    case KERNEL_NORMALIZE:
+    case KERNEL_NORMALIZE_BACKWARD:
+    case KERNEL_MIX:
+    case KERNEL_MIX_BACKWARD:
+        return launch_rowwise(s, c);
+    case KERNEL_BROADCAST:
+    case KERNEL_SEGMENT_SUM:
+    case KERNEL_SEGMENT_LAST:
+    case KERNEL_SEGMENT_LAST_BACKWARD:
+    case KERNEL_POSITIONS:
+    case KERNEL_POSITIONS_BACKWARD:
+    case KERNEL_ATTEND:
+    case KERNEL_ATTEND_BACKWARD:
+        return launch_segments(s, c);
     case KERNEL_SCORE:
     case KERNEL_LOSS:
-        return launch(s.stream, score, s.rows, s.scope, c, s.labels, s.weights, s.results);
+    case KERNEL_MATCH:
+    case KERNEL_MATCH_LOSS:
+    case KERNEL_OUTPUT:
+    case KERNEL_COUNT:
+        return launch_heads(s, c);
+    case KERNEL_NONE:
+        break;
     }
     return cudaErrorInvalidValue;
 }

@@ -43,27 +43,27 @@ struct gpu_run {
 };
 
 struct gpu_use {
-    uint32_t field, row;
+    uint32_t field, row, entry;
     float value;
 };
 
 /* What the kernels of one step work on. */
 struct gpu_step {
     cudaStream_t stream;
-    size_t rows;
+    size_t rows, heads;
     bool training;
     uint64_t random_key;
     double weight; /* The sum of the rows' weights. */
     float *scope;
-    float *scratch; /* [rows][columns_max], [runs][dim_max] and CLIP_SUMS doubles each fit. */
+    float *scratch; /* Any view, [runs][width_max] and CLIP_SUMS doubles each fit. */
     const float *dense;
     float *dense_gradient, *row_gradients;
-    float *results; /* [3][rows]: logits, scores and weighted losses. */
+    float *results; /* [3][rows][heads]: logits, scores and weighted losses. */
 
     const struct gpu_field *fields;          /* The start of the staged batch. */
     const float *columns, *labels, *weights; /* As in struct batch. */
     const float *table_rows;                 /* Shaped like row_gradients. */
-    size_t dense_count, dim_max, row_floats;
+    size_t dense_count, dim_max, width_max, row_floats;
 
     const struct gpu_id *ids;
     const struct gpu_run *runs;
@@ -71,9 +71,12 @@ struct gpu_step {
     size_t id_count, run_count;
 };
 
-/* Queues all of `call` but an affine call's matrix products. The forward product goes before this,
- * and the backward products after. */
+/* Queues all of `call` but its matrix products. An affine call's forward product goes before this,
+ * and its backward products after. Those of the in-batch softmax go after, around each band. */
 cudaError_t kernels_launch(const struct gpu_step *step, const struct kernel_call *call);
+/* Turns the in-batch softmax's logits, of `count` queries from `first` on, into their gradients. */
+cudaError_t kernels_match_band(const struct gpu_step *step, const struct kernel_call *call,
+                               size_t first, size_t count);
 cudaError_t kernels_update(cudaStream_t stream, const struct update *rule, float *model,
                            const float *gradient);
 

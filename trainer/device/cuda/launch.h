@@ -36,9 +36,30 @@ static cudaError_t launch(cudaStream_t stream, void (*kernel)(size_t, Parameters
         return;                                                                                    \
     }
 
-static __device__ float &at(float *scope, const view &matrix, size_t row, size_t column)
+static inline __device__ float &at(float *scope, const view &matrix, size_t row, size_t column)
 {
     return scope[matrix.offset + row * matrix.stride + column];
+}
+
+static inline __device__ size_t first_entry(const gpu_field *batch, size_t field, size_t row)
+{
+    return batch[field].offsets == 0 ? row : ((const uint32_t *)batch)[batch[field].offsets + row];
+}
+
+/* Where the entry's row of its table starts, among the batch's floats. */
+static inline __device__ size_t entry_row(const gpu_field *batch, size_t field, size_t entry)
+{
+    return batch[field].rows +
+           ((const uint32_t *)batch)[batch[field].slots + entry] * batch[field].width;
+}
+
+static inline __device__ float dot(const float *a, const float *b, size_t count)
+{
+    float sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += a[i] * b[i];
+    }
+    return sum;
 }
 
 /* Returns from the calling function if `launched` fails. */
@@ -50,18 +71,6 @@ static __device__ float &at(float *scope, const view &matrix, size_t row, size_t
         }                                                                                          \
     } while (0)
 
-/* A column of terms[count][threads]. */
-static __global__ void sum_columns(size_t threads, const float *terms, size_t count, float divisor,
-                                   float *sums, size_t step)
-{
-    THREAD(column);
-    float sum = 0;
-    for (size_t i = 0; i < count; i++) {
-        sum += terms[i * threads + column];
-    }
-    sums[column * step] = sum / divisor;
-}
-
 /* The calls that regularize.cu queues. A norm's dy is back through any ReLU, and summed. */
 cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_norm(const gpu_step &s, const kernel_call &c);
@@ -70,3 +79,8 @@ cudaError_t launch_decay(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_clip(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_freeze(const gpu_step &s, const kernel_call &c);
+
+/* Each queues the calls of the file of its name. */
+cudaError_t launch_rowwise(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_segments(const gpu_step &s, const kernel_call &c);
+cudaError_t launch_heads(const gpu_step &s, const kernel_call &c);

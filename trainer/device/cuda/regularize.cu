@@ -1,5 +1,5 @@
 /* The kernels of dropout, batch norm, L2 and clipping. */
-#include "trainer/device/cuda/launch.h"
+#include "trainer/device/cuda/sum_columns.h"
 #include "trainer/device/dropout.h"
 
 /* An element of y. */
@@ -14,7 +14,7 @@ static __global__ void drop_out(size_t threads, float *scope, kernel_call c, dro
 
 cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c)
 {
-    return launch(s.stream, drop_out, s.rows * c.y.columns, s.scope, c,
+    return launch(s.stream, drop_out, c.y.rows * c.y.columns, s.scope, c,
                   dropout_make(s.random_key, c.op, c.amount));
 }
 
@@ -170,8 +170,8 @@ static __global__ void decay_rows(size_t threads, const gpu_id *ids, const float
 cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c)
 {
     TRY_LAUNCH(launch(s.stream, weigh_uses, s.run_count, s.runs, s.uses, s.weights, s.scratch));
-    return launch(s.stream, decay_rows, s.id_count * (s.dim_max + 1), s.ids, s.scratch,
-                  s.dim_max + 1, c.amount, s.table_rows, s.row_gradients);
+    return launch(s.stream, decay_rows, s.id_count * s.width_max, s.ids, s.scratch, s.width_max,
+                  c.amount, s.table_rows, s.row_gradients);
 }
 
 /* Every so-manyth float of both gradients. In doubles, where the square of any float fits. */

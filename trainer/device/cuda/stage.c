@@ -33,11 +33,6 @@ static const float *pack_floats(struct gpu *gpu, struct packer *packer, const fl
     return at == 0 || packer->start == NULL ? NULL : (const float *)gpu->batch.device + at;
 }
 
-static size_t first_entry(const struct batch_field *field, size_t row)
-{
-    return field->offsets == NULL ? row : field->offsets[row];
-}
-
 /* The layout: the fields' descriptions, the tables' rows, the fields' entries, the rows' floats. */
 static size_t pack_batch(struct gpu *gpu, char *start)
 {
@@ -56,7 +51,7 @@ static size_t pack_batch(struct gpu *gpu, char *start)
     for (size_t i = 0; i < features->field_count; i++) {
         const struct batch_field *field = &batch->fields[i];
         size_t table = features->fields[i].table;
-        size_t entries = first_entry(field, batch->rows);
+        size_t entries = batch_first_entry(field, batch->rows);
         /* A table's rows lie among the rows where its gradients lie among the gradients. */
         size_t table_at =
             (size_t)(gpu->table_gradients[table] - (const float *)gpu->row_gradients.host);
@@ -75,7 +70,8 @@ static size_t pack_batch(struct gpu *gpu, char *start)
     gpu->step.columns =
         pack_floats(gpu, &packer, batch->dense, batch->rows * features_dense_width(features));
     if (gpu->input.training) {
-        gpu->step.labels = pack_floats(gpu, &packer, batch->labels, batch->rows);
+        gpu->step.labels =
+            pack_floats(gpu, &packer, batch->labels, batch->rows * features->label_count);
         gpu->step.weights = pack_floats(gpu, &packer, batch->weights, batch->rows);
     }
     return packer.words;
@@ -85,19 +81,18 @@ static void measure(struct gpu *gpu)
 {
     const struct features *features = gpu->layout.features;
     const struct batch *batch = gpu->input.batch;
-    for (size_t row = 0; gpu->input.training && row < batch->rows; row++) {
-        gpu->step.weight += batch->weights == NULL ? 1 : batch->weights[row];
-    }
+    gpu->step.weight = gpu->input.training ? batch_weight(batch) : 0;
     for (size_t table = 0; table < features->table_count; table++) {
         gpu->first_ids[table] = gpu->step.id_count;
         gpu->step.id_count += batch->tables[table].count;
         gpu->step.dim_max = MAX_OF(gpu->step.dim_max, features->tables[table].dim);
+        gpu->step.width_max = MAX_OF(gpu->step.width_max, gpu->layout.table_widths[table]);
         gpu->step.row_floats += batch->tables[table].count * gpu->layout.table_widths[table];
     }
     gpu->use_count = 0;
     for (size_t i = 0; i < features->field_count; i++) {
-        gpu->use_count +=
-            first_entry(&batch->fields[i], batch->rows) - first_entry(&batch->fields[i], 0);
+        gpu->use_count += batch_first_entry(&batch->fields[i], batch->rows) -
+                          batch_first_entry(&batch->fields[i], 0);
     }
     if (gpu->use_count > UINT32_MAX && gpu->status == STATUS_OK) {
         gpu->status =
@@ -117,11 +112,15 @@ static size_t index_bytes(const struct gpu *gpu, size_t runs)
 void stage_batch(struct gpu *gpu)
 {
     measure(gpu);
+    block_reserve(gpu, &gpu->scope, gpu->input.scope_floats, sizeof(float), false);
+    block_reserve(gpu, &gpu->scratch, gpu->input.rows_max, gpu->layout.columns_max * sizeof(float),
+                  false);
     block_reserve(gpu, &gpu->row_gradients, gpu->step.row_floats, sizeof(float), true);
     if (gpu->input.training) {
         size_t runs_max = gpu->step.id_count + gpu->use_count / RUN_LENGTH;
         block_reserve(gpu, &gpu->index, index_bytes(gpu, runs_max), 1, true);
-        block_reserve(gpu, &gpu->scratch, runs_max, MAX_OF(gpu->step.dim_max, 1) * sizeof(float),
+        block_reserve(gpu, &gpu->scratch, runs_max,
+                      MAX_OF(gpu->step.dim_max, MAX_OF(gpu->step.width_max, 1)) * sizeof(float),
                       false);
     }
     if (gpu->status != STATUS_OK) {
@@ -150,12 +149,14 @@ static void deal_uses(const struct gpu *gpu, struct gpu_id *ids, struct gpu_use 
         const struct batch_field field = batch->fields[i];
         struct gpu_id *table_ids = ids + gpu->first_ids[features->fields[i].table];
         for (uint32_t row = 0; row < batch->rows; row++) {
-            for (size_t entry = first_entry(&field, row); entry < first_entry(&field, row + 1);
-                 entry++) {
+            for (size_t entry = batch_first_entry(&field, row);
+                 entry < batch_first_entry(&field, row + 1); entry++) {
                 uint32_t at = table_ids[field.slots[entry]].end_run++;
                 if (uses != NULL) {
-                    uses[at] =
-                        (struct gpu_use){i, row, field.values == NULL ? 1 : field.values[entry]};
+                    /* A count is no weight, so a value of 0 keeps L2 from it. */
+                    float value = field.values == NULL ? 1 : field.values[entry];
+                    uses[at] = (struct gpu_use){i, row, (uint32_t)entry,
+                                                i < features_input_fields(features) ? value : 0};
                 }
             }
         }

@@ -2,7 +2,7 @@
  *
  *   upload     batch, parameters     index
  *   compute                forward   layers' backward      rows' backward
- *   download                    scores    each layer's gradient       rows' gradients
+ *   download                              each layer's gradient       scores, rows' gradients
  */
 #include "trainer/device/cuda/step.h"
 
@@ -23,6 +23,7 @@ enum status step_begin(struct device *device, const struct device_input *input, 
     struct gpu_step *step = &gpu->step;
     *step = (struct gpu_step){.stream = gpu->compute,
                               .rows = input->batch->rows,
+                              .heads = gpu->layout.result_columns,
                               .training = input->training,
                               .random_key = input->random_key,
                               .dense_count = features_dense_width(gpu->layout.features)};
@@ -76,7 +77,7 @@ static void affine_product(struct gpu *gpu, const struct kernel_call *call)
     const struct gpu_step *step = &gpu->step;
     struct factor x = {step->scope + call->x.offset, call->x.stride, false};
     struct factor weights = {step->dense + call->weights, call->y.columns, false};
-    multiply(gpu, x, weights, call->x.columns, step->scope, step->rows, call->y, false);
+    multiply(gpu, x, weights, call->x.columns, step->scope, call->y.rows, call->y, false);
 }
 
 static void bring_down(struct gpu *gpu, const struct block *block, size_t first, size_t floats)
@@ -100,11 +101,42 @@ static void affine_backward_products(struct gpu *gpu, const struct kernel_call *
     struct factor x = {step->scope + call->x.offset, call->x.stride, true};
     struct factor dy = {step->scope + call->dy.offset, call->dy.stride, false};
     struct factor weights = {step->dense + call->weights, outputs, true};
-    struct view dweights = {call->weights, outputs, outputs};
-    multiply(gpu, x, dy, step->rows, step->dense_gradient, call->x.columns, dweights, false);
+    struct view dweights = {.offset = call->weights, .columns = outputs, .stride = outputs};
+    if (call->y.rows == 0) {
+        CUDA(gpu, cudaMemsetAsync(step->dense_gradient + call->weights, 0,
+                                  call->x.columns * outputs * sizeof(float), gpu->compute));
+    }
+    multiply(gpu, x, dy, call->y.rows, step->dense_gradient, call->x.columns, dweights, false);
     /* A layer's bias follows its weights. */
     bring_down_early(gpu, call->weights, (call->x.columns + !call->no_bias) * outputs);
-    multiply(gpu, dy, weights, outputs, step->scope, step->rows, call->dx, call->accumulate);
+    multiply(gpu, dy, weights, outputs, step->scope, call->y.rows, call->dx, call->accumulate);
+}
+
+static void match_loss_products(struct gpu *gpu, const struct kernel_call *call)
+{
+    float *scope = gpu->step.scope;
+    size_t rows = call->x.rows;
+    struct view band = {.offset = call->saved.offset + 2 * rows, .columns = rows, .stride = rows};
+    struct factor logits = {scope + band.offset, rows, false};
+    struct factor items = {scope + call->factor.offset, call->factor.stride, false};
+    for (size_t first = 0; first < rows; first += MATCH_BAND_ROWS) {
+        size_t count = MIN_OF(rows - first, MATCH_BAND_ROWS);
+        struct factor queries = {scope + call->x.offset + first * call->x.stride, call->x.stride,
+                                 false};
+        multiply(gpu, queries, (struct factor){items.data, items.stride, true}, call->x.columns,
+                 scope, count, band, false);
+        CUDA(gpu, kernels_match_band(&gpu->step, call, first, count));
+        multiply(gpu, logits, items, rows, scope + first * call->dx.stride, count, call->dx, true);
+        multiply(gpu, (struct factor){logits.data, rows, true}, queries, count, scope, rows,
+                 call->dfactor, true);
+    }
+}
+
+static bool needs_index(enum kernel kernel)
+{
+    return kernel == KERNEL_EMBED_BACKWARD || kernel == KERNEL_LINEAR_BACKWARD ||
+           kernel == KERNEL_GATHER_BACKWARD || kernel == KERNEL_DECAY_ROWS ||
+           kernel == KERNEL_FREEZE || kernel == KERNEL_COUNT;
 }
 
 /* In a timed step, records mark number `index`. */
@@ -135,8 +167,7 @@ void step_launch(struct device *device, const struct kernel_call *call)
         return;
     }
     /* As late as can be: the host sorts while the GPU works on what is queued. */
-    if (!gpu->indexed && (kernel == KERNEL_EMBED_BACKWARD || kernel == KERNEL_LINEAR_BACKWARD ||
-                          kernel == KERNEL_DECAY_ROWS || kernel == KERNEL_FREEZE)) {
+    if (!gpu->indexed && needs_index(kernel)) {
         stage_index(gpu);
         gpu_follow(gpu, gpu->compute, gpu->upload);
         gpu->indexed = true;
@@ -151,8 +182,10 @@ void step_launch(struct device *device, const struct kernel_call *call)
     } else if (kernel == KERNEL_NORM_BACKWARD) {
         bring_down_early(gpu, call->weights, 2 * call->x.columns);
         bring_down_early(gpu, call->statistics, 2 * call->x.columns);
-    } else if (kernel == KERNEL_SCORE || kernel == KERNEL_LOSS) {
-        bring_down(gpu, &gpu->results, 0, (kernel == KERNEL_LOSS ? 3 : 2) * gpu->step.rows);
+    } else if (kernel == KERNEL_POSITIONS_BACKWARD) {
+        bring_down_early(gpu, call->weights, call->dim * call->y.columns);
+    } else if (kernel == KERNEL_MATCH_LOSS) {
+        match_loss_products(gpu, call);
     }
     mark(gpu, 2 * gpu->launched + 1);
     gpu->launched++;
@@ -174,6 +207,8 @@ enum status step_end(struct device *device, struct error *err)
     if (gpu->input.training && !gpu->input.gradient_stays && gpu->layout.adjusts_gradient) {
         bring_down(gpu, &gpu->gradient, 0, gpu->layout.dense_floats);
     }
+    bring_down(gpu, &gpu->results, 0,
+               (gpu->input.training ? 3 : 2) * gpu->step.rows * gpu->step.heads);
     /* The download stream now follows all of the step's work, so one wait covers the three. */
     bring_down(gpu, &gpu->row_gradients, 0, gpu->input.training ? gpu->step.row_floats : 0);
     gpu->unfinished = true;
@@ -183,17 +218,17 @@ enum status step_end(struct device *device, struct error *err)
 enum status step_finish(struct device *device, struct device_output *output, struct error *err)
 {
     struct gpu *gpu = gpu_enter(device);
-    const struct batch *batch = gpu->input.batch;
+    size_t count = gpu->step.rows * gpu->step.heads;
     CUDA(gpu, cudaStreamSynchronize(gpu->download));
     gpu->unfinished = false;
     add_times(gpu);
     TRY(gpu_status(gpu, err));
 
     const float *results = (const float *)gpu->results.host;
-    *output = (struct device_output){.logits = results, .scores = results + batch->rows};
+    *output = (struct device_output){.logits = results, .scores = results + count};
     if (gpu->input.training) {
-        for (size_t row = 0; row < batch->rows; row++) {
-            output->loss_sum += results[2 * batch->rows + row];
+        for (size_t i = 0; i < count; i++) {
+            output->loss_sum += results[2 * count + i];
         }
         output->weight = gpu->step.weight;
         output->row_gradients = gpu->table_gradients;

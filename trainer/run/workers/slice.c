@@ -3,7 +3,6 @@
 #include "common/table/table.h"
 #include "common/table/weight_unit.h"
 #include "trainer/data/feed.h"
-#include "trainer/graph/scaled_batch.h"
 
 #include <stdlib.h>
 

@@ -52,9 +52,17 @@ const char *onnx_external(struct onnx *onnx, const struct onnx_tensor *tensor, c
                           uint64_t offset);
 const char *onnx_integers(struct onnx *onnx, const int64_t *values, size_t count);
 const char *onnx_floats(struct onnx *onnx, const float *values, size_t count);
+const char *onnx_float(struct onnx *onnx, float value);
+const char *onnx_cast(struct onnx *onnx, const char *input, enum onnx_type type);
+/* Swaps the last two of three axes. */
+const char *onnx_transpose(struct onnx *onnx, const char *input);
+/* A run along the last axis. */
+const char *onnx_slice(struct onnx *onnx, const char *input, size_t first, size_t count);
 const char *onnx_gather(struct onnx *onnx, const char *data, int64_t axis, const char *indices);
 /* Gathers along the columns of a matrix, by a buffer of int64_t, which it releases. */
 const char *onnx_columns(struct onnx *onnx, const char *matrix, struct buffer *columns);
+/* Appends `count` numbers from `first` on to such a buffer. */
+void onnx_add_run(struct buffer *columns, size_t first, size_t count);
 /* Joins matrices side by side. `inputs` ends with NULL. */
 const char *onnx_concat(struct onnx *onnx, const char *const *inputs);
 const char *onnx_sum(struct onnx *onnx, const char *input, int64_t axis, bool keeps_axis);
@@ -64,8 +72,8 @@ const char *onnx_sum(struct onnx *onnx, const char *input, int64_t axis, bool ke
 #define ONNX_ANY SIZE_MAX
 const char *onnx_input(struct onnx *onnx, const char *name, const char *suffix, enum onnx_type type,
                        size_t columns);
-/* Declares a value of shape [rows] as an output. */
-void onnx_output(struct onnx *onnx, const char *name);
+/* Declares a value of shape [rows][columns] as an output; with 0 columns, of shape [rows]. */
+void onnx_output(struct onnx *onnx, const char *name, size_t columns);
 void onnx_metadata(struct onnx *onnx, const char *key, const char *value);
 
 uint64_t onnx_tensor_bytes(const struct onnx_tensor *tensor);

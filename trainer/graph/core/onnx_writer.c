@@ -1,4 +1,4 @@
-#include "trainer/exchange/onnx_writer.h"
+#include "trainer/graph/core/onnx_writer.h"
 
 #include "common/base/protobuf.h"
 #include "common/base/text.h"
@@ -128,6 +128,39 @@ const char *onnx_floats(struct onnx *onnx, const float *values, size_t count)
     return onnx_constant(onnx, &(struct onnx_tensor){ONNX_FLOAT, 1, {count}}, values);
 }
 
+const char *onnx_float(struct onnx *onnx, float value)
+{
+    return onnx_floats(onnx, &value, 1);
+}
+
+const char *onnx_cast(struct onnx *onnx, const char *input, enum onnx_type type)
+{
+    return onnx_node(onnx, &(struct onnx_node){.op = "Cast",
+                                               .inputs = ONNX_INPUTS(input),
+                                               .attributes = {{"to", {type}, 0}}});
+}
+
+const char *onnx_transpose(struct onnx *onnx, const char *input)
+{
+    return onnx_node(onnx, &(struct onnx_node){.op = "Transpose",
+                                               .inputs = ONNX_INPUTS(input),
+                                               .attributes = {{"perm", {0, 2, 1}, 3}}});
+}
+
+const char *onnx_slice(struct onnx *onnx, const char *input, size_t first, size_t count)
+{
+    const char *start = ONNX_INTEGERS(onnx, (int64_t)first);
+    const char *end = ONNX_INTEGERS(onnx, (int64_t)(first + count));
+    return ONNX_OP(onnx, "Slice", input, start, end, ONNX_INTEGERS(onnx, -1));
+}
+
+void onnx_add_run(struct buffer *columns, size_t first, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        buffer_append(columns, &(int64_t){(int64_t)(first + i)}, sizeof(int64_t));
+    }
+}
+
 const char *onnx_gather(struct onnx *onnx, const char *data, int64_t axis, const char *indices)
 {
     return onnx_node(onnx, &(struct onnx_node){.op = "Gather",
@@ -191,9 +224,9 @@ const char *onnx_input(struct onnx *onnx, const char *name, const char *suffix, 
     return whole;
 }
 
-void onnx_output(struct onnx *onnx, const char *name)
+void onnx_output(struct onnx *onnx, const char *name, size_t columns)
 {
-    declare(onnx, GRAPH_OUTPUT, name, ONNX_FLOAT, 0);
+    declare(onnx, GRAPH_OUTPUT, name, ONNX_FLOAT, columns);
 }
 
 void onnx_metadata(struct onnx *onnx, const char *key, const char *value)
