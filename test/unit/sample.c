@@ -102,7 +102,7 @@ void sample_choose(struct sample *sample, enum model_type type, const uint64_t *
                                            .experts = 3,
                                            .blocks = 1,
                                            .heads = 1,
-                                           .temperature = 0.5};
+                                           .temperature = 2};
     while (hidden[sample->job.model.hidden.count] > 0) {
         sample->job.model.hidden.count++;
     }
@@ -125,7 +125,7 @@ void sample_add_labels(struct sample *sample)
 void sample_add_items(struct sample *sample)
 {
     struct features *features = &sample->features;
-    size_t field = features->field_count++;
+    size_t field = features->field_count;
     size_t table = features->table_count++;
     sample->feature_tables[table] = (struct feature_table){"counts", 1, .is_count = true};
     sample->feature_fields[field] = (struct feature_field){.name = "counts", .table = table};

@@ -51,7 +51,7 @@ void sample_destroy(struct sample *sample);
 void sample_choose(struct sample *sample, enum model_type type, const uint64_t *hidden);
 /* Gives it three labels, of which one is a number and one is often missing. */
 void sample_add_labels(struct sample *sample);
-/* In place of its label, makes its last field stand for the item. The first is the query's history,
+/* In place of its label, gives it an item field. The first field is the query's history,
  * and the second the item's id. */
 void sample_add_items(struct sample *sample);
 /* Compiles `graph`, or the job's preset if that is NULL, and draws parameters for it. */

@@ -34,8 +34,7 @@ static double penalty(const struct sample *sample, size_t row)
                                                     variable->rows * variable->columns);
         }
     }
-    for (size_t f = 0; settings->sparse_l2 > 0 && f < features_input_fields(&sample->features);
-         f++) {
+    for (size_t f = 0; settings->sparse_l2 > 0 && f < sample->features.field_count; f++) {
         const struct batch_field *field = &sample->fields[f];
         size_t table = sample->feature_fields[f].table;
         size_t width = parameters->tables[table].width;

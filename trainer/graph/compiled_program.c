@@ -195,11 +195,6 @@ static void bind_views(struct kernel_call *call, size_t rows, const struct entry
 static enum status check_step(const struct compiled_program *program,
                               const struct device_input *step, struct error *err)
 {
-    const struct features *features = model_graph(program->model)->features;
-    if (step->training && features->item_field != NULL &&
-        step->batch->fields[features_input_fields(features)].offsets != NULL) {
-        return FAIL(err, STATUS_INVALID, "each row must have exactly one item");
-    }
     if (step->scope_floats > LARGE_SCOPE_FLOATS && program->plan.has_entries &&
         model_check_memory((double)step->scope_floats * (double)program->options.places,
                            "the entries of its lists", err) != STATUS_OK) {

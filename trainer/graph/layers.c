@@ -117,8 +117,7 @@ static enum status read_batch(const struct expansion *expansion, const struct jo
     struct choices choices =
         type == LAYER_DENSE
             ? (struct choices){features->dense_names, features->dense_count, "dense column"}
-            : (struct choices){expansion->field_names, features_input_fields(features),
-                               "sparse field"};
+            : (struct choices){expansion->field_names, features->field_count, "sparse field"};
     if (type == LAYER_ENTRIES && layer->inputs.count != 1) {
         return FAIL(err, STATUS_INVALID, "needs one field as its input");
     }

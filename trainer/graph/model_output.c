@@ -27,7 +27,7 @@ static enum status find_value(struct model_output *output, const struct model *m
 {
     const struct features *features = output->graph->features;
     output->value = graph_find(output->graph, name);
-    for (size_t i = 0; output->value == NO_VALUE && i < features_input_fields(features); i++) {
+    for (size_t i = 0; output->value == NO_VALUE && i < features->field_count; i++) {
         const struct model_table *table =
             &model_parameters(model)->tables[features->fields[i].table];
         if (strcmp(features->fields[i].name, name) == 0 && table->random_width > 0) {

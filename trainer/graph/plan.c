@@ -211,10 +211,9 @@ static void emit_adjustments(struct lowering *lowering, const struct job *job)
                                                      .dim = frozen[i].dim});
     }
     if (graph->features->item_field != NULL) {
-        lowering_emit(lowering,
-                      (struct kernel_call){.kernel = KERNEL_COUNT,
-                                           .op = count,
-                                           .first_field = features_input_fields(graph->features)});
+        lowering_emit(lowering, (struct kernel_call){.kernel = KERNEL_COUNT,
+                                                     .op = count,
+                                                     .first_field = graph->features->field_count});
     }
 }
 

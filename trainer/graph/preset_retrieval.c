@@ -7,7 +7,7 @@
 /* NO_VALUE if there is none of that name. */
 static size_t find_field(const struct features *features, const char *name)
 {
-    for (size_t field = 0; field < features_input_fields(features); field++) {
+    for (size_t field = 0; field < features->field_count; field++) {
         if (strcmp(features->fields[field].name, name) == 0) {
             return field;
         }

@@ -75,10 +75,6 @@ enum status setup_init(struct setup *setup, const struct job *job, struct error 
 {
     *setup = (struct setup){.job = job};
     TRY(features_create(job, &setup->features, err));
-    if (job->data.labels.count > 1 || job->model.tasks.count > 0) {
-        return FAIL(err, STATUS_INVALID, "%s: the model has one head, and takes no model.tasks",
-                    job->path);
-    }
     TRY(model_create(job, setup->features, &setup->model, err));
     TRY(pretrained_init(&setup->pretrained, job, setup->features, err));
     const struct pretrained_field *sources = setup->pretrained.fields;

@@ -155,7 +155,7 @@ static void decay_rows(const struct cpu_device *cpu, float strength)
 {
     const struct features *features = cpu->layout.features;
     const struct batch *batch = cpu->input.batch;
-    for (size_t i = 0; i < features_input_fields(features); i++) {
+    for (size_t i = 0; i < features->field_count; i++) {
         size_t table = features->fields[i].table;
         size_t width = cpu->layout.table_widths[table];
         struct lookup lookup = {batch->fields[i], cpu->input.rows[table], cpu->row_gradients[table],

@@ -33,6 +33,11 @@ static const float *pack_floats(struct gpu *gpu, struct packer *packer, const fl
     return at == 0 || packer->start == NULL ? NULL : (const float *)gpu->batch.device + at;
 }
 
+static size_t staged_fields(const struct features *features)
+{
+    return features->field_count + (features->item_field != NULL);
+}
+
 /* The layout: the fields' descriptions, the tables' rows, the fields' entries, the rows' floats. */
 static size_t pack_batch(struct gpu *gpu, char *start)
 {
@@ -40,7 +45,7 @@ static size_t pack_batch(struct gpu *gpu, char *start)
     const struct batch *batch = gpu->input.batch;
     /* One word more, so that no array starts at 0. */
     struct packer packer = {start,
-                            features->field_count * sizeof(struct gpu_field) / WORD_BYTES + 1};
+                            staged_fields(features) * sizeof(struct gpu_field) / WORD_BYTES + 1};
     size_t rows_at = packer.words;
     for (size_t table = 0; table < features->table_count; table++) {
         size_t floats = batch->tables[table].count * gpu->layout.table_widths[table];
@@ -48,7 +53,7 @@ static size_t pack_batch(struct gpu *gpu, char *start)
     }
     gpu->step.table_rows = start == NULL ? NULL : (const float *)gpu->batch.device + rows_at;
     size_t column = 0;
-    for (size_t i = 0; i < features->field_count; i++) {
+    for (size_t i = 0; i < staged_fields(features); i++) {
         const struct batch_field *field = &batch->fields[i];
         size_t table = features->fields[i].table;
         size_t entries = batch_first_entry(field, batch->rows);
@@ -90,7 +95,7 @@ static void measure(struct gpu *gpu)
         gpu->step.row_floats += batch->tables[table].count * gpu->layout.table_widths[table];
     }
     gpu->use_count = 0;
-    for (size_t i = 0; i < features->field_count; i++) {
+    for (size_t i = 0; i < staged_fields(features); i++) {
         gpu->use_count += batch_first_entry(&batch->fields[i], batch->rows) -
                           batch_first_entry(&batch->fields[i], 0);
     }
@@ -145,7 +150,7 @@ static void deal_uses(const struct gpu *gpu, struct gpu_id *ids, struct gpu_use 
 {
     const struct features *features = gpu->layout.features;
     const struct batch *batch = gpu->input.batch;
-    for (uint32_t i = 0; i < features->field_count; i++) {
+    for (uint32_t i = 0; i < staged_fields(features); i++) {
         const struct batch_field field = batch->fields[i];
         struct gpu_id *table_ids = ids + gpu->first_ids[features->fields[i].table];
         for (uint32_t row = 0; row < batch->rows; row++) {
@@ -156,7 +161,7 @@ static void deal_uses(const struct gpu *gpu, struct gpu_id *ids, struct gpu_use 
                     /* A count is no weight, so a value of 0 keeps L2 from it. */
                     float value = field.values == NULL ? 1 : field.values[entry];
                     uses[at] = (struct gpu_use){i, row, (uint32_t)entry,
-                                                i < features_input_fields(features) ? value : 0};
+                                                i < features->field_count ? value : 0};
                 }
             }
         }

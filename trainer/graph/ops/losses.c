@@ -54,7 +54,7 @@ static void emit_match_loss(struct lowering *lowering, size_t value)
     struct kernel_call call = lowering_call(lowering, value, KERNEL_MATCH);
     lowering_emit(lowering, call);
     call.kernel = KERNEL_MATCH_LOSS;
-    call.first_field = features_input_fields(lowering->graph->features);
+    call.first_field = lowering->graph->features->field_count;
     call.amount = lowering->row_share;
     lowering_emit(lowering, call);
 }
