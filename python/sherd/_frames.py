@@ -37,12 +37,13 @@ def _is_records(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(row, Mapping) for row in value)
 
 
+def _is_stream(value: object) -> bool:
+    # A Series of pandas or Polars has a stream too, but it has no columns.
+    return hasattr(value, "__arrow_c_stream__") and not hasattr(value, "to_list")
+
+
 def is_frame(value: Any) -> bool:
-    if _is_records(value):
-        return len(value) > 0
-    # A single column has a stream too, as when the names of a frame's columns are a Series.
-    has_columns = hasattr(value, "schema") or hasattr(value, "columns")
-    return _is_pandas(value) or (hasattr(value, "__arrow_c_stream__") and has_columns)
+    return _is_pandas(value) or _is_stream(value) or (_is_records(value) and len(value) > 0)
 
 
 def to_table(frame: Any) -> pyarrow.Table:
@@ -51,7 +52,7 @@ def to_table(frame: Any) -> pyarrow.Table:
     elif _is_records(frame):
         names = dict.fromkeys(name for row in frame for name in row)
         columns = [(name, [row.get(name) for row in frame]) for name in names]
-    elif hasattr(frame, "__arrow_c_stream__"):
+    elif _is_stream(frame):
         return pyarrow.RecordBatchReader.from_stream(frame).read_all()
     else:
         raise TypeError(
@@ -69,8 +70,9 @@ def _to_array(values: Any) -> pyarrow.Array:
     except (pyarrow.ArrowException, OverflowError, TypeError):
         return _to_text(values)
     kind = array.type.value_type if pyarrow.types.is_dictionary(array.type) else array.type
-    # pandas stores its periods and intervals as numbers that no file would have.
-    return _to_text(values) if isinstance(kind, pyarrow.ExtensionType) else array
+    # pandas stores its periods and intervals as bare numbers, and Parquet has no empty struct.
+    is_odd = isinstance(kind, pyarrow.ExtensionType) or kind == pyarrow.struct([])
+    return _to_text(values) if is_odd else array
 
 
 def _to_text(values: Iterable[Any]) -> pyarrow.Array:

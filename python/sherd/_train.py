@@ -54,8 +54,8 @@ def train(
         try:
             return _train(os.fspath(job), settings, flags, progress)
         except Error as error:
-            # The caller knows neither the flag nor the folder.
-            message = re.sub(r"^--set: ", "", str(error))
+            # The caller knows neither the flags nor the folder.
+            message = re.sub(r"--(fresh|resume)\b", r"\1=True", str(error).removeprefix("--set: "))
             message = re.sub(rf"{re.escape(folder)}/(job\.yaml[:\d]*: )?", "", message)
             raise type(error)(message) from None
 

@@ -112,7 +112,7 @@ def test_wrong_frames_are_refused_by_name(scored):
                 call(wrong)
     with pytest.raises(sherd.InvalidError, match="'user' holds lists"):
         model.onnx_inputs(frame.assign(user=[["u1", "u2"]] * len(frame)))
-    for wrong in ROWS[0], "rows.csv", frame.to_numpy(), [1, 2]:
+    for wrong in ROWS[0], "rows.csv", frame.to_numpy(), polars.Series([1]), [1, 2]:
         with pytest.raises(TypeError, match="a list of dicts"):
             model.predict(wrong)
     with pytest.raises(TypeError, match="not pickled"):

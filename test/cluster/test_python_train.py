@@ -48,7 +48,7 @@ def test_frames_train_the_model_that_a_file_trains(cluster):
     wide = polars.DataFrame(ROWS, infer_schema_length=None)
     kinds = {
         "dicts": ROWS,
-        "pandas": pandas.DataFrame(ROWS).astype({"user": "category"}),
+        "pandas": pandas.DataFrame(ROWS).astype({"user": "category"}).assign(unused=[{}] * 1500),
         "polars": wide.cast(
             {"user": polars.Categorical, "history": polars.List(polars.String)}
         ).cast({"history": polars.List(polars.Categorical)}),
@@ -85,7 +85,7 @@ def test_the_same_frame_goes_on_and_another_is_refused(capsys):
     again = sherd.train(job_of(pyarrow.Table.from_batches(table.to_batches(77))))
     assert (again.step, again.summary["rows"]) == (first.step, 0)
     assert "finished" in capsys.readouterr().err
-    with pytest.raises(sherd.InvalidError, match="--resume"):
+    with pytest.raises(sherd.InvalidError, match="resume=True"):
         sherd.train(job_of(table.slice(1)))
     assert sherd.train(job_of(table.slice(1)), resume=True).step == 2 * first.step
     assert sherd.train(job_of(table.slice(700)), fresh=True).step == 13
