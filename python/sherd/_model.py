@@ -40,7 +40,9 @@ _ELEMENTS = [numpy.float32, numpy.int64]  # By enum sherd_element.
 _open = checked("sherd_model_open", c_char_p, c_void_p)
 _close = function("sherd_model_close", None, c_void_p)
 _step = function("sherd_model_step", c_uint64, c_void_p)
-_score = checked("sherd_model_score", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
+_label_count = function("sherd_model_label_count", c_size_t, c_void_p)
+_label_name = function("sherd_model_label_name", c_char_p, c_void_p, c_size_t)
+_score = checked("sherd_model_score_labels", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
 _score_arrow = checked("sherd_model_score_arrow", c_void_p, c_void_p, c_size_t, c_void_p)
 _onnx_inputs = checked("sherd_model_onnx_inputs", c_void_p, c_void_p, c_void_p, c_void_p)
 _free_tensors = function("sherd_tensors_free", None, c_void_p, c_size_t)
@@ -64,6 +66,8 @@ class Model:
     checkpoint after early stopping, and otherwise the latest.
     """
 
+    labels: list[str]
+    """The names of the scores. With several, each is a column of what `predict` gives."""
     step: int
     """The updates that the model has had."""
     path: Path
@@ -76,6 +80,9 @@ class Model:
         _open(os.fsencode(path), byref(self._model))
         # At exit, a daemon thread may still be scoring.
         weakref.finalize(self, _close, self._model).atexit = False
+        self.labels = [
+            _label_name(self._model, index).decode() for index in range(_label_count(self._model))
+        ]
         self.step = _step(self._model)
         self.path = Path(path).resolve()
         if self.path.name != f"step-{self.step}":
@@ -92,7 +99,7 @@ class Model:
     def predict(self, frame: Frame, *, threads: int | None = None) -> Floats:
         """Each row's score, as `trainer predict` gives it. `threads` defaults to the cores."""
         table = to_table(frame)
-        scores = numpy.empty(len(table), numpy.float32)
+        scores = self._empty_scores(len(table))
         _fill(scores, table, lambda *rest: _score_arrow(self._model, *rest), threads)
         return scores
 
@@ -104,7 +111,7 @@ class Model:
         for index, row in enumerate(rows):
             if b"\0" in row:
                 raise InvalidError(f"rows[{index}]: it holds a NUL byte")
-        scores = numpy.empty(len(rows), numpy.float32)
+        scores = self._empty_scores(len(rows))
         texts = (c_char_p * len(rows))(*rows)
         _score(self._model, header and header.encode(), texts, len(rows), scores.ctypes.data)
         return scores
@@ -125,6 +132,10 @@ class Model:
         source = [str(self.path.parent), "--checkpoint", str(self.step)]
         output = ["--format", format, "--output", os.fspath(path)]
         run_trainer(["export", *source, *output], progress=False)
+
+    def _empty_scores(self, rows: int) -> Floats:
+        shape = (rows, len(self.labels)) if len(self.labels) > 1 else (rows,)
+        return numpy.empty(shape, numpy.float32)
 
     def _read_manifest(self) -> bytes | None:
         try:

@@ -56,7 +56,7 @@ static enum status score(sherd_model *model, struct arrow_source *source, struct
     if (matrix->values == NULL && matrix->rows > 0) {
         return FAIL(err, STATUS_INVALID, "scores must not be NULL");
     }
-    matrix->columns = sherd_model_reader(model)->setup.features->label_count;
+    matrix->columns = MAX_OF(sherd_model_label_count(model), 1);
     struct row_sink sink = {.context = matrix, .take = copy_rows};
     TRY(sherd_model_run(model, true, arrow_source_rows(source), sink, err));
     return matrix->filled == matrix->rows ? STATUS_OK : fail_count(matrix, err);
