@@ -2,15 +2,19 @@
 
 #include <charconv>
 
+char *decimal_with_nine_digits(char *text, float value)
+{
+    return std::to_chars(text, text + DECIMAL_BYTES_MAX, value, std::chars_format::general, 9).ptr;
+}
+
 char *decimal_of_float(char *text, float value)
 {
-    char *end = text + DECIMAL_BYTES_MAX;
     /* Many readers parse a double and then narrow it. That turns the shortest text of a tiny float,
      * such as 7.038531e-26, into its neighbour. Nine digits are always safe, and slower. */
     if (value != 0 && value > -1e-20F && value < 1e-20F) {
-        return std::to_chars(text, end, value, std::chars_format::general, 9).ptr;
+        return decimal_with_nine_digits(text, value);
     }
-    return std::to_chars(text, end, value).ptr;
+    return std::to_chars(text, text + DECIMAL_BYTES_MAX, value).ptr;
 }
 
 /* std::to_chars keeps its digits in a global symbol that no flag hides, which libsherd would

@@ -1,15 +1,14 @@
 #include "common/wire/secret.h"
 
 #include "common/base/file.h"
-#include "common/base/memory.h"
 
+#include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <string.h>
 
 enum {
     /* One recorded handshake lets anybody test guesses, so a password will not do. */
-    FILE_BYTES_MIN = 32,
-    FILE_BYTES_MAX = 4096
+    FILE_BYTES_MIN = 32
 };
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
@@ -46,14 +45,18 @@ static struct bytes trim(const uint8_t *text, size_t size)
     return (struct bytes){text + start, size - start};
 }
 
-static enum status derive(const char *path, const uint8_t *text, size_t size, struct secret *secret,
-                          struct error *err)
+/* Leaves the trimmed secret in `token`. Wipe that whatever the result. */
+static enum status read_text(const char *path, struct secret_token *token, struct error *err)
 {
-    if (size > FILE_BYTES_MAX) {
-        return FAIL(err, STATUS_INVALID, "the secret file '%s' has over %d bytes; " ADVICE, path,
-                    FILE_BYTES_MAX);
+    size_t size = 0;
+    if (!file_read_start(path, token->text, sizeof token->text, &size)) {
+        return FAIL_ERRNO(err, STATUS_INVALID, "cannot read the secret file '%s'", path);
     }
-    struct bytes kept = trim(text, size);
+    if (size > SECRET_FILE_BYTES_MAX) {
+        return FAIL(err, STATUS_INVALID, "the secret file '%s' has over %d bytes; " ADVICE, path,
+                    SECRET_FILE_BYTES_MAX);
+    }
+    struct bytes kept = trim(token->text, size);
     /* Raw random bytes can begin or end with a blank by chance, and are no shorter for it. */
     size_t counted = is_ascii(kept.data, kept.size) ? kept.size : size;
     if (counted < FILE_BYTES_MIN) {
@@ -61,23 +64,40 @@ static enum status derive(const char *path, const uint8_t *text, size_t size, st
                     "the secret in '%s' is too short: it has %zu bytes, and needs %d; " ADVICE,
                     path, counted, FILE_BYTES_MIN);
     }
-    if (HMAC(EVP_sha256(), KEY_LABEL, (int)strlen(KEY_LABEL), kept.data, kept.size, secret->key,
-             NULL) == NULL) {
-        return FAIL(err, STATUS_IO, "OpenSSL cannot compute HMAC-SHA256");
-    }
+    memmove(token->text, kept.data, kept.size);
+    token->size = kept.size;
     return STATUS_OK;
 }
 
 enum status secret_read(const char *path, struct secret *secret, struct error *err)
 {
-    uint8_t text[FILE_BYTES_MAX + 1];
-    size_t size = 0;
-    enum status status =
-        file_read_start(path, text, sizeof text, &size)
-            ? derive(path, text, size, secret, err)
-            : FAIL_ERRNO(err, STATUS_INVALID, "cannot read the secret file '%s'", path);
-    explicit_bzero(text, sizeof text);
+    struct secret_token token;
+    enum status status = read_text(path, &token, err);
+    if (status == STATUS_OK && HMAC(EVP_sha256(), KEY_LABEL, (int)strlen(KEY_LABEL), token.text,
+                                    token.size, secret->key, NULL) == NULL) {
+        status = FAIL(err, STATUS_IO, "OpenSSL cannot compute HMAC-SHA256");
+    }
+    explicit_bzero(&token, sizeof token);
     return status;
+}
+
+enum status secret_read_token(const char *path, struct secret_token *token, struct error *err)
+{
+    TRY(read_text(path, token, err));
+    for (size_t i = 0; i < token->size; i++) {
+        if (token->text[i] <= ' ' || token->text[i] > '~') {
+            return FAIL(err, STATUS_INVALID,
+                        "the secret in '%s' is not one word of printable ASCII, so no HTTP header "
+                        "can hold it; " ADVICE,
+                        path);
+        }
+    }
+    return STATUS_OK;
+}
+
+bool secret_token_matches(const struct secret_token *token, struct bytes text)
+{
+    return text.size == token->size && CRYPTO_memcmp(token->text, text.data, text.size) == 0;
 }
 
 void secret_wipe(struct secret *secret)

@@ -1,6 +1,6 @@
 #include "trainer/data/format/json_lines.h"
 
-#include "trainer/data/format/json_scan.h"
+#include "trainer/data/format/json_cells.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/parse/named_columns.h"
 
@@ -14,13 +14,6 @@ enum {
     SAMPLE_BYTES_MAX = 16 << 20,
     KEYS_MAX = 1 << 14
 };
-
-static const char *flaw_of(enum json_shape shape)
-{
-    return shape == SHAPE_OBJECT       ? "is an object; name its members, as in `a.b`"
-           : shape == SHAPE_DEEP_ARRAY ? "is a list of lists or objects; flatten it"
-                                       : NULL;
-}
 
 static bool claims(const struct source_name *name, struct bytes head)
 {
@@ -43,10 +36,10 @@ static bool claims(const struct source_name *name, struct bytes head)
 
 struct splitting {
     const struct layout *layout;
-    struct json_member *members; /* [column_count] */
+    struct json_entry *members; /* [column_count] */
 };
 
-static enum status take_member(void *context, const struct json_member *member, struct error *err)
+static enum status take_member(void *context, const struct json_entry *member, struct error *err)
 {
     (void)err;
     const struct splitting *splitting = context;
@@ -57,53 +50,16 @@ static enum status take_member(void *context, const struct json_member *member, 
     return STATUS_OK;
 }
 
-static enum status check_encoding(const struct layout *layout, const struct cells *cells,
-                                  struct error *err)
-{
-    if (value_check_utf8(buffer_bytes(&cells->cleaned), err) == STATUS_OK) {
-        return STATUS_OK;
-    }
-    for (size_t i = 0; i < cells->count; i++) {
-        if (value_check_utf8(cells_at(cells, i), err) != STATUS_OK) {
-            return FAIL_WRAP(err, STATUS_INVALID, "column '%.200s'", layout->named[i].name);
-        }
-    }
-    return STATUS_OK;
-}
-
 static enum status split(const struct layout *layout, struct bytes row, struct cells *cells,
                          struct error *err)
 {
-    size_t member_bytes = layout->column_count * sizeof(struct json_member);
+    size_t member_bytes = layout->column_count * sizeof(struct json_entry);
     if (!buffer_reserve(&cells->scratch, member_bytes)) {
         return FAIL_NO_MEMORY(err);
     }
     struct splitting splitting = {layout, memset(cells->scratch.data, 0, member_bytes)};
     TRY(json_scan(row, take_member, &splitting, err));
-    cells_start_appending(cells, 0);
-    for (size_t i = 0; i < layout->column_count; i++) {
-        const struct json_member *member = &splitting.members[i];
-        if (flaw_of(member->shape) != NULL) {
-            return FAIL(err, STATUS_INVALID, "column '%.200s' %s", layout->named[i].name,
-                        flaw_of(member->shape));
-        }
-        if (member->shape == SHAPE_ARRAY && layout->named[i].refuses_lists) {
-            return names_refuse_lists(&layout->named[i], err);
-        }
-        if (member->shape != SHAPE_ESCAPED) {
-            cells_append(cells, member->value);
-            continue;
-        }
-        struct buffer text = {0};
-        enum status status = json_scan_unescape(member->value, &text, err);
-        cells_append(cells, buffer_bytes(&text));
-        buffer_fini(&text);
-        if (status != STATUS_OK) {
-            return FAIL_WRAP(err, status, "column '%.200s'", layout->named[i].name);
-        }
-    }
-    TRY(cells_end_appending(cells, err));
-    return check_encoding(layout, cells, err);
+    return json_cells_make(layout, splitting.members, cells, err);
 }
 
 struct sample {
@@ -114,7 +70,7 @@ struct sample {
     struct error first_error; /* Of a wrong row, which the real read reports or skips. */
 };
 
-static enum status note_member(void *context, const struct json_member *member, struct error *err)
+static enum status note_member(void *context, const struct json_entry *member, struct error *err)
 {
     struct sample *sample = context;
     size_t count = sample->columns.size / sizeof(struct named_column);
@@ -126,7 +82,7 @@ static enum status note_member(void *context, const struct json_member *member, 
         if (member->shape != SHAPE_NULL && (column->type == NULL || column->flaw != NULL)) {
             *column = (struct named_column){.name = column->name,
                                             .type = "",
-                                            .flaw = flaw_of(member->shape),
+                                            .flaw = json_cells_flaw(member->shape),
                                             .is_list = member->shape == SHAPE_ARRAY};
         }
         return STATUS_OK;
@@ -138,7 +94,7 @@ static enum status note_member(void *context, const struct json_member *member, 
                                       arena_printf(&sample->arena, "%.*s", (int)member->name.size,
                                                    (const char *)member->name.data),
                                   .type = member->shape == SHAPE_NULL ? NULL : "",
-                                  .flaw = flaw_of(member->shape),
+                                  .flaw = json_cells_flaw(member->shape),
                                   .is_list = member->shape == SHAPE_ARRAY};
     buffer_append(&sample->columns, &column, sizeof column);
     if (column.name == NULL || sample->columns.failed) {

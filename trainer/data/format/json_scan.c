@@ -5,12 +5,11 @@
 #include <jansson.h>
 
 enum {
-    DEPTH_MAX = 64,
     NAME_BYTES_MAX = 4096
 };
 
 struct scanner {
-    const char *start, *at, *end;
+    struct json_cursor text;
     json_visitor visit;
     void *context;
     struct error *err;
@@ -30,51 +29,65 @@ enum status json_scan_unescape(struct bytes string, struct buffer *out, struct e
 }
 
 /* The next byte that is no space, or 0 at the end. */
-static char peek(struct scanner *scanner)
+static inline char peek(struct json_cursor *cursor)
 {
-    for (; scanner->at < scanner->end; scanner->at++) {
-        char byte = *scanner->at;
-        if (byte != ' ' && byte != '\t' && byte != '\r') {
+    for (; cursor->at < cursor->end; cursor->at++) {
+        char byte = *cursor->at;
+        if (byte > ' ' || (byte != ' ' && byte != '\t' && byte != '\r' && byte != '\n')) {
             return byte;
         }
     }
     return '\0';
 }
 
-static bool take(struct scanner *scanner, char byte)
+static inline bool take(struct json_cursor *cursor, char sign)
 {
-    bool is_next = peek(scanner) == byte;
-    scanner->at += is_next;
+    bool is_next = peek(cursor) == sign;
+    cursor->at += is_next;
     return is_next;
 }
 
-static enum status fail_expected(const struct scanner *scanner, const char *wanted)
+bool json_take(struct json_cursor *cursor, char sign)
 {
-    if (scanner->at == scanner->end) {
-        return FAIL(scanner->err, STATUS_INVALID,
+    return take(cursor, sign);
+}
+
+enum status json_fail_expected(const struct json_cursor *cursor, const char *wanted,
+                               struct error *err)
+{
+    if (cursor->at == cursor->end && cursor->is_line) {
+        return FAIL(err, STATUS_INVALID,
                     "the line ends where its JSON needs %s; write each object whole on one line, "
                     "as `jq -c .` does",
                     wanted);
     }
-    struct bytes rest = {scanner->at, (size_t)(scanner->end - scanner->at)};
-    return FAIL(scanner->err, STATUS_INVALID, "at byte %td the JSON needs %s, but has '%.*s'",
-                scanner->at - scanner->start + 1, wanted, QUOTED(rest));
+    if (cursor->at == cursor->end) {
+        return FAIL(err, STATUS_INVALID, "the JSON ends where it needs %s", wanted);
+    }
+    struct bytes rest = {cursor->at, (size_t)(cursor->end - cursor->at)};
+    return FAIL(err, STATUS_INVALID, "at byte %td the JSON needs %s, but has '%.*s'",
+                cursor->at - cursor->start + 1, wanted, QUOTED(rest));
+}
+
+static enum status fail_expected(const struct scanner *scanner, const char *wanted)
+{
+    return json_fail_expected(&scanner->text, wanted, scanner->err);
 }
 
 /* After the opening quote. */
-static enum status scan_string(struct scanner *scanner, struct json_member *out)
+static enum status scan_string(struct scanner *scanner, struct json_entry *out)
 {
-    const char *start = scanner->at;
+    const char *start = scanner->text.at;
     const char *at = start;
     bool is_escaped = false;
-    for (; at < scanner->end && *at != '"'; at++) {
-        if (*at == '\\' && at + 1 < scanner->end) {
+    for (; at < scanner->text.end && *at != '"'; at++) {
+        if (*at == '\\' && at + 1 < scanner->text.end) {
             is_escaped = true;
             at++;
         }
     }
-    scanner->at = at;
-    if (!take(scanner, '"')) {
+    scanner->text.at = at;
+    if (!take(&scanner->text, '"')) {
         return fail_expected(scanner, "a closing quote");
     }
     out->shape = is_escaped ? SHAPE_ESCAPED : SHAPE_PLAIN;
@@ -108,15 +121,15 @@ static const char *find_number_end(const char *at, const char *end)
     return is_sound ? at : NULL;
 }
 
-static enum status scan_bare(struct scanner *scanner, struct json_member *out)
+static enum status scan_bare(struct scanner *scanner, struct json_entry *out)
 {
     static const char *const words[] = {"null", "true", "false", "NaN", "Infinity", "-Infinity"};
-    const char *start = scanner->at;
-    const char *end = find_number_end(start, scanner->end);
+    const char *start = scanner->text.at;
+    const char *end = find_number_end(start, scanner->text.end);
     out->shape = SHAPE_PLAIN;
     for (size_t i = 0; end == NULL && i < COUNT_OF(words); i++) {
         size_t size = strlen(words[i]);
-        if (size <= (size_t)(scanner->end - start) && memcmp(start, words[i], size) == 0) {
+        if (size <= (size_t)(scanner->text.end - start) && memcmp(start, words[i], size) == 0) {
             end = start + size;
             out->shape = i == 0 ? SHAPE_NULL : SHAPE_PLAIN;
         }
@@ -124,7 +137,7 @@ static enum status scan_bare(struct scanner *scanner, struct json_member *out)
     if (end == NULL) {
         return fail_expected(scanner, "a value");
     }
-    scanner->at = end;
+    scanner->text.at = end;
     out->value = (struct bytes){start, out->shape == SHAPE_NULL ? 0 : (size_t)(end - start)};
     return STATUS_OK;
 }
@@ -132,8 +145,8 @@ static enum status scan_bare(struct scanner *scanner, struct json_member *out)
 /* Puts the next key into `name`, from `prefix` on. */
 static enum status scan_key(struct scanner *scanner, size_t prefix, struct bytes *name)
 {
-    struct json_member key;
-    if (!take(scanner, '"')) {
+    struct json_entry key;
+    if (!take(&scanner->text, '"')) {
         return fail_expected(scanner, "a key in double quotes");
     }
     TRY(scan_string(scanner, &key));
@@ -154,7 +167,8 @@ static enum status scan_key(struct scanner *scanner, size_t prefix, struct bytes
     if (key.shape == SHAPE_ESCAPED) {
         buffer_fini(&plain);
     }
-    return status != STATUS_OK || take(scanner, ':') ? status : fail_expected(scanner, "':'");
+    return status != STATUS_OK || take(&scanner->text, ':') ? status
+                                                            : fail_expected(scanner, "':'");
 }
 
 /* Where a value lies. */
@@ -164,83 +178,138 @@ struct nest {
     bool is_in_array;
 };
 
-static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_member *out);
+static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_entry *out);
 
 /* Each of these two starts after its opening bracket. */
-/* NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds the depth. */
+/* NOLINTNEXTLINE(misc-no-recursion): JSON_DEPTH_MAX bounds the depth. */
 static enum status scan_object(struct scanner *scanner, struct nest nest)
 {
-    if (take(scanner, '}')) {
+    if (take(&scanner->text, '}')) {
         return STATUS_OK;
     }
     do {
-        struct json_member member = {0};
+        struct json_entry member = {0};
         TRY(scan_key(scanner, nest.prefix, &member.name));
         scanner->name[member.name.size] = '.';
         TRY(scan_value(scanner,
                        (struct nest){nest.depth + 1, member.name.size + 1, nest.is_in_array},
                        &member));
-        if (!nest.is_in_array) {
+        if (!nest.is_in_array && scanner->visit != NULL) {
             TRY(scanner->visit(scanner->context, &member, scanner->err));
         }
-    } while (take(scanner, ','));
-    return take(scanner, '}') ? STATUS_OK : fail_expected(scanner, "',' or '}'");
+    } while (take(&scanner->text, ','));
+    return take(&scanner->text, '}') ? STATUS_OK : fail_expected(scanner, "',' or '}'");
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static enum status scan_array(struct scanner *scanner, struct nest nest, enum json_shape *shape)
 {
     *shape = SHAPE_ARRAY;
-    if (take(scanner, ']')) {
+    if (take(&scanner->text, ']')) {
         return STATUS_OK;
     }
     do {
-        struct json_member item;
+        struct json_entry item;
         TRY(scan_value(scanner, (struct nest){nest.depth + 1, nest.prefix, true}, &item));
         *shape = item.shape >= SHAPE_ARRAY ? SHAPE_DEEP_ARRAY : *shape;
-    } while (take(scanner, ','));
-    return take(scanner, ']') ? STATUS_OK : fail_expected(scanner, "',' or ']'");
+    } while (take(&scanner->text, ','));
+    return take(&scanner->text, ']') ? STATUS_OK : fail_expected(scanner, "',' or ']'");
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_member *out)
+static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_entry *out)
 {
-    char first = peek(scanner);
+    char first = peek(&scanner->text);
     if (first != '"' && first != '[' && first != '{') {
         return scan_bare(scanner, out);
     }
-    const char *start = scanner->at++;
+    const char *start = scanner->text.at++;
     if (first == '"') {
         return scan_string(scanner, out);
     }
-    if (nest.depth > DEPTH_MAX) {
-        return FAIL(scanner->err, STATUS_INVALID, "the JSON is nested over %d deep", DEPTH_MAX);
+    if (nest.depth > JSON_DEPTH_MAX) {
+        return FAIL(scanner->err, STATUS_INVALID, "the JSON is nested over %d deep",
+                    JSON_DEPTH_MAX);
     }
     out->shape = SHAPE_OBJECT;
     enum status status =
         first == '[' ? scan_array(scanner, nest, &out->shape) : scan_object(scanner, nest);
-    out->value = (struct bytes){start, (size_t)(scanner->at - start)};
+    out->value = (struct bytes){start, (size_t)(scanner->text.at - start)};
+    return status;
+}
+
+struct json_cursor json_cursor_of(struct bytes text)
+{
+    const char *start = text.data;
+    size_t mark_bytes = text.size >= 3 && memcmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    return (struct json_cursor){start, start + mark_bytes, start + text.size, false};
+}
+
+enum status json_expect_end(struct json_cursor *cursor, struct error *err)
+{
+    peek(cursor);
+    return cursor->at == cursor->end ? STATUS_OK : json_fail_expected(cursor, "to end", err);
+}
+
+enum status json_next_item(struct json_cursor *cursor, size_t count, char closer, struct error *err)
+{
+    if (take(cursor, closer)) {
+        return STATUS_END;
+    }
+    if (count > 0 && !take(cursor, ',')) {
+        return json_fail_expected(cursor, closer == ']' ? "',' or ']'" : "',' or '}'", err);
+    }
+    return STATUS_OK;
+}
+
+enum status json_scan_value(struct json_cursor *cursor, json_visitor visit, void *context,
+                            struct json_entry *out, struct error *err)
+{
+    struct scanner scanner; /* `name` is too large to clear for each row. */
+    scanner.text = *cursor;
+    scanner.visit = visit;
+    scanner.context = context;
+    scanner.err = err;
+    enum status status = scan_value(&scanner, (struct nest){0}, out);
+    cursor->at = scanner.text.at;
     return status;
 }
 
 enum status json_scan(struct bytes line, json_visitor visit, void *context, struct error *err)
 {
-    struct scanner scanner; /* `name` is too large to clear for each row. */
-    scanner.start = scanner.at = line.data;
-    scanner.end = scanner.start + line.size;
-    scanner.visit = visit;
-    scanner.context = context;
-    scanner.err = err;
     /* Files that were joined by `cat` each bring their byte order mark. */
-    scanner.at += line.size >= 3 && memcmp(line.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    if (peek(&scanner) == '[') {
+    struct json_cursor cursor = json_cursor_of(line);
+    cursor.is_line = true;
+    if (peek(&cursor) == '[') {
         return FAIL(err, STATUS_INVALID,
                     "this is a JSON array; write one object on each line, as `jq -c '.[]'` does");
     }
-    if (!take(&scanner, '{')) {
-        return fail_expected(&scanner, "an object");
+    if (peek(&cursor) != '{') {
+        return json_fail_expected(&cursor, "an object", err);
     }
-    TRY(scan_object(&scanner, (struct nest){0}));
-    peek(&scanner);
-    return scanner.at == scanner.end ? STATUS_OK : fail_expected(&scanner, "to end");
+    TRY(json_scan_value(&cursor, visit, context, &(struct json_entry){0}, err));
+    return json_expect_end(&cursor, err);
+}
+
+enum status json_keep_wanted(void *list, const struct json_entry *member, struct error *err)
+{
+    (void)err;
+    for (const struct json_wanted *wanted = list; wanted->name != NULL; wanted++) {
+        if (bytes_equal(member->name, text_bytes(wanted->name))) {
+            *wanted->found = *member;
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status json_scan_text(struct json_entry entry, struct buffer *out, struct error *err)
+{
+    if (entry.shape == SHAPE_ESCAPED) {
+        return json_scan_unescape(entry.value, out, err);
+    }
+    if (entry.shape != SHAPE_PLAIN) {
+        return FAIL(err, STATUS_INVALID, "it must be a string");
+    }
+    buffer_append(out, entry.value.data, entry.value.size);
+    return out->failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
