@@ -4,6 +4,11 @@
 
 #include <math.h>
 
+enum {
+    /* A batch ends early with so many, since crosses of short lists can make it huge. */
+    BATCH_ENTRIES_ENOUGH = 1 << 18
+};
+
 enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup, struct error *err)
 {
     *scorer = (struct row_scorer){.setup = setup,
@@ -39,12 +44,14 @@ enum status row_source_add(struct row_source source, struct builder *builder, st
     return builder_add(builder, layout, buffer_bytes(room), err);
 }
 
-/* STATUS_END if the source ended before the batch was full. */
+/* STATUS_END if the source has ended. */
 static enum status fill_batch(struct row_scorer *scorer, size_t first_row, struct row_source source,
                               struct row_sink sink, struct error *err)
 {
     builder_start(&scorer->builder, scorer->batch);
-    for (size_t row = first_row; row < first_row + ROW_SCORER_BATCH_ROWS; row++) {
+    for (size_t row = first_row; row < first_row + ROW_SCORER_BATCH_ROWS &&
+                                 scorer->builder.entries.in_batch < BATCH_ENTRIES_ENOUGH;
+         row++) {
         enum status status = row_source_add(source, &scorer->builder, &scorer->record, err);
         if (status == STATUS_INVALID && sink.reject == NULL) {
             return FAIL_WRAP(err, status, "rows[%zu]", row);
@@ -103,7 +110,7 @@ enum status row_scorer_run(struct row_scorer *scorer, const struct model_weights
                            struct row_source source, struct row_sink sink, struct error *err)
 {
     enum status status = STATUS_OK;
-    for (size_t first_row = 0; status == STATUS_OK; first_row += ROW_SCORER_BATCH_ROWS) {
+    for (size_t first_row = 0; status == STATUS_OK; first_row += scorer->batch->rows) {
         status = fill_batch(scorer, first_row, source, sink, err);
         if ((status != STATUS_OK && status != STATUS_END) || scorer->batch->rows == 0) {
             break;
