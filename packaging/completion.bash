@@ -6,6 +6,11 @@ _sherd_trainer_flags() {
     check) echo --conf --set --graph ;;
     eval) echo --conf --set --input --checkpoint ;;
     predict) echo --conf --set --input --output --keep --checkpoint ;;
+    serve)
+        echo --conf --set --checkpoint --listen --metrics --secret-file --tls-cert --tls-key \
+            --insecure --remote-rows --row-cache --threads --max-connections --max-rows \
+            --max-body --client-timeout
+        ;;
     export) echo --conf --set --format --output --checkpoint ;;
     checkpoints) echo --conf --set --checkpoint ;;
     inspect) ;;
@@ -22,7 +27,7 @@ _sherd_trainer() {
     elif [[ $2 == -* ]]; then
         words="$(_sherd_trainer_flags "${COMP_WORDS[1]}") --json --help"
     elif ((COMP_CWORD == 1)); then
-        words='launch check eval predict export inspect checkpoints'
+        words='launch check eval predict serve export inspect checkpoints'
     elif [[ $3 == checkpoints ]] && ((COMP_CWORD == 2)); then
         words='list verify prune'
     fi

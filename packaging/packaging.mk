@@ -27,6 +27,7 @@ install: all
 	$(call install_filled,packaging/sherd.pc.in,lib/pkgconfig/sherd.pc)
 	$(call install_filled,conf/systemd/pserver.service,lib/systemd/system/pserver.service)
 	$(call install_filled,conf/systemd/trainer@.service,lib/systemd/system/trainer@.service)
+	$(call install_filled,conf/systemd/trainer-serve@.service,lib/systemd/system/trainer-serve@.service)
 	install -D -m 644 conf/systemd/sysusers.conf "$(INSTALLED)/lib/sysusers.d/sherd.conf"
 	$(call install_filled,packaging/trainer.1,share/man/man1/trainer.1)
 	$(call install_filled,packaging/pserver.1,share/man/man1/pserver.1)
@@ -43,6 +44,7 @@ uninstall:
 	cd "$(INSTALLED)" && rm -rf lib/sherd share/doc/sherd && rm -f bin/trainer bin/pserver \
 	    lib/$(SONAME) lib/libsherd.so lib/libsherd.a include/sherd.h lib/pkgconfig/sherd.pc \
 	    lib/systemd/system/pserver.service lib/systemd/system/trainer@.service \
+	    lib/systemd/system/trainer-serve@.service \
 	    lib/sysusers.d/sherd.conf share/man/man1/trainer.1 share/man/man1/pserver.1 \
 	    share/bash-completion/completions/trainer share/bash-completion/completions/pserver
 

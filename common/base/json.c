@@ -85,7 +85,8 @@ static int append(const char *text, size_t size, void *out)
 
 void json_write(json_t *value, struct buffer *out)
 {
-    if (json_dump_callback(value, append, out, JSON_COMPACT | JSON_REAL_PRECISION(9)) != 0) {
+    if (json_dump_callback(value, append, out,
+                           JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(9)) != 0) {
         out->failed = true;
     }
     json_decref(value);

@@ -77,13 +77,13 @@ def test_the_package_installs_trains_and_is_removed(cluster):
         output(*enter, "install", "-Dm644", "-t", drop_ins, examples / "daily.conf")
         output(*enter, "install", "-m644", examples / "trainer@daily.timer", units)
         names = ["pserver.service", "trainer@x.service", "trainer@daily.timer"]
-        verify = ["verify", "--man=no", *names, "trainer@daily.service"]
+        verify = ["verify", "--man=no", *names, "trainer@daily.service", "trainer-serve@x.service"]
         verdict = cluster.run(shutil.which("systemd-analyze"), *verify, wrapper=enter).stderr
         assert not re.search("pserver|trainer", verdict)
 
     wants = "/etc/systemd/system/multi-user.target.wants"
     output(*enter, "mkdir", "-p", wants)
-    for unit in ("pserver.service", "trainer@x.service"):
+    for unit in ("pserver.service", "trainer@x.service", "trainer-serve@x.service"):
         output(*enter, "ln", "-s", f"/usr/lib/systemd/system/{unit}", wants)
     output(*enter, "dpkg", "--purge", "sherd")
     assert not re.search("pserver|trainer", output(*enter, "ls", wants))

@@ -3,6 +3,13 @@
 
 #include "trainer/job/job.h"
 
+struct serve_flags {
+    const char *listen, *metrics, *secret_file, *tls_cert, *tls_key, *row_cache, *threads;
+    const char *max_connections, *max_body, *max_rows, *client_timeout;
+    bool insecure, remote_rows;
+    bool is_pinned; /* --checkpoint was given. */
+};
+
 /* Each text is NULL if its flag was not given. */
 struct invocation {
     struct job job; /* Loaded, for the commands that take --conf. */
@@ -10,6 +17,7 @@ struct invocation {
     const char *by, *operand;
     struct conf_strings keep;
     bool json, fresh, resume, graph, importance;
+    struct serve_flags serve;
     bool trains;
     const _Atomic bool *stop; /* Set by SIGTERM or SIGINT. */
 };

@@ -20,6 +20,7 @@ static const char usage[] =
     "       trainer check --conf JOB            check job, data, servers and devices; show rows\n"
     "       trainer eval --conf JOB [--input FILE] [--by COLUMN] [--importance]\n"
     "       trainer predict --conf JOB --input FILE [--output FILE] [--keep COLUMN]...\n"
+    "       trainer serve --conf JOB [--listen HOST:PORT]           score rows over HTTP\n"
     "       trainer export --conf JOB --format onnx|safetensors|text|checkpoint --output PATH\n"
     "       trainer export DIR --format F --output PATH             the same, with no job file\n"
     "       trainer inspect DIR                 describe checkpoints, and verify their checksums\n"
@@ -39,6 +40,14 @@ static const char usage[] =
     "  --keep COLUMN        for predict: copy this column before each score; may be repeated\n"
     "  --output FILE        for predict: a name that ends with .parquet gives Parquet\n"
     "\n"
+    "For serve, which follows the job's checkpoints unless --checkpoint pins one:\n"
+    "  --listen HOST:PORT   by default 127.0.0.1:6166, for this user alone\n"
+    "  --secret-file FILE --tls-cert FILE --tls-key FILE    admit those who send the secret\n"
+    "  --insecure           listen on any address with no secret, or with no TLS\n"
+    "  --metrics HOST:PORT  a port for metrics and health, open to everybody\n"
+    "  --remote-rows [--row-cache SIZE]                     leave the tables on the servers\n"
+    "  --threads N --max-connections N --max-rows N --max-body SIZE --client-timeout TIME\n"
+    "\n"
     "Exit status: 0 done; 1 failed or interrupted; 2 wrong command, job or data; 3 diverged.\n";
 
 struct command {
@@ -53,6 +62,10 @@ static const struct command commands[] = {
     {"check", command_check, "--conf --graph "},
     {"eval", command_eval, "--conf --input --checkpoint --by --importance "},
     {"predict", command_predict, "--conf --input --output --keep --checkpoint "},
+    {"serve", command_serve,
+     "--conf --checkpoint --listen --metrics --secret-file --tls-cert --tls-key --insecure "
+     "--remote-rows --row-cache --threads --max-connections --max-rows --max-body "
+     "--client-timeout "},
     {"export", command_export, "--conf --format --output --checkpoint "},
     {"inspect", command_inspect, ""},
     {"checkpoints", command_checkpoints, "--conf --checkpoint "},
@@ -95,7 +108,7 @@ static void handle_signals(void)
 static bool is_reader(const struct command *command)
 {
     return command->run == command_eval || command->run == command_predict ||
-           command->run == command_export;
+           command->run == command_export || command->run == command_serve;
 }
 
 static enum status pick_command(struct arguments *arguments, struct command_line *line,
@@ -137,6 +150,19 @@ static enum status take_flag(const struct argument *argument, struct command_lin
         {"--graph", NULL, &invocation->graph},
         {"--fresh", NULL, &invocation->fresh},
         {"--resume", NULL, &invocation->resume},
+        {"--listen", &invocation->serve.listen, NULL},
+        {"--metrics", &invocation->serve.metrics, NULL},
+        {"--secret-file", &invocation->serve.secret_file, NULL},
+        {"--tls-cert", &invocation->serve.tls_cert, NULL},
+        {"--tls-key", &invocation->serve.tls_key, NULL},
+        {"--row-cache", &invocation->serve.row_cache, NULL},
+        {"--threads", &invocation->serve.threads, NULL},
+        {"--max-connections", &invocation->serve.max_connections, NULL},
+        {"--max-rows", &invocation->serve.max_rows, NULL},
+        {"--max-body", &invocation->serve.max_body, NULL},
+        {"--client-timeout", &invocation->serve.client_timeout, NULL},
+        {"--insecure", NULL, &invocation->serve.insecure},
+        {"--remote-rows", NULL, &invocation->serve.remote_rows},
     };
     const char *name = argument->flag->name;
     if (strcmp(name, "--set") == 0) {
@@ -200,11 +226,16 @@ static enum status parse(struct arguments *arguments, struct command_line *line,
                          struct invocation *invocation, struct error *err)
 {
     static const struct flag flags[] = {
-        {"--conf", true},   {"--set", true},        {"--json", false},    {"--rank", true},
-        {"--fresh", false}, {"--resume", false},    {"--input", true},    {"--output", true},
-        {"--keep", true},   {"--checkpoint", true}, {"--pservers", true}, {"--trainers", true},
-        {"--graph", false}, {"--format", true},     {"--by", true},       {"--importance", false},
-        {NULL, false},
+        {"--conf", true},        {"--set", true},          {"--json", false},
+        {"--rank", true},        {"--fresh", false},       {"--resume", false},
+        {"--input", true},       {"--output", true},       {"--keep", true},
+        {"--checkpoint", true},  {"--pservers", true},     {"--trainers", true},
+        {"--graph", false},      {"--format", true},       {"--by", true},
+        {"--importance", false}, {"--listen", true},       {"--metrics", true},
+        {"--secret-file", true}, {"--tls-cert", true},     {"--tls-key", true},
+        {"--row-cache", true},   {"--threads", true},      {"--max-connections", true},
+        {"--max-rows", true},    {"--max-body", true},     {"--client-timeout", true},
+        {"--insecure", false},   {"--remote-rows", false}, {NULL, false},
     };
     TRY(pick_command(arguments, line, err));
     bool takes_job = strstr(line->command->flags, "--conf") != NULL;
@@ -237,6 +268,7 @@ static enum status parse(struct arguments *arguments, struct command_line *line,
         return STATUS_OK;
     }
     TRY(job_load(&invocation->job, line->conf, line->overrides, line->override_count, err));
+    invocation->serve.is_pinned = invocation->checkpoint != NULL;
     return enter_previous(invocation, err);
 }
 
@@ -267,7 +299,8 @@ int main(int argc, char **argv)
         (line.command->run == command_train || line.command->run == command_launch)) {
         status = service_start(&invocation.job, line.command->run == command_launch, &err);
     }
-    if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints) {
+    if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints &&
+        line.command->run != command_serve) {
         stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
         status = resolve_roles(&invocation, line.command->run, &err);
     }
