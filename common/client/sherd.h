@@ -1,4 +1,5 @@
-/* sherd.h: libsherd, the client of sherd's parameter servers. docs/library.md has an example.
+/* sherd.h: libsherd, which keeps a program's parameters on sherd's servers or in its own process.
+ * docs/library.md has an example.
  *
  * Any thread may make calls on a client. A sherd_async_* function returns a handle at once, and
  * its outcome comes from sherd_handle_wait or sherd_wait. `timeout_ms` runs from the call; 0 means
@@ -38,7 +39,14 @@ enum sherd_optimizer {
     SHERD_SGD = 0,
     SHERD_ADAGRAD = 1,
     SHERD_ADAM = 2,
+    SHERD_FTRL = 3,
     SHERD_ROWWISE_ADAGRAD = 4
+};
+
+enum sherd_decay {
+    SHERD_NO_DECAY = 0,
+    SHERD_LINEAR_DECAY = 1,
+    SHERD_COSINE_DECAY = 2
 };
 
 enum sherd_precision {
@@ -47,8 +55,8 @@ enum sherd_precision {
     SHERD_BF16 = 2
 };
 
-/* A variable: a lookup table, or a dense array. In this struct and the next, a field left at zero
- * has its default, and later releases only add fields at the end. */
+/* A variable: a lookup table, or a dense array. In this struct and in sherd_options, a field left
+ * at zero has its default, and later releases only add fields at the end. */
 struct sherd_var {
     const char *name;  /* Letters, digits and '_'. */
     size_t dim;        /* Floats in a table's row; 0 for a dense variable. */
@@ -60,11 +68,36 @@ struct sherd_var {
     uint64_t admit_after, ttl, max_rows;
     enum sherd_precision precision;
     uint64_t admit_ids;
+    /* Each is as the job file's key of the same name under `train.sparse_optimizer`. The defaults
+     * of the first three are 1e-8, 0.9 and 0.999; for a beta of 0, give -1. */
+    double epsilon, beta1, beta2;
+    double initial_accumulator, l1, l2;
+    uint64_t warmup_steps, decay_steps;
+    enum sherd_decay decay;
+    double final_lr;
+    /* Rows that a table has from the start, unless the job goes on from a checkpoint. Rank 0 reads
+     * them while it opens the job. */
+    const uint64_t *first_ids;
+    size_t first_count;
+    const float *first_values; /* [first_count][dim] */
+};
+
+#define SHERD_NEWEST UINT64_MAX
+
+/* Names a checkpoint. */
+struct sherd_checkpoint {
+    const char *dir; /* NULL means the job's checkpoint_dir. */
+    uint64_t step;   /* Or SHERD_NEWEST. */
+    /* Unless it is 0, only the save with this id will do. That is also looked for in the job's
+     * checkpoint_dir, so the checkpoint may have been moved there. */
+    uint64_t id;
 };
 
 struct sherd_options {
     const char *job;
     const char *const *servers; /* HOST:PORT each, in the same order for every trainer. */
+    /* With 0, the variables are embedded: they lie in this process, which is the only trainer. A
+     * call then does its work before it returns, and has no timeout. */
     size_t server_count;
     const struct sherd_var *vars; /* Calls name a variable by its index here. */
     size_t var_count;
@@ -74,7 +107,7 @@ struct sherd_options {
     size_t workers;       /* Streams of sends from each trainer. Default 1. */
     int sync;             /* If not 0, gradients wait for the batch barrier, and are averaged. */
     uint64_t deadline_ms; /* How long a peer may stay silent. Default 180,000. */
-    const char *checkpoint_dir; /* On the servers, under their root. */
+    const char *checkpoint_dir; /* On the servers, under their root; embedded, any path. */
     size_t keep;                /* Checkpoints to keep. Default all. */
     /* If not 0, goes on from what the servers still hold, or else from the newest checkpoint.
      * Otherwise the job starts empty, and checkpoint_dir must hold no checkpoint. */
@@ -83,6 +116,11 @@ struct sherd_options {
     /* One checkpoint in so many is full, and the others write only the rows that have changed.
      * Default 1, and at most 1,000. */
     size_t full_every;
+    /* In place of `resume`: the job goes on from this checkpoint, at its step. It must have every
+     * variable. If checkpoint_dir has a later checkpoint, or has others and not this one, the job
+     * can be read, but rank 0's sends and saves are refused, since they would replace those. */
+    const struct sherd_checkpoint *load;
+    uint64_t memory_bytes; /* Embedded: as the job file's `table.memory`. */
 };
 
 /* Rows to fetch. `values` must stay in place until the wait, which fills it. */
@@ -127,6 +165,9 @@ SHERD_API uint64_t sherd_first_sequence(const sherd_client *client, size_t worke
 SHERD_API sherd_handle *sherd_async_prefetch_var(sherd_client *client,
                                                  const struct sherd_rows *rows, size_t count,
                                                  uint64_t timeout_ms);
+/* The same for scoring: an id with no row reads as zeros. */
+SHERD_API sherd_handle *sherd_async_lookup_var(sherd_client *client, const struct sherd_rows *rows,
+                                               size_t count, uint64_t timeout_ms);
 /* Fetches a dense variable into values[dense_size], which the wait fills. */
 SHERD_API sherd_handle *sherd_async_get_var(sherd_client *client, size_t var, float *values,
                                             uint64_t timeout_ms);
@@ -148,6 +189,19 @@ SHERD_API sherd_handle *sherd_async_send_fetch_barrier(sherd_client *client, uin
  * all at one consistent point, while training goes on. It ends when the checkpoint is whole. */
 SHERD_API sherd_handle *sherd_async_checkpoint_notify(sherd_client *client, uint64_t timeout_ms);
 
+/* These three wait for any save that is running, and have no timeout. */
+
+/* The checkpoint in checkpoint_dir that this client last saved, or else took with `load`. All 0 if
+ * there is none. `dir` lasts as long as the client. */
+SHERD_API void sherd_last_checkpoint(sherd_client *client, struct sherd_checkpoint *checkpoint);
+/* Reads every file of a checkpoint, and checks that `load` would take it. Changes nothing. */
+SHERD_API enum sherd_status sherd_verify_checkpoint(sherd_client *client,
+                                                    const struct sherd_checkpoint *checkpoint,
+                                                    struct sherd_error *err);
+/* The job's count of steps, and of rows in all its tables. Outside sync mode a send is a step. */
+SHERD_API enum sherd_status sherd_get_counts(sherd_client *client, uint64_t *steps, uint64_t *rows,
+                                             struct sherd_error *err);
+
 /* This trainer will send no more; the barriers stop counting it. It may still read and save. */
 SHERD_API sherd_handle *sherd_async_send_complete(sherd_client *client, uint64_t timeout_ms);
 SHERD_API enum sherd_status sherd_send_complete(sherd_client *client, uint64_t timeout_ms,
@@ -156,9 +210,25 @@ SHERD_API enum sherd_status sherd_send_complete(sherd_client *client, uint64_t t
 /* Waits for one call and frees its handle. A NULL handle means that memory ran out. A failure
  * names the server and the cause. */
 SHERD_API enum sherd_status sherd_handle_wait(sherd_handle *handle, struct sherd_error *err);
+/* Waits for at most `wait_ms`, and returns 1 if sherd_handle_wait would now return at once, or
+ * else 0. It may fill the call's values. No other wait may take the handle meanwhile. */
+SHERD_API int sherd_handle_poll(sherd_handle *handle, uint64_t wait_ms);
 /* Waits for every call that nobody is waiting for, and frees their handles. Returns the first
  * failure. */
 SHERD_API enum sherd_status sherd_wait(sherd_client *client, struct sherd_error *err);
+
+/* For a layer that sums bags of ids: it can fetch and send each id's row once. */
+
+/* Lists the ids in order of first sight, in `distinct`, which has room for `count`. `numbers` gets
+ * each id's place in that list. */
+SHERD_API enum sherd_status sherd_distinct_ids(const uint64_t *ids, size_t count,
+                                               uint64_t *distinct, size_t *distinct_count,
+                                               uint32_t *numbers, struct sherd_error *err);
+/* Bag b has the ids from bounds[b] to before bounds[b + 1]. For each, adds the bag's row of
+ * gradients[bag_count][dim] to the row of `sums` that the id's number names. */
+SHERD_API void sherd_add_bag_gradients(const float *gradients, size_t bag_count, size_t dim,
+                                       const uint32_t *bounds, const uint32_t *numbers,
+                                       float *sums);
 
 /* Scoring, with no servers and no job file. docs/serving.md has examples. */
 

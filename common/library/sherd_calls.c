@@ -11,6 +11,14 @@
 
 #define ROW_COUNT_MAX ((size_t)1 << 40)
 
+/* A table of which the servers were asked for each id once. */
+struct repeated_rows {
+    struct rows asked; /* The caller's. */
+    size_t dim;
+    const uint32_t *numbers; /* For each of those, its row in `distinct`. */
+    const float *distinct;
+};
+
 static sherd_handle *take_handle(sherd_client *client, uint64_t type, uint64_t timeout_ms)
 {
     monitor_lock(&client->monitor);
@@ -30,6 +38,7 @@ static sherd_handle *take_handle(sherd_client *client, uint64_t type, uint64_t t
         handle->started_ms = clock_ms();
         handle->timeout_ms = timeout_ms == 0 ? WAIT_FOREVER : timeout_ms;
         handle->dense_values = NULL;
+        buffer_clear(&handle->repeats);
         handle->refusal = STATUS_OK;
     }
     return handle;
@@ -42,6 +51,10 @@ static sherd_handle *issue(sherd_handle *handle, const struct message *request,
     sherd_client *client = handle->client;
     if (handle->refusal == STATUS_OK && request != NULL) {
         call_start(handle->call, request, rows);
+        /* An embedded link reads at the wait, by when `rows` and the caller's ids may be gone. */
+        if (client->is_embedded) {
+            handle->refusal = call_wait(handle->call, WAIT_FOREVER, &handle->cause);
+        }
     }
     monitor_lock(&client->monitor);
     handle->is_open = true;
@@ -97,28 +110,81 @@ static enum status pad_dense(sherd_handle *handle, struct rows *rows, bool fill,
     return STATUS_OK;
 }
 
+static enum status create_sums(sherd_handle *handle, struct error *err)
+{
+    if (handle->sums == NULL) {
+        handle->sums = calloc(handle->client->schema.count, sizeof *handle->sums);
+    }
+    return handle->sums == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 /* Leaves each table in `rows` with distinct ids. An optimizer would take a step for each repeat. */
 static enum status sum_repeats(sherd_handle *handle, struct rows *rows, struct error *err)
 {
     const struct schema *schema = &handle->client->schema;
-    if (handle->sums == NULL) {
-        handle->sums = calloc(schema->count, sizeof *handle->sums);
-    }
-    if (handle->sums == NULL) {
-        return FAIL_NO_MEMORY(err);
-    }
+    TRY(create_sums(handle, err));
     for (size_t t = 0; t < schema->count; t++) {
         if (!schema->tables[t].dense && rows[t].count > 1) {
             TRY(tree_sum_reset(&handle->sums[t], schema->tables[t].dim, rows[t].count, err));
             TRY(tree_sum_add(&handle->sums[t], 0, &rows[t], NULL, err));
-            TRY(tree_sum_result(&handle->sums[t], &rows[t], err));
+            if (handle->sums[t].count < rows[t].count) {
+                TRY(tree_sum_result(&handle->sums[t], &rows[t], err));
+            }
         }
     }
     return STATUS_OK;
 }
 
-sherd_handle *sherd_async_prefetch_var(sherd_client *client, const struct sherd_rows *rows,
-                                       size_t count, uint64_t timeout_ms)
+/* Leaves each table in `rows` with distinct ids, so that a hot row crosses the network once. */
+static enum status drop_repeats(sherd_handle *handle, struct rows *rows, struct error *err)
+{
+    const struct schema *schema = &handle->client->schema;
+    TRY(create_sums(handle, err));
+    size_t ids = 0;
+    size_t floats = 0;
+    for (size_t t = 0; t < schema->count; t++) {
+        ids += rows[t].count;
+        floats += rows[t].count * schema->tables[t].dim;
+    }
+    buffer_clear(&handle->numbers);
+    buffer_clear(&handle->distinct_values);
+    uint32_t *numbers = buffer_extend(&handle->numbers, ids * sizeof *numbers);
+    float *values = buffer_extend(&handle->distinct_values, floats * sizeof *values);
+    if (numbers == NULL || values == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    for (size_t t = 0; t < schema->count; t++) {
+        struct tree_sum *sum = &handle->sums[t];
+        if (rows[t].count < 2) {
+            continue;
+        }
+        TRY(tree_sum_reset(sum, 0, rows[t].count, err));
+        TRY(tree_sum_add(sum, 0, &rows[t], numbers, err));
+        if (sum->count < rows[t].count) {
+            struct repeated_rows repeated = {rows[t], schema->tables[t].dim, numbers, values};
+            buffer_append(&handle->repeats, &repeated, sizeof repeated);
+            rows[t] = (struct rows){tree_sum_ids(sum), values, sum->count};
+            numbers += repeated.asked.count;
+            values += sum->count * repeated.dim;
+        }
+    }
+    return handle->repeats.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+static void fill_repeats(const sherd_handle *handle)
+{
+    const struct repeated_rows *tables = (const struct repeated_rows *)handle->repeats.data;
+    for (size_t t = 0; t < handle->repeats.size / sizeof *tables; t++) {
+        const struct repeated_rows table = tables[t];
+        for (size_t i = 0; i < table.asked.count; i++) {
+            copy_floats(table.asked.values + i * table.dim,
+                        table.distinct + table.numbers[i] * table.dim, table.dim);
+        }
+    }
+}
+
+static sherd_handle *fetch_rows(sherd_client *client, enum table_read kind,
+                                const struct sherd_rows *rows, size_t count, uint64_t timeout_ms)
 {
     sherd_handle *handle = take_handle(client, MESSAGE_PREFETCH, timeout_ms);
     if (handle == NULL) {
@@ -129,8 +195,22 @@ sherd_handle *sherd_async_prefetch_var(sherd_client *client, const struct sherd_
         struct rows part = {rows[i].ids, rows[i].values, rows[i].count};
         handle->refusal = add_part(client, rows[i].var, false, part, parts, &handle->cause);
     }
-    return issue(
-        handle, &(struct message){.type = MESSAGE_PREFETCH, .prefetch.kind = READ_TRAINING}, parts);
+    if (handle->refusal == STATUS_OK && !client->is_embedded) {
+        handle->refusal = drop_repeats(handle, parts, &handle->cause);
+    }
+    return issue(handle, &(struct message){.type = MESSAGE_PREFETCH, .prefetch.kind = kind}, parts);
+}
+
+sherd_handle *sherd_async_prefetch_var(sherd_client *client, const struct sherd_rows *rows,
+                                       size_t count, uint64_t timeout_ms)
+{
+    return fetch_rows(client, READ_TRAINING, rows, count, timeout_ms);
+}
+
+sherd_handle *sherd_async_lookup_var(sherd_client *client, const struct sherd_rows *rows,
+                                     size_t count, uint64_t timeout_ms)
+{
+    return fetch_rows(client, READ_SERVING, rows, count, timeout_ms);
 }
 
 sherd_handle *sherd_async_get_var(sherd_client *client, size_t var, float *values,
@@ -156,6 +236,14 @@ sherd_handle *sherd_async_get_var(sherd_client *client, size_t var, float *value
         handle, &(struct message){.type = MESSAGE_PREFETCH, .prefetch.kind = READ_TRAINING}, parts);
 }
 
+static enum status check_no_clash(const sherd_client *client, struct error *err)
+{
+    if (client->clash.message[0] != '\0') {
+        return FAIL(err, STATUS_INVALID, "%s", client->clash.message);
+    }
+    return STATUS_OK;
+}
+
 sherd_handle *sherd_async_send_var(sherd_client *client, size_t worker, uint64_t sequence,
                                    const struct sherd_gradient *gradients, size_t count,
                                    uint64_t timeout_ms)
@@ -165,6 +253,7 @@ sherd_handle *sherd_async_send_var(sherd_client *client, size_t worker, uint64_t
         return NULL;
     }
     struct rows parts[TABLES_MAX] = {{0}};
+    handle->refusal = check_no_clash(client, &handle->cause);
     for (size_t i = 0; i < count && handle->refusal == STATUS_OK; i++) {
         struct rows part = {gradients[i].ids, (float *)gradients[i].values, gradients[i].count};
         handle->refusal = add_part(client, gradients[i].var, true, part, parts, &handle->cause);
@@ -231,7 +320,9 @@ static void *run_saver(void *argument)
         monitor_unlock(&client->monitor);
         struct saved saved;
         struct error cause = {""};
+        pthread_mutex_lock(&client->session_lock);
         enum status status = session_save(&client->session, REASON_ON_THE_WAY, &saved, &cause);
+        pthread_mutex_unlock(&client->session_lock);
         monitor_lock(&client->monitor);
         client->saves_done = wanted;
         client->save_status = status;
@@ -252,7 +343,10 @@ sherd_handle *sherd_async_checkpoint_notify(sherd_client *client, uint64_t timeo
     if (client->session.join.rank != 0 || client->session.join.dir[0] == '\0') {
         handle->refusal =
             FAIL(&handle->cause, STATUS_INVALID, "only rank 0 saves, and it needs checkpoint_dir");
-    } else if (!client->saver.running) {
+    } else {
+        handle->refusal = check_no_clash(client, &handle->cause);
+    }
+    if (handle->refusal == STATUS_OK && !client->saver.running) {
         handle->refusal =
             thread_start(&client->saver, "sherd-save", run_saver, client, &handle->cause);
     }
@@ -269,12 +363,14 @@ static uint64_t time_left_ms(const sherd_handle *handle)
     return handle->timeout_ms - MIN_OF(handle->timeout_ms, clock_ms() - handle->started_ms);
 }
 
-static enum status wait_for_save(sherd_handle *handle, struct error *err)
+static enum status wait_for_save(sherd_handle *handle, uint64_t wait_ms, struct error *err)
 {
     sherd_client *client = handle->client;
+    uint64_t start_ms = clock_ms();
     monitor_lock(&client->monitor);
-    while (client->saves_done < handle->save_ticket && time_left_ms(handle) > 0) {
-        monitor_wait_ms(&client->monitor, MIN_OF(time_left_ms(handle), UINT32_MAX));
+    for (uint64_t waited_ms = 0; client->saves_done < handle->save_ticket && waited_ms < wait_ms;
+         waited_ms = clock_ms() - start_ms) {
+        monitor_wait_ms(&client->monitor, MIN_OF(wait_ms - waited_ms, UINT32_MAX));
     }
     *err = client->save_cause;
     enum status status = client->saves_done < handle->save_ticket
@@ -284,21 +380,42 @@ static enum status wait_for_save(sherd_handle *handle, struct error *err)
     return status;
 }
 
+/* STATUS_AGAIN if the time ran out. Any other outcome is the same when it is asked for again. */
+static enum status wait_for_outcome(sherd_handle *handle, uint64_t wait_ms, struct error *err)
+{
+    if (handle->refusal != STATUS_OK) {
+        *err = handle->cause;
+        return handle->refusal;
+    }
+    if (handle->type == MESSAGE_SAVE) {
+        return wait_for_save(handle, wait_ms, err);
+    }
+    return call_wait(handle->call, wait_ms, err);
+}
+
+int sherd_handle_poll(sherd_handle *handle, uint64_t wait_ms)
+{
+    struct error unused;
+    return handle == NULL ||
+           wait_for_outcome(handle, MIN_OF(wait_ms, time_left_ms(handle)), &unused) !=
+               STATUS_AGAIN ||
+           time_left_ms(handle) == 0;
+}
+
 /* The handle has been taken off the open queue. */
 static enum status finish_handle(sherd_handle *handle, struct error *err)
 {
     sherd_client *client = handle->client;
-    enum status status = handle->refusal;
-    if (status != STATUS_OK) {
-        *err = handle->cause;
-    } else if (handle->type == MESSAGE_SAVE) {
-        status = wait_for_save(handle, err);
-    } else {
-        status = call_wait(handle->call, time_left_ms(handle), err);
-    }
+    enum status status = wait_for_outcome(handle, time_left_ms(handle), err);
     if (status == STATUS_AGAIN) {
-        status = FAIL(err, STATUS_TIMEOUT, "%s: no answer within %s", err->message,
-                      text_duration(handle->timeout_ms).text);
+        bool is_barrier =
+            handle->type == MESSAGE_BATCH_BARRIER || handle->type == MESSAGE_FETCH_BARRIER;
+        status = FAIL(err, STATUS_TIMEOUT, "%s: no answer within %s%s", err->message,
+                      text_duration(handle->timeout_ms).text,
+                      is_barrier ? "; has every trainer come to this step?" : "");
+    }
+    if (status == STATUS_OK) {
+        fill_repeats(handle);
     }
     if (status == STATUS_OK && handle->dense_values != NULL) {
         dense_from_blocks(&client->layouts[handle->dense_var], (const float *)handle->blocks.data,

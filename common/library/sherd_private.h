@@ -1,4 +1,4 @@
-/* sherd_private.h: the inside of libsherd's client, shared by sherd_client.c and sherd_calls.c. */
+/* sherd_private.h: the inside of libsherd's client, shared by this folder's sources. */
 #pragma once
 
 #include "common/base/thread.h"
@@ -17,9 +17,11 @@ struct sherd_handle {
     enum status refusal; /* With `cause`, if the call could not even start. */
     struct error cause;
     struct buffer blocks;  /* Of dense variables. */
-    struct tree_sum *sums; /* [tables], from its first send on. */
+    struct tree_sum *sums; /* [tables], once it has needed distinct ids. */
     size_t dense_var;      /* For a get, with `dense_values`. */
     float *dense_values;
+    struct buffer repeats; /* For a fetch from servers: a struct repeated_rows for some tables. */
+    struct buffer numbers, distinct_values; /* What those point into. */
     uint64_t save_ticket;
     bool is_open; /* Under the client's lock. */
     TAILQ_ENTRY(sherd_handle) queue;
@@ -33,7 +35,14 @@ struct sherd_client {
     struct schema schema;
     struct buffer settings;
     struct link *link;
-    struct session session; /* The saver thread's, once the client is open. */
+    bool is_embedded;
+    struct session session;
+    pthread_mutex_t session_lock; /* For `session` and `loaded`, once the client is open. */
+
+    struct sherd_checkpoint loaded; /* Unless its id is 0: it lies in the job's own directory. */
+    /* If it is not empty: why training would replace a checkpoint. Fixed once the client is open.
+     */
+    struct error clash;
 
     struct monitor monitor;
     struct handle_queue open, spare;

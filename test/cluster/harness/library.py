@@ -1,4 +1,7 @@
-"""libsherd through ctypes. A call returns a Handle, whose wait() gives the result or raises."""
+"""libsherd through ctypes. A call returns a Handle, whose wait() gives the result or raises.
+
+The structs are those of the first release, so these tests show that its programs keep working.
+"""
 
 import ctypes
 import enum
@@ -55,6 +58,8 @@ SIGNATURES = {
     "client_close": (None, c_void_p),
     "first_sequence": (c_uint64, c_void_p, c_size_t),
     "async_prefetch_var": (c_void_p, c_void_p, c_void_p, c_size_t, c_uint64),
+    "async_lookup_var": (c_void_p, c_void_p, c_void_p, c_size_t, c_uint64),
+    "handle_poll": (c_int, c_void_p, c_uint64),
     "async_get_var": (c_void_p, c_void_p, c_size_t, c_void_p, c_uint64),
     "async_send_var": (c_void_p, c_void_p, c_size_t, c_uint64, c_void_p, c_size_t, c_uint64),
     "async_send_batch_barrier": (c_void_p, c_void_p, c_uint64),
@@ -101,6 +106,9 @@ class Handle:
     def __init__(self, pointer, result=None):
         self._pointer, self.result = pointer, result
 
+    def poll(self, wait_ms):
+        return function("handle_poll")(self._pointer, wait_ms)
+
     def wait(self):
         checked("handle_wait", self._pointer)
         return self.result
@@ -136,15 +144,18 @@ class Client:
     def first_sequence(self, worker=0):
         return function("first_sequence")(self._client, worker)
 
-    def prefetch(self, ids, var=0, timeout_ms=0):
+    def prefetch(self, ids, var=0, timeout_ms=0, call="prefetch_var"):
         ids = numpy.ascontiguousarray(ids, numpy.uint64)
         dim = self.variables[var].dim if var < len(self.variables) else 1
         values = numpy.full((len(ids), dim), numpy.nan, numpy.float32)
         rows = Rows(var, ids.ctypes.data, len(ids), values.ctypes.data)
-        return self._start("prefetch_var", byref(rows), 1, timeout_ms, result=values)
+        return self._start(call, byref(rows), 1, timeout_ms, result=values)
 
     def read(self, ids, var=0):
         return self.prefetch(ids, var).wait().tolist()
+
+    def look_up(self, ids, var=0):
+        return self.prefetch(ids, var, call="lookup_var").wait().tolist()
 
     def get(self, var, timeout_ms=0):
         values = numpy.full(max(self.variables[var].dense_size, 1), numpy.nan, numpy.float32)
