@@ -23,6 +23,7 @@ import row_store
 import save
 import scale
 import speed
+import torch_module
 from harness import positive
 
 PARTS = {
@@ -38,6 +39,7 @@ EXTRA_PARTS = {
     "scale": scale.run,
     "export": commands.exports,
     "start-up": commands.start_up,
+    "torch": torch_module.run,
 }
 
 
