@@ -68,3 +68,16 @@ def test_a_poll_leaves_the_call_to_be_waited_for(cluster):
     assert late.poll(60_000)
     with pytest.raises(Failure, match="TIMEOUT: .*has every trainer come to this step"):
         late.wait()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("servers", [0, 2])
+def test_an_earlier_checkpoint_is_trained_on_only_in_another_directory(cluster, servers):
+    addresses = [server.address for server in cluster.servers(servers)]
+    assert cluster.run("test/library_layer_shared", *addresses).stdout.splitlines() == [
+        "step 2, 2 rows: 124 202 0 124",
+        "refused",
+        "step 1, 2 rows: 112 201 0 112",
+        "trained",
+        "step 2, 2 rows: 124 202 0 124",
+    ]

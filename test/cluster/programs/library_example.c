@@ -1,4 +1,4 @@
-/* A logistic regression on libsherd, with every call that the library has.
+/* A logistic regression on libsherd. library_layer.c has the calls that it does not need.
  *
  *   cc -I common/client library_example.c -L build -lsherd -lm -o library_example
  *   ./library_example HOST:PORT...
