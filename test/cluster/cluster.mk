@@ -3,7 +3,7 @@
 PROGRAMS := test/cluster/programs
 SHIMS := $(patsubst $(PROGRAMS)/%.c,$(BUILD)/test/%.so,$(wildcard $(PROGRAMS)/*_shim.c))
 LIBRARY_USERS := library_example_static library_example_shared library_threads_static
-LIBRARY_USERS += library_arrow_shared
+LIBRARY_USERS += library_arrow_shared library_layer_shared
 
 test-programs: $(SHIMS) $(addprefix $(BUILD)/test/,$(LIBRARY_USERS))
 
