@@ -57,7 +57,8 @@ void monitor_init(struct monitor *monitor)
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&monitor->changed, &attributes);
     pthread_condattr_destroy(&attributes);
-    pthread_mutex_init(&monitor->mutex, NULL);
+    /* Threads that leave a barrier come for a lock together, and hold it too briefly to sleep. */
+    monitor->mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }
 
 void monitor_fini(struct monitor *monitor)

@@ -18,6 +18,7 @@ enum {
 struct applied_step {
     uint64_t generation, step;
     double weight;
+    bool is_awaited;       /* By a barrier. If not, its end need wake nobody. */
     struct buffer sends;   /* Of struct listed_send. */
     struct tree_sum *sums; /* [sum_count], which is [the most parts][tables] */
     size_t sum_count;

@@ -142,14 +142,16 @@ static void end_step(struct shard *shard)
     for (size_t t = 0; t < shard->schema.count; t++) {
         written[t].count = applied->written[t];
     }
-    monitor_unlock(&shard->monitor);
+    shard_unlock(shard);
     shard_advance_tables(shard, applied->step, written);
     shard_lock(shard);
     for (size_t rank = 0; rank < shard->job.trainers; rank++) {
         buffer_clear(&shard->staged[rank]);
     }
     shard->staged_bytes = 0;
+    uint64_t events = shard->ledger.events;
     ledger_end_step(&shard->ledger, applied->generation);
+    shard->ledger.changed = applied->is_awaited || shard->ledger.events != events;
 }
 
 /* Half a step in the tables must be neither trained on nor saved, so a failure ends the job. */
@@ -202,6 +204,7 @@ bool sync_step_claim(struct shard *shard, size_t parts, double weight)
     applied->step = shard->ledger.step + 1;
     applied->weight = weight;
     applied->parts_left = parts;
+    applied->is_awaited = false;
     memset(applied->written, 0, shard->schema.count * sizeof *applied->written);
     return true;
 }
@@ -213,6 +216,7 @@ void sync_step_apply_if_due(struct shard *shard)
     if (!sync_step_claim(shard, 1, 0)) {
         return;
     }
+    applied->is_awaited = true;
     /* Every rank is at its barrier or complete, so nothing is staged while the lock is free. */
     monitor_unlock(&shard->monitor);
     struct error err;

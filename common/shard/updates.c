@@ -73,7 +73,9 @@ static enum status claim_step(struct shard *shard, const struct send_request *se
         return STATUS_AGAIN;
     }
     enum verdict verdict = ledger_claim_send(ledger, 0, send);
+    bool has_changed = ledger->changed;
     (void)ledger_batch_barrier(ledger, 0, ledger->step);
+    ledger->changed = has_changed; /* No other rank waits for it. */
     bool is_claimed = sync_step_claim(shard, send->own_parts, send->weight);
     ASSERT(verdict == VERDICT_STAGE && is_claimed);
     return STATUS_OK;

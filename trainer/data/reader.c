@@ -146,11 +146,17 @@ static double share_read(const struct reader *reader)
     return bytes / (double)reader->bytes;
 }
 
-/* Windows of blocks are made alike in size: a small last one would end the epoch on few blocks. */
+/* Windows of blocks are made alike in size: a small last one would end the epoch on few blocks.
+ * They go by the job's turns, so that all lanes need a new one on the same turn. */
 static size_t rows_wanted(const struct reader *reader)
 {
-    uint64_t left = reader->epoch_rows - reader->rows_read;
-    if (reader->share->kind != SHARE_BLOCKS || left <= reader->window_rows) {
+    const struct share *share = reader->share;
+    if (share->kind != SHARE_BLOCKS) {
+        return reader->window_rows;
+    }
+    uint64_t turns = round_up(share->rows, share->turn_rows) / share->turn_rows;
+    uint64_t left = turns * reader->turn_rows - reader->rows_read;
+    if (left <= reader->window_rows) {
         return reader->window_rows;
     }
     uint64_t windows = round_up(left, reader->window_rows) / reader->window_rows;

@@ -3,15 +3,17 @@
 #include "common/base/clock.h"
 #include "common/base/cpu.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 enum {
-    SPIN_US = 300, /* Waking a thread that sleeps can take a fifth of that. */
-    /* Where long waits are common, as on a busy machine, spinning only takes time from others. A
-     * long wait adds to the group's count, and a short one takes 1 away. */
-    LONG_WAIT_COST = 16,
-    LONG_WAITS_TO_SLEEP = 2 * LONG_WAIT_COST,
-    LONG_WAITS_MAX = 4 * LONG_WAIT_COST
+    /* A thread that sleeps is slow to wake, and tends to wake on its waker's core. */
+    SPIN_US = 2000,
+    PAUSES_PER_YIELD = 64,
+    /* A yield that takes so long has gone to another program. On such a busy machine, sleeping is
+     * the quicker way back to a core. */
+    SLOW_YIELD_US = 1500,
+    BARRIERS_ASLEEP = 32
 };
 
 struct thread_group_member {
@@ -151,6 +153,25 @@ static enum status open_barrier(struct thread_group *group,
     return STATUS_OK;
 }
 
+static void spin_at(struct thread_group *group, uint64_t barrier)
+{
+    for (double start_s = clock_seconds(), now_s = start_s; now_s - start_s < SPIN_US * 1e-6;) {
+        for (int i = 0; i < PAUSES_PER_YIELD; i++) {
+            if (group->barriers != barrier) {
+                return;
+            }
+            cpu_relax();
+        }
+        double before_s = now_s;
+        sched_yield();
+        now_s = clock_seconds();
+        if (now_s - before_s > SLOW_YIELD_US * 1e-6) {
+            group->spins_from = barrier + BARRIERS_ASLEEP;
+            return;
+        }
+    }
+}
+
 /* A thread that has ended will never come. A failure alone is no reason to leave: the action may be
  * running, and may leave work to all. */
 static void sleep_at(struct thread_group *group, uint64_t barrier)
@@ -172,19 +193,11 @@ enum status thread_group_barrier(struct thread_group *group,
     if (++group->arrived == group->size) {
         return open_barrier(group, action, err);
     }
-    double until_s = clock_seconds() + SPIN_US * 1e-6;
-    unsigned long_waits = group->long_waits;
-    bool spins = group->spins && long_waits < LONG_WAITS_TO_SLEEP;
-    while (spins && group->barriers == barrier && clock_seconds() < until_s) {
-        cpu_relax();
+    if (group->spins && barrier >= group->spins_from) {
+        spin_at(group, barrier);
     }
     if (group->barriers == barrier) {
         sleep_at(group, barrier);
-    }
-    if (clock_seconds() >= until_s) {
-        group->long_waits = MIN_OF(long_waits + LONG_WAIT_COST, LONG_WAITS_MAX);
-    } else if (long_waits > 0) {
-        group->long_waits = long_waits - 1;
     }
     return group->barriers != barrier ? STATUS_OK : FAIL(err, STATUS_CANCELLED, "interrupted");
 }

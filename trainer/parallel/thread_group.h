@@ -32,7 +32,7 @@ struct thread_group {
     _Alignas(CACHE_LINE_BYTES) _Atomic size_t arrived;
     _Atomic uint64_t barriers; /* That have opened. */
     _Atomic size_t sleepers;
-    _Atomic unsigned long_waits;
+    _Atomic uint64_t spins_from; /* The count of barriers at which to try spinning again. */
 };
 
 /* Call thread_group_end afterwards, whatever the result. */

@@ -6,37 +6,66 @@
 
 #include <stdlib.h>
 
+enum {
+    PASSES_MAX = 4
+};
+
 static bool lay_out(struct slice_table *table, size_t count, size_t width, size_t parts)
 {
     buffer_clear(&table->storage);
-    size_t words = (4 + width) * count + parts + 2;
+    size_t words = (4 + width) * count + parts + 3;
     table->ids = buffer_extend(&table->storage, words * sizeof(uint32_t));
     if (table->ids == NULL) {
         return false;
     }
     table->places = (uint32_t *)(table->ids + count);
-    table->starts = table->places + count;
+    table->starts = table->places + count + 1;
     table->numbers = table->starts + parts + 2;
     table->gradients = (float *)(table->numbers + count);
     return true;
 }
 
-static void sort(struct slice_table *table, const struct batch_table *given, struct division parts)
+/* With few parts, a counting sort would wait on the same counters again and again. */
+static void sort_by_passes(struct slice_table *table, const struct batch_table *given, size_t parts)
 {
-    /* `numbers` has each id's part meanwhile, and starts[part + 1] is that part's cursor. */
-    uint32_t *starts = table->starts;
-    memset(starts, 0, (parts.count + 2) * sizeof *starts);
+    const uint32_t *owners = table->numbers;
+    uint32_t *places = table->places;
+    uint32_t at = 0;
+    for (uint32_t part = 0; part < parts; part++) {
+        table->starts[part] = at;
+        for (uint32_t i = 0, count = (uint32_t)given->count; i < count; i++) {
+            places[at] = i;
+            at += owners[i] == part;
+        }
+    }
+    table->starts[parts] = at;
+}
+
+static void sort_by_counting(struct slice_table *table, const struct batch_table *given,
+                             size_t parts)
+{
+    uint32_t *starts = table->starts; /* starts[part + 1] is that part's cursor. */
+    memset(starts, 0, (parts + 2) * sizeof *starts);
     for (size_t i = 0; i < given->count; i++) {
-        table->numbers[i] = (uint32_t)part_of_id(given->ids[i], parts);
         starts[table->numbers[i] + 2]++;
     }
-    for (size_t part = 2; part <= parts.count; part++) {
+    for (size_t part = 2; part <= parts; part++) {
         starts[part] += starts[part - 1];
     }
     for (size_t i = 0; i < given->count; i++) {
-        uint32_t at = starts[table->numbers[i] + 1]++;
-        table->ids[at] = given->ids[i];
-        table->places[at] = (uint32_t)i;
+        table->places[starts[table->numbers[i] + 1]++] = (uint32_t)i;
+    }
+}
+
+static void sort(struct slice_table *table, const struct batch_table *given, struct division parts)
+{
+    uint32_t *owners = table->numbers; /* Until their own values come. */
+    for (size_t i = 0; i < given->count; i++) {
+        owners[i] = (uint32_t)part_of_id(given->ids[i], parts);
+    }
+    (parts.count <= PASSES_MAX ? sort_by_passes : sort_by_counting)(table, given, parts.count);
+    for (size_t i = 0; i < given->count; i++) {
+        table->ids[i] = given->ids[table->places[i]];
     }
 }
 
