@@ -35,13 +35,17 @@ typedef float float4 __attribute__((vector_size(16), aligned(4)));
 /* `sum` may be `a`. */
 static inline void add_floats(float *sum, const float *a, const float *b, size_t count)
 {
-    size_t i = 0;
-    for (; i + 4 <= count; i += 4) {
+    if (count < 4) {
+        for (size_t i = 0; i < count; i++) {
+            sum[i] = a[i] + b[i];
+        }
+        return;
+    }
+    float4 last = *(const float4 *)(a + count - 4) + *(const float4 *)(b + count - 4);
+    for (size_t i = 0; i + 4 < count; i += 4) {
         *(float4 *)(sum + i) = *(const float4 *)(a + i) + *(const float4 *)(b + i);
     }
-    for (; i < count; i++) {
-        sum[i] = a[i] + b[i];
-    }
+    *(float4 *)(sum + count - 4) = last;
 }
 
 static inline void join_up_to(struct partial_sums *sums, unsigned level)
@@ -245,6 +249,13 @@ static const uint32_t *sort_joins(struct tree_sum *sum)
     return sorted;
 }
 
+/* Most rows were written on other cores. */
+static inline void prefetch_row(const float *values, size_t width)
+{
+    __builtin_prefetch(values);
+    __builtin_prefetch(values + width - 1);
+}
+
 void tree_sum_write(struct tree_sum *sum, float *values)
 {
     const struct chain *chains = (const struct chain *)sum->chains.data;
@@ -253,6 +264,11 @@ void tree_sum_write(struct tree_sum *sum, float *values)
     const size_t width = sum->width;
     float *spare = (float *)sum->scratch.data;
     for (size_t i = 0, count = sum->levels.size - sum->count; i < count; i++, spare += width) {
+        if (i + LOOKAHEAD < count) {
+            const struct row_link *ahead = &links[joins[i + LOOKAHEAD]];
+            prefetch_row(ahead->values, width);
+            prefetch_row(links[ahead->previous].values, width);
+        }
         const struct row_link *right = &links[joins[i]];
         uint32_t first = links[right->previous].other_end;
         uint32_t last = right->other_end;
@@ -262,6 +278,9 @@ void tree_sum_write(struct tree_sum *sum, float *values)
         links[last].other_end = first;
     }
     for (size_t i = 0, count = sum->count; i < count; i++) {
+        if (i + LOOKAHEAD < count) {
+            prefetch_row(links[chains[i + LOOKAHEAD].first].values, width);
+        }
         copy_floats(values + i * width, links[chains[i].first].values, width);
     }
 }

@@ -18,6 +18,7 @@ import commands
 import growth
 import harness
 import limits
+import modes
 import report
 import row_store
 import save
@@ -35,6 +36,7 @@ PARTS = {
 }
 # These run only when named, and print their own figures.
 EXTRA_PARTS = {
+    "modes": modes.run,
     "save": save.run,
     "scale": scale.run,
     "export": commands.exports,

@@ -61,17 +61,18 @@ def kept_job(rows):
     return Path(shutil.copy(ROOT / "test/tools/clicks.yaml", folder))
 
 
-def trainer_command(job, settings):
-    command = [BUILD / "trainer", "--conf", job, "--json"]
+def trainer_command(job, settings, program=BUILD / "trainer"):
+    command = [program, "--conf", job, "--json"]
     for key, value in {"train.threads": CORES, **settings}.items():
         command += ["--set", f"{key}={value}"]
     return command
 
 
-def train(job, settings):
+def train(job, settings, program=BUILD / "trainer"):
     """Trains to the end, and returns the `done` event with what the trainer used."""
     with tempfile.TemporaryFile("w+") as log:
-        with running(trainer_command(job, settings), stdout=subprocess.PIPE, stderr=log) as trainer:
+        command = trainer_command(job, settings, program)
+        with running(command, stdout=subprocess.PIPE, stderr=log) as trainer:
             timer = threading.Timer(TIMEOUT_S, trainer.kill)
             timer.daemon = True
             timer.start()

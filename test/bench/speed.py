@@ -22,8 +22,13 @@ class Case(NamedTuple):
     peers: list[str]
 
     @property
-    def settings(self):
+    def model(self):
         return {"model.hidden": self.hidden} if self.hidden else {"model.type": "lr"}
+
+    @property
+    def settings(self):
+        """Beside the peers, most of which use stale parameters too."""
+        return self.model | {"train.mode": "async"}
 
 
 CASES = {
