@@ -7,3 +7,6 @@ data:
   exclude: [is_like, long_view, long_history]
   fields:
     history: {space: video_id, pooling: attention, query: video_id, max_length: 50}
+model:
+  type: dnn
+  dim: 16

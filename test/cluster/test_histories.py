@@ -23,7 +23,11 @@ EVERY_LAYER = [
     {"name": "gate", "type": "fc", "inputs": "asked", "units": 5, "activation": "sigmoid"},
     {"name": "part", "type": "slice", "from": 1, "units": 4},
     {"name": "shares", "type": "softmax"},
-    {"name": "mixed", "type": "mix", "inputs": ["shares", "looked_up", "pooled", "latest", "again"]},
+    {
+        "name": "mixed",
+        "type": "mix",
+        "inputs": ["shares", "looked_up", "pooled", "latest", "again"],
+    },
     {"name": "unit", "type": "normalize", "length": 3},
     {"name": "output", "type": "fc", "units": 1},
 ]
@@ -93,8 +97,10 @@ def test_onnx_and_libsherd_score_as_predict_does(cluster, model):
     empty = [place for place, row in enumerate(rows) if not row["history"]]
     alone = exports.onnx_scores(path, [rows[place] for place in empty])
     assert_allclose(alone, [expected[place] for place in empty], rtol=0, atol=1e-5)
-    header, *lines = (cluster.dir / "eval.csv").read_text().splitlines()
-    assert_allclose(library.Model(job.checkpoints).score(header, lines), expected, atol=1e-7)
+    header, *lines = (cluster.dir / "eval.csv").read_bytes().splitlines()
+    scorer = library.Model(job.checkpoints)
+    cluster.defer(scorer.close)
+    assert_allclose(scorer.score(header, lines), expected, rtol=0, atol=1e-7)
 
 
 @pytest.mark.parametrize("model", ["attention", "every_layer"])
@@ -121,7 +127,9 @@ def test_a_warm_start_adds_a_history_and_changes_no_score(cluster):
     settings = {"data.sparse": ["topic"], "data.fields": None, "model.type": "dnn"}
     old = histories.job(cluster, histories.ragged, 400, {}, settings)
     old.train()
-    still = {f"train.{kind}_optimizer": {"type": "sgd", "lr": 1e-30} for kind in ("dense", "sparse")}
+    still = {
+        f"train.{kind}_optimizer": {"type": "sgd", "lr": 1e-30} for kind in ("dense", "sparse")
+    }
     fields = {"data.sparse": ["history", "topic"], "data.fields": {"history": ATTENTION}}
     new = old.but(fields | still | {"checkpoint.init_from": "out", "checkpoint.dir": "new"})
     new.train()
@@ -131,8 +139,12 @@ def test_a_warm_start_adds_a_history_and_changes_no_score(cluster):
 def test_a_warm_start_keeps_the_positions(cluster):
     old = histories.job(cluster, histories.order, 400, SHORT, {"model.layers": SELF_ATTENTION})
     old.train()
-    still = {f"train.{kind}_optimizer": {"type": "sgd", "lr": 1e-30} for kind in ("dense", "sparse")}
-    new = old.but(still | {"data.dense": [], "checkpoint.init_from": "out", "checkpoint.dir": "new"})
+    still = {
+        f"train.{kind}_optimizer": {"type": "sgd", "lr": 1e-30} for kind in ("dense", "sparse")
+    }
+    new = old.but(
+        still | {"data.dense": [], "checkpoint.init_from": "out", "checkpoint.dir": "new"}
+    )
     new.train()
     assert_allclose(scores_of(new.predict()), scores_of(old.predict()), rtol=0, atol=1e-6)
     longer = new.but({"data.fields": {"history": {"max_length": 9}}, "checkpoint.dir": "longer"})

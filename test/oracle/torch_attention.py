@@ -2,6 +2,7 @@
 
 import torch
 from checkpoint_reader import id_of
+from torch.nn import functional
 from torch_layers import Network
 from torch_model import parameter
 
@@ -25,8 +26,9 @@ class InterestNetwork(Network):
         keys = torch.stack([embed(ids + [None] * (self.LENGTH - len(ids))) for ids in lists])
         mask = torch.arange(self.LENGTH) < torch.tensor([[len(ids)] for ids in lists])
         self.used = query = embed([id_of("topic", row["topic"]) for row in rows])
-        queries = query[:, None].expand_as(keys)
-        parts = [("sparse.history", keys), ("weight", queries), ("weight.2", keys * queries)]
+        normal = functional.layer_norm(keys, [self.dim], eps=0.1)
+        queries = functional.layer_norm(query, [self.dim], eps=0.1)[:, None].expand_as(keys)
+        parts = [("weight", normal), ("weight.2", queries), ("weight.3", normal * queries)]
         parts = [(role, part.flatten(0, 1)) for role, part in parts]
         hidden = self._fc("attention-history", parts, 32).relu()
         scores = self._fc("relevance-history", [("weight", hidden)], 1, bias=False)

@@ -1,5 +1,6 @@
 /* model.layers: from YAML to a graph, and what it refuses. */
 #include "test/unit/data_rig.h"
+#include "test/unit/graphs.h"
 #include "test/unit/sample.h"
 #include "trainer/graph/ops/ops.h"
 
@@ -84,6 +85,38 @@ static const char *const presets[] = {
         V LAYER("name: dots, type: dot, inputs: [bottom, v]") HIDDEN("[bottom, dots]") OUTPUT,
 };
 
+#define FC(name, more) LAYER("name: " name ", type: fc, " more)
+#define EXPERT(n) FC("e" n, "inputs: in, units: 6, activation: relu")
+#define TASK(n) FC("g" n, "inputs: in, units: 3") LAYER("name: s" n ", type: softmax") \
+    LAYER("name: m" n ", type: mix, inputs: [s" n ", all]") \
+    FC("t" n, "units: 3, activation: relu") FC("o" n, "units: 1")
+#define UNIT(n) FC("o" n, "inputs: [pairs, h2], units: 1")
+#define TOWER(name, field, length) LAYER("name: " field ", type: embedding, inputs: " field) \
+    FC(field "1", "units: 6, activation: relu") FC(field "2", "units: 3, activation: relu") \
+    FC(field "3", "units: 6") LAYER("name: " name ", type: normalize, length: " length)
+
+/* By the numbers of sample_of_case. */
+static const struct {
+    int number;
+    const char *layers;
+} later_presets[] = {
+    {2, X FC("u", "units: 3") LAYER("name: w, type: linear") V LAYER("name: pairs, type: fm")
+        FC("h1", "inputs: [v, x], units: 6, activation: relu") FC("h2", "units: 3, activation: relu")
+        UNIT("1") UNIT("2") UNIT("3") LAYER("name: deep, type: concat, inputs: [o1, o2, o3]")
+        LAYER("name: z, type: add, inputs: [u, w, deep]")},
+    {4, X V LAYER("name: in, type: concat, inputs: [v, x]") EXPERT("1") EXPERT("2") EXPERT("3")
+        LAYER("name: all, type: concat, inputs: [e1, e2, e3]") TASK("1") TASK("2") TASK("3")
+        LAYER("name: z, type: concat, inputs: [o1, o2, o3]")},
+    {5, TOWER("query", "a", "0.5") TOWER("item", "b", "1")},
+    {6, LAYER("name: seen, type: entries, inputs: a") LAYER("name: x, type: positions")
+        LAYER("name: keys, type: layer_norm") LAYER("name: latest, type: last, inputs: x")
+        LAYER("name: q, type: layer_norm") LAYER("name: read, type: attention, inputs: [q, keys]")
+        LAYER("name: y, type: add, inputs: [latest, read]") LAYER("name: n, type: layer_norm")
+        FC("inner", "units: 6, activation: relu") FC("outer", "units: 6")
+        LAYER("name: z, type: add, inputs: [y, outer]") LAYER("name: query, type: layer_norm")
+        LAYER("name: item, type: embedding, inputs: b")},
+};
+
 static const char *const refusals[][2] = {
     {V "  - fc\n", "job.yaml:5: model.layers: an item must be a mapping"},
     {"    name: v\n", "job.yaml:4: model.layers: needs a list"},
@@ -138,6 +171,27 @@ START_TEST(layers_spell_each_preset_bit_for_bit)
                      want->dense_floats * sizeof(float));
     ck_assert_mem_eq(output.row_gradients[0], expected.row_gradients[0],
                      SAMPLE_IDS * want->tables[0].width * sizeof(float));
+    sample_destroy(preset);
+}
+END_TEST
+
+START_TEST(layers_spell_heads_experts_and_towers_bit_for_bit)
+{
+    struct sample *preset = sample_of_case(later_presets[_i].number, shape.rows);
+    ASSERT_OK(load(later_presets[_i].layers, NULL));
+    struct model *model;
+    ASSERT_OK(model_create(&rig.job, &preset->features, &model, &err));
+    ck_assert_uint_eq(model_parameters(model)->dense_floats,
+                      model_parameters(preset->model)->dense_floats);
+    struct compiled_program *program;
+    struct program_options options = {.places = 1, .batch_size = shape.rows};
+    ASSERT_OK(program_compile(&rig.job, model, &options, &program, &err));
+    struct program_output output;
+    ASSERT_OK(program_predict(program, 0, &preset->input, &output, &err));
+    ck_assert_mem_eq(output.scores, sample_predict(preset).scores,
+                     shape.rows * output.columns * sizeof(float));
+    program_destroy(program);
+    model_destroy(model);
     sample_destroy(preset);
 }
 END_TEST
@@ -253,6 +307,8 @@ void unit_register(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, layers_spell_each_preset_bit_for_bit, 0, COUNT_OF(presets));
+    tcase_add_loop_test(tests, layers_spell_heads_experts_and_towers_bit_for_bit, 0,
+                        COUNT_OF(later_presets));
     tcase_add_loop_test(tests, a_wrong_layer_is_refused_with_its_line, 0, COUNT_OF(refusals));
     tcase_add_test(tests, set_replaces_the_layers_and_takes_the_blame);
     tcase_add_test(tests, inputs_come_in_the_order_of_their_list);

@@ -3,6 +3,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+/* Embeddings start so small that their products would teach the attention's layer nothing for
+ * epochs. A plain layer norm mends that, but makes the untrained embeddings of rare ids as loud as
+ * the rest, which costs accuracy. This one enlarges a short vector about three times. */
+#define ATTENTION_EPSILON 0.1F
+
 enum {
     ATTENTION_UNITS = 32
 };
@@ -28,12 +33,6 @@ static size_t attention_pooling(struct graph *graph, size_t field)
 {
     const struct features *features = graph->features;
     const struct feature_field *own = &features->fields[field];
-    size_t dim = features->tables[own->table].dim;
-    if (features->tables[own->query->table].dim != dim) {
-        GRAPH_REFUSE(graph, STATUS_INVALID,
-                     "field %.200s has dim %zu, but its query %.200s has %zu; give them one dim",
-                     own->name, dim, own->query->name, features->tables[own->query->table].dim);
-    }
     struct layer_name hidden_name = layer_name("attention-%.200s", own->name);
     size_t pooled = graph_find(graph, layer_name("pooled-%.200s", own->name).text);
     if (pooled != NO_VALUE) {
@@ -41,9 +40,11 @@ static size_t attention_pooling(struct graph *graph, size_t field)
     }
     size_t keys = graph_gather(graph, field);
     size_t query = graph_embed(graph, (size_t)(own->query - features->fields), 1);
-    size_t queries = graph_broadcast(graph, query, field);
-    size_t products = graph_multiply(graph, keys, queries);
-    size_t input = graph_concat(graph, graph_concat(graph, keys, queries), products);
+    size_t queries =
+        graph_broadcast(graph, graph_soft_layer_norm(graph, query, ATTENTION_EPSILON), field);
+    size_t normal = graph_soft_layer_norm(graph, keys, ATTENTION_EPSILON);
+    size_t products = graph_multiply(graph, normal, queries);
+    size_t input = graph_concat(graph, graph_concat(graph, normal, queries), products);
     size_t hidden = graph_affine(
         graph, input,
         &(struct graph_layer){.name = hidden_name.text, .columns = ATTENTION_UNITS, .relu = true});

@@ -144,7 +144,12 @@ enum status model_create(const struct job *job, const struct features *features,
      * several labels, each has its shift in its own output, which is new only if the label is. */
     bool is_shifted = job->checkpoint.init_from.local != NULL && features->label_count == 1;
     logit_bias_add(&graph, is_shifted ? 0 : 1);
-    return model_from_graph(&graph, out, err);
+    status = model_from_graph(&graph, out, err);
+    if (status != STATUS_OK && job->conf != NULL) {
+        error_prefix(err, "%s",
+                     job_origin(job, job->model.layers.count > 0 ? "model.layers" : "model.type"));
+    }
+    return status;
 }
 
 void model_destroy(struct model *model)

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "trainer/data/parse/field_options.h"
 
 #include <stdlib.h>
 
@@ -75,6 +76,7 @@ enum status setup_init(struct setup *setup, const struct job *job, struct error 
 {
     *setup = (struct setup){.job = job};
     TRY(features_create(job, &setup->features, err));
+    TRY(field_options_check_histories(recipe_of(setup->features), err));
     TRY(model_create(job, setup->features, &setup->model, err));
     TRY(pretrained_init(&setup->pretrained, job, setup->features, err));
     const struct pretrained_field *sources = setup->pretrained.fields;

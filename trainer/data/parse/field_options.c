@@ -236,3 +236,27 @@ enum status field_options_read(struct recipe *recipe, struct feature_field *fiel
     }
     return STATUS_OK;
 }
+
+enum status field_options_check_histories(const struct recipe *recipe, struct error *err)
+{
+    const struct features *features = &recipe->features;
+    const char *origin = job_origin(recipe->job, "data.fields");
+    for (size_t i = 0; i < features->field_count; i++) {
+        const struct feature_field *field = &features->fields[i];
+        if ((field->query != NULL || field->max_length > 0) && !recipe_field_is_list(recipe, i)) {
+            return FAIL(err, STATUS_INVALID,
+                        "%s: data.fields: %.200s: it is no list, so it has no entries to attend to "
+                        "or to cut. Give it a split, such as \" \", or name it in data.lists",
+                        origin, field->name);
+        }
+        size_t dim = features->tables[field->table].dim;
+        if (field->query != NULL && features->tables[field->query->table].dim != dim) {
+            return FAIL(err, STATUS_INVALID,
+                        "%s: data.fields: %.200s has dim %zu, but its query %.200s has %zu; give "
+                        "them one dim",
+                        origin, field->name, dim, field->query->name,
+                        features->tables[field->query->table].dim);
+        }
+    }
+    return STATUS_OK;
+}

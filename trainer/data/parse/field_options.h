@@ -5,3 +5,6 @@
 
 MUST_USE enum status field_options_read(struct recipe *recipe, struct feature_field *fields,
                                         struct error *err);
+/* Refuses a history that is no list, or has another dim than its query. Call it once the job's
+ * lists have been inferred. */
+MUST_USE enum status field_options_check_histories(const struct recipe *recipe, struct error *err);

@@ -46,8 +46,13 @@ static size_t normalize(struct graph *graph, size_t input, float length, float e
 
 size_t graph_layer_norm(struct graph *graph, size_t input)
 {
+    return graph_soft_layer_norm(graph, input, NORM_EPSILON);
+}
+
+size_t graph_soft_layer_norm(struct graph *graph, size_t input, float epsilon)
+{
     float columns = (float)graph_columns(graph, input);
-    return normalize(graph, input, sqrtf(columns), columns * NORM_EPSILON, true);
+    return normalize(graph, input, sqrtf(columns), columns * epsilon, true);
 }
 
 size_t graph_normalize(struct graph *graph, size_t input, float length)

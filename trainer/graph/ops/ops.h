@@ -46,6 +46,8 @@ size_t graph_affine(struct graph *graph, size_t input, const struct graph_layer 
 size_t graph_norm(struct graph *graph, size_t input, const char *name, bool relu);
 /* Each row less its mean, over sqrt(its variance + NORM_EPSILON). It has no parameters. */
 size_t graph_layer_norm(struct graph *graph, size_t input);
+/* The same with a larger epsilon, which leaves a short row short. */
+size_t graph_soft_layer_norm(struct graph *graph, size_t input, float epsilon);
 /* Each row, scaled to the given length. */
 size_t graph_normalize(struct graph *graph, size_t input, float length);
 
