@@ -8,5 +8,5 @@ data:
   fields:
     history: {space: video_id, pooling: attention, query: video_id, max_length: 50}
 model:
-  type: dnn
+  type: dcn_v2
   dim: 16

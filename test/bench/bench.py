@@ -17,6 +17,7 @@ from pathlib import Path
 import commands
 import growth
 import harness
+import histories
 import limits
 import modes
 import report
@@ -36,6 +37,7 @@ PARTS = {
 }
 # These run only when named, and print their own figures.
 EXTRA_PARTS = {
+    "histories": histories.run,
     "modes": modes.run,
     "save": save.run,
     "scale": scale.run,

@@ -81,7 +81,7 @@ def onnx_inputs(about, rows):
         ids = numpy.uint64([[i for i, _ in pairs] for pairs in padded])
         inputs[f"{name}.ids"] = ids.view(numpy.int64)
         inputs[f"{name}.values"] = numpy.float32([[x for _, x in pairs] for pairs in padded])
-        if field["pooling"] == "mean":
+        if field["pooling"] == "mean" or "max_length" in field:
             inputs[f"{name}.count"] = numpy.float32([len(pairs) for pairs in lists])
     if singles:
         inputs["ids"] = numpy.uint64(singles).view(numpy.int64).T.copy()
