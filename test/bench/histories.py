@@ -1,4 +1,4 @@
-"""DIN, MMoE and SASRec from a CSV file, beside PyTorch from memory. peers/histories.py has those."""
+"""DIN, MMoE and SASRec from a CSV file, beside those of peers/histories.py from memory."""
 
 import functools
 import json

@@ -149,8 +149,8 @@ const char *export_version(const struct model_reader *reader)
     for (size_t i = 0; i < recipe->features.field_count; i++) {
         const struct field_rule *rule = &recipe->rules[i];
         bool has_values = rule->is_valued || (recipe->format != NULL && recipe->format->has_values);
-        is_later |= rule->pooling == POOLING_SQRT ||
-                    (has_values && job->data.value_transform == VALUES_LOG);
+        is_later |= rule->pooling == POOLING_SQRT || recipe->features.fields[i].max_length > 0 ||
+                    rule->has_attention || (has_values && job->data.value_transform == VALUES_LOG);
     }
     return is_later ? EXPORT_VERSION : EXPORT_FIRST_VERSION;
 }

@@ -3,7 +3,7 @@
     python -m peers.histories FOLDER write ROWS              makes the data, for both sides
     python -m peers.histories FOLDER MODEL threads|processes trains one epoch
 
-`processes` is a Hogwild process a core. Like sherd, SASRec computes only the last position's output.
+`processes` is a Hogwild process a core. SASRec computes only the last position, as sherd does.
 """
 
 import json
