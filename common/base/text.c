@@ -54,6 +54,24 @@ void text_make_printable(char *text)
     }
 }
 
+const char *texts_next(struct bytes texts, const char *text)
+{
+    const char *first = texts.data;
+    size_t offset = text == NULL ? 0 : (size_t)(text - first) + strlen(text) + 1;
+    bool is_whole =
+        offset < texts.size && memchr(first + offset, '\0', texts.size - offset) != NULL;
+    return is_whole ? first + offset : NULL;
+}
+
+const char *texts_at(struct bytes texts, size_t index)
+{
+    const char *text = texts_next(texts, NULL);
+    for (; text != NULL && index > 0; index--) {
+        text = texts_next(texts, text);
+    }
+    return text;
+}
+
 struct short_text text_size(uint64_t bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

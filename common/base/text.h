@@ -17,6 +17,11 @@ int text_printable_length(const char *start);
  * steer a terminal, or have the journal show a line as a blob. */
 void text_make_printable(char *text);
 
+/* Walks a list of texts that each end in a NUL: pass NULL for the first. NULL after the last. */
+const char *texts_next(struct bytes texts, const char *text);
+/* NULL if there are not so many. */
+const char *texts_at(struct bytes texts, size_t index);
+
 /* A short text, returned by value: `log_info("%s", text_size(bytes).text)`. */
 struct short_text {
     char text[32];

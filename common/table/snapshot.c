@@ -20,6 +20,7 @@ struct snapshot {
     atomic_bool skips_unchanged;
     _Atomic uint64_t unchanged_rows;
     struct deletion_threshold thresholds[PARTITION_COUNT];
+    bool is_left_out[PARTITION_COUNT];
     pthread_mutex_t aside_lock;
     struct buffer aside;
     _Atomic size_t aside_bytes;
@@ -83,6 +84,11 @@ void snapshot_destroy(struct snapshot *snapshot)
     free(snapshot);
 }
 
+void snapshot_leave_out(struct snapshot *snapshot, size_t partition)
+{
+    snapshot->is_left_out[partition] = true;
+}
+
 void snapshot_skip_unchanged(struct snapshot *snapshot)
 {
     snapshot->skips_unchanged = true;
@@ -102,7 +108,8 @@ const struct deletion_threshold *snapshot_thresholds(const struct snapshot *snap
 static bool is_wanted(struct snapshot *snapshot, uint32_t number)
 {
     struct row_glimpse row = row_store_glimpse(&snapshot->table->store, number);
-    if (row.is_free || has_expired(snapshot->table, snapshot->step, row.step)) {
+    if (row.is_free || has_expired(snapshot->table, snapshot->step, row.step) ||
+        snapshot->is_left_out[partition_of_hash(hash_mix(row.id))]) {
         return false;
     }
     /* A write may leave the job's step as it is, so the rows of the previous cut's step stay in. */

@@ -14,6 +14,8 @@ struct snapshot *snapshot_create(struct table *table);
 /* Writes may be running. */
 void snapshot_destroy(struct snapshot *snapshot);
 
+/* Before any write or read: it is to have none of that partition's rows. */
+void snapshot_leave_out(struct snapshot *snapshot, size_t partition);
 /* From now on, leaves out the rows that are as they were in the table's previous snapshot. */
 void snapshot_skip_unchanged(struct snapshot *snapshot);
 /* How many it has left out; the count is complete after STATUS_END. */
