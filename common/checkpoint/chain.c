@@ -196,8 +196,8 @@ enum status chain_replay(const struct chain *chain, struct error *err)
     return end(&reading, status);
 }
 
-static enum status verify_file(const struct folder *dir, const struct rows_key *key,
-                               const _Atomic bool *stop, struct error *err)
+enum status chain_verify_file(const struct folder *dir, const struct rows_key *key,
+                              const _Atomic bool *stop, struct error *err)
 {
     struct rows_file file;
     struct buffer block = {0};
@@ -220,7 +220,7 @@ enum status chain_verify(const struct folder *dir, const struct manifest *manife
 {
     for (size_t index = 0; index < manifest_chain_length(manifest, shard, table); index++) {
         enum status status =
-            verify_file(dir, &(struct rows_key){manifest, table, shard, index}, stop, err);
+            chain_verify_file(dir, &(struct rows_key){manifest, table, shard, index}, stop, err);
         if (status == STATUS_CORRUPT || status == STATUS_IO) {
             buffer_append(damage, err->message, strlen(err->message) + 1);
         } else {

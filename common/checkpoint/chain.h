@@ -22,8 +22,11 @@ MUST_USE enum status chain_read(const struct chain *chain, struct error *err);
 /* Visits the files oldest first, for a visitor in which a row replaces the one with its id. */
 MUST_USE enum status chain_replay(const struct chain *chain, struct error *err);
 
+/* Reads one file through. STATUS_CANCELLED once `stop`, which may be NULL, is true. */
+MUST_USE enum status chain_verify_file(const struct folder *dir, const struct rows_key *key,
+                                       const _Atomic bool *stop, struct error *err);
 /* Reads every file of a share, and appends a message and a NUL to `damage` for each that is not
- * whole, which is no failure. STATUS_CANCELLED once `stop`, which may be NULL, is true. */
+ * whole, which is no failure. */
 MUST_USE enum status chain_verify(const struct folder *dir, const struct manifest *manifest,
                                   size_t table, size_t shard, const _Atomic bool *stop,
                                   struct buffer *damage, struct error *err);

@@ -135,9 +135,7 @@ enum status folder_list(const struct folder *folder, struct buffer *names, struc
 
 const char *names_next(const struct buffer *names, const char *name)
 {
-    const char *first = (const char *)names->data;
-    size_t offset = name == NULL ? 0 : (size_t)(name - first) + strlen(name) + 1;
-    return offset < names->size ? first + offset : NULL;
+    return texts_next(buffer_bytes(names), name);
 }
 
 enum status folder_open_file(const struct folder *folder, const char *name, int flags, int *fd,

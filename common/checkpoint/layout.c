@@ -25,6 +25,11 @@ struct file_name temporary_name(uint64_t save_id, size_t shard)
     RETURN_NAME(MANIFEST_NAME "-%016" PRIx64 "-%zu.tmp", save_id, shard);
 }
 
+struct file_name damage_mark_name(size_t shard)
+{
+    RETURN_NAME(".damaged-%zu", shard);
+}
+
 struct file_name share_name(const char *table, size_t shard)
 {
     RETURN_NAME("%s_%zu", table, shard);
@@ -56,6 +61,11 @@ bool is_temporary_name(const char *name)
 {
     uint64_t save_id = number_after(strchr(name, '-'), 16);
     return strcmp(name, temporary_name(save_id, number_after(strrchr(name, '-'), 10)).text) == 0;
+}
+
+bool is_damage_mark_name(const char *name)
+{
+    return strcmp(name, damage_mark_name(number_after(strchr(name, '-'), 10)).text) == 0;
 }
 
 bool is_share_name(const char *name)

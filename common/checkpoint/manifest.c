@@ -31,6 +31,8 @@ static const struct record_field fields[] = {
     RECORD_FIELD(struct manifest, marks, RECORD_BYTES),
     RECORD_FIELD(struct manifest, files, RECORD_BYTES),
     RECORD_FIELD(struct manifest, bases, RECORD_BYTES),
+    RECORD_FIELD(struct manifest, partitions, RECORD_BYTES),
+    RECORD_FIELD(struct manifest, servers, RECORD_BYTES),
     RECORD_FIELD(struct manifest, tables, RECORD_BYTES),
     RECORD_FIELD(struct manifest, settings, RECORD_BYTES),
     RECORD_FIELD(struct manifest, checksums, RECORD_BYTES),
@@ -68,11 +70,32 @@ bool manifest_has_magic(struct bytes input)
     return input.size >= sizeof magic && memcmp(input.data, magic, sizeof magic) == 0;
 }
 
+size_t partitions_share_of(struct bytes partitions, size_t shards, size_t partition)
+{
+    if (partitions.size == 0) {
+        return shard_of_partition(partition, shards);
+    }
+    uint16_t share;
+    memcpy(&share, (const uint8_t *)partitions.data + partition * sizeof share, sizeof share);
+    return share;
+}
+
+bool partitions_are_valid(struct bytes partitions, uint64_t shards)
+{
+    bool are_valid =
+        shards >= 1 && shards <= SERVERS_MAX &&
+        (partitions.size == 0 || partitions.size == PARTITION_COUNT * sizeof(uint16_t));
+    for (size_t partition = 0; are_valid && partition < PARTITION_COUNT; partition++) {
+        are_valid = partitions_share_of(partitions, shards, partition) < shards;
+    }
+    return are_valid;
+}
+
 static bool sizes_agree(const struct manifest *manifest)
 {
-    return manifest->shards >= 1 && manifest->shards <= SERVERS_MAX && manifest->trainers >= 1 &&
-           manifest->trainers <= MANIFEST_BYTES_MAX && manifest->workers >= 1 &&
-           manifest->workers <= MANIFEST_BYTES_MAX &&
+    return partitions_are_valid(manifest->partitions, manifest->shards) &&
+           manifest->trainers >= 1 && manifest->trainers <= MANIFEST_BYTES_MAX &&
+           manifest->workers >= 1 && manifest->workers <= MANIFEST_BYTES_MAX &&
            manifest->marks.size == manifest->trainers * manifest->workers * sizeof(uint64_t) &&
            manifest->files.size ==
                manifest->shards * manifest->schema.count * sizeof(struct file_entry);

@@ -61,10 +61,13 @@ struct manifest {
     struct bytes name; /* Empty unless the job sets one. */
     uint64_t shards, trainers, workers;
     struct validation_state validation;
-    struct bytes marks;     /* [trainers][workers] of uint64_t */
-    struct bytes files;     /* [shards][tables] of file_entry */
-    struct bytes bases;     /* base_entry, in the order of the shares, and oldest first in each */
-    struct bytes tables;    /* An encoded schema. */
+    struct bytes marks; /* [trainers][workers] of uint64_t */
+    struct bytes files; /* [shards][tables] of file_entry */
+    struct bytes bases; /* base_entry, in the order of the shares, and oldest first in each */
+    struct bytes
+        partitions;       /* uint16_t: each one's share. If empty, they are shard_of_partition's. */
+    struct bytes servers; /* The address of each that saved it, and a NUL. It may be empty. */
+    struct bytes tables;  /* An encoded schema. */
     struct bytes settings;  /* Lines of key=value, which only the job's own program reads. */
     struct bytes checksums; /* Of the data files. Only trainers read them. */
     struct bytes round,
@@ -85,6 +88,10 @@ MUST_USE enum status manifest_decode(struct bytes input, struct manifest *manife
 void manifest_fini(struct manifest *manifest);
 
 bool manifest_has_magic(struct bytes input);
+
+/* Whether `partitions` is empty, or gives each partition one of `shards` shares. */
+bool partitions_are_valid(struct bytes partitions, uint64_t shards);
+size_t partitions_share_of(struct bytes partitions, size_t shards, size_t partition);
 
 /* The count of files in a share: 1, unless it is incremental. */
 size_t manifest_chain_length(const struct manifest *manifest, size_t shard, size_t table);

@@ -1,5 +1,6 @@
 #include "common/checkpoint/rows_file.h"
 
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/table/table.h"
 
@@ -28,6 +29,13 @@ struct block_header {
     uint64_t bytes, checksum;
 };
 
+static struct file_header header_of(const struct rows_file *file, uint64_t save_id, size_t shard)
+{
+    struct file_header header = {"", ROWS_FILE_VERSION, save_id, shard, file->row_bytes};
+    memcpy(header.magic, file->is_increment ? "SHERDINC" : "SHERDROW", sizeof header.magic);
+    return header;
+}
+
 /* Sets up all but the descriptors, and returns the header that the file has. */
 static struct file_header begin(struct rows_file *file, const struct table_spec *spec,
                                 uint64_t save_id, size_t shard, bool is_increment)
@@ -37,11 +45,15 @@ static struct file_header begin(struct rows_file *file, const struct table_spec 
                                .fd = -1,
                                .row_bytes = table_row_bytes(spec),
                                .is_increment = is_increment};
-    struct file_header header = {"", ROWS_FILE_VERSION, save_id, shard, file->row_bytes};
-    memcpy(header.magic, is_increment ? "SHERDINC" : "SHERDROW", sizeof header.magic);
+    struct file_header header = header_of(file, save_id, shard);
     file->so_far.bytes = sizeof header;
     file->so_far.checksum = hash_bytes(&header, sizeof header, 0);
     return header;
+}
+
+static struct base_entry entry_of(const struct rows_key *key)
+{
+    return manifest_chain_file(key->manifest, key->shard, key->table, key->index);
 }
 
 static enum status fail_io(const struct rows_file *file, const char *verb, struct error *err)
@@ -115,7 +127,7 @@ static enum status fail_damaged(const struct rows_file *file, const char *cause,
 static enum status read_exactly(struct rows_file *file, void *data, size_t size, struct error *err)
 {
     size_t got;
-    if (file->source.read != NULL) {
+    if (file->fd < 0) {
         TRY(file->source.read(file->source.context, data, size, &got, err));
     } else if (!file_read_some(file->fd, data, size, &got)) {
         return fail_io(file, "read", err);
@@ -140,71 +152,113 @@ static enum status open_for_reading(struct rows_file *file, const struct folder 
     return status;
 }
 
-static enum status check_start(struct rows_file *file, const struct file_header *expected,
-                               uint64_t size, struct error *err)
+/* Checks the copy that has just been opened at `offset`. */
+static enum status check_start(struct rows_file *file, uint64_t offset, uint64_t size,
+                               struct error *err)
 {
     if (size != file->expected.bytes) {
         return FAIL(err, STATUS_CORRUPT,
                     "%s/%s is damaged: it has %" PRIu64 " bytes, and should have %" PRIu64,
                     file->folder.path, file->name.text, size, file->expected.bytes);
     }
+    if (offset > 0) {
+        return STATUS_OK;
+    }
+    struct file_header expected = header_of(file, entry_of(&file->key).save_id, file->key.shard);
     struct file_header header;
     TRY(read_exactly(file, &header, sizeof header, err));
-    if (memcmp(&header, expected, sizeof header) != 0) {
+    if (memcmp(&header, &expected, sizeof header) != 0) {
         return fail_damaged(file, "its header is not the one that the manifest names", err);
     }
     return STATUS_OK;
 }
 
-static struct file_header begin_reading(struct rows_file *file, const struct rows_key *key)
+static struct file_name share_of(const struct rows_key *key)
 {
-    struct base_entry entry =
-        manifest_chain_file(key->manifest, key->shard, key->table, key->index);
-    struct file_header header = begin(file, &key->manifest->schema.tables[key->table],
-                                      entry.save_id, key->shard, key->index > 0);
-    file->expected = entry.file;
-    return header;
+    return share_name(key->manifest->schema.tables[key->table].name, key->shard);
 }
 
-enum status rows_file_open(struct rows_file *file, const struct folder *dir,
-                           const struct rows_key *key, struct error *err)
+static enum status open_next_copy(struct rows_file *file, uint64_t offset, struct error *err)
 {
-    const struct manifest *manifest = key->manifest;
-    struct file_header expected = begin_reading(file, key);
-    struct file_name share = share_name(manifest->schema.tables[key->table].name, key->shard);
-    struct file_name step = step_name(manifest->step);
-    enum status status = open_for_reading(file, dir, manifest->step, share.text, err);
+    uint64_t size;
+    const char *server;
+    TRY(file->source.next(file->source.context, offset, &size, &server, err));
+    rows_file_close(file);
+    snprintf(file->folder.path, sizeof file->folder.path, "%s%s%s%s/%s/%s",
+             server == NULL ? "" : "server ", server == NULL ? "" : server,
+             server == NULL ? "" : ": ", file->source.dir, step_name(file->key.manifest->step).text,
+             share_of(&file->key).text);
+    return check_start(file, offset, size, err);
+}
+
+static bool another_copy_may_do(enum status failure)
+{
+    return failure == STATUS_CORRUPT || failure == STATUS_IO || failure == STATUS_UNAVAILABLE;
+}
+
+/* After a copy has failed, or with STATUS_END is missing. If no other will do, a copy that is out
+ * of reach is the one to tell of: it may be whole, so the checkpoint is not to be passed over. */
+static enum status give_way(struct rows_file *file, uint64_t offset, enum status failure,
+                            struct error *err)
+{
+    while (file->source.next != NULL && (failure == STATUS_END || another_copy_may_do(failure))) {
+        struct error cause;
+        enum status status = open_next_copy(file, offset, &cause);
+        if (status == STATUS_END) {
+            break;
+        }
+        if (status == STATUS_OK) {
+            if (failure != STATUS_END) {
+                log_warning("%s; reading another copy", err->message);
+            }
+            return STATUS_OK;
+        }
+        if (failure == STATUS_END || status == STATUS_UNAVAILABLE || !another_copy_may_do(status)) {
+            failure = status;
+            *err = cause;
+        }
+    }
+    return failure == STATUS_END ? STATUS_CORRUPT : failure;
+}
+
+static enum status open_own_copy(struct rows_file *file, const struct folder *dir,
+                                 struct error *err)
+{
+    const struct rows_key *key = &file->key;
+    uint64_t step = key->manifest->step;
+    enum status status = open_for_reading(file, dir, step, share_of(key).text, err);
     if (status == STATUS_END) {
-        return FAIL(err, STATUS_CORRUPT,
-                    "%s/%s/%s/%s is missing; if the servers have disks of their own, copy the "
-                    "folders %s/*_%zu from server %zu of the %" PRIu64 " that saved it to %s/%s/",
-                    dir->path, step.text, share.text, file->name.text, step.text, key->shard,
-                    key->shard, manifest->shards, dir->path, step.text);
+        error_set(err,
+                  "%s/%s/%s/%s is missing; if the servers have disks of their own, "
+                  "cluster.pservers must list one that has a copy",
+                  dir->path, step_name(step).text, share_of(key).text, file->name.text);
     }
     TRY(status);
     struct stat info;
     if (fstat(file->fd, &info) != 0) {
         return fail_io(file, "read", err);
     }
-    return check_start(file, &expected, (uint64_t)info.st_size, err);
+    return check_start(file, 0, (uint64_t)info.st_size, err);
 }
 
-enum status rows_file_open_source(struct rows_file *file, struct rows_source source, uint64_t size,
-                                  const char *dir, const struct rows_key *key, struct error *err)
+enum status rows_file_open_any(struct rows_file *file, const struct folder *dir,
+                               struct rows_source source, const struct rows_key *key,
+                               struct error *err)
 {
-    const struct manifest *manifest = key->manifest;
-    struct file_header expected = begin_reading(file, key);
+    struct base_entry entry = entry_of(key);
+    begin(file, &key->manifest->schema.tables[key->table], entry.save_id, key->shard,
+          key->index > 0);
+    file->expected = entry.file;
+    file->key = *key;
     file->source = source;
-    snprintf(file->folder.path, sizeof file->folder.path, "%s/%s/%s", dir,
-             step_name(manifest->step).text,
-             share_name(manifest->schema.tables[key->table].name, key->shard).text);
-    if (size == 0) {
-        return FAIL(err, STATUS_CORRUPT,
-                    "%s/%s is missing or empty; if the servers have disks of their own, "
-                    "cluster.pservers must list them all",
-                    file->folder.path, file->name.text);
-    }
-    return check_start(file, &expected, size, err);
+    enum status status = open_own_copy(file, dir, err);
+    return status == STATUS_OK ? STATUS_OK : give_way(file, 0, status, err);
+}
+
+enum status rows_file_open(struct rows_file *file, const struct folder *dir,
+                           const struct rows_key *key, struct error *err)
+{
+    return rows_file_open_any(file, dir, (struct rows_source){0}, key, err);
 }
 
 static bool rows_are_finite(const struct rows_file *file, const struct buffer *rows)
@@ -218,8 +272,8 @@ static bool rows_are_finite(const struct rows_file *file, const struct buffer *r
 }
 
 /* Its length must be a multiple of `unit`. */
-static enum status read_block(struct rows_file *file, struct buffer *block, size_t unit,
-                              size_t size_max, struct error *err)
+static enum status read_block_of_copy(struct rows_file *file, struct buffer *block, size_t unit,
+                                      size_t size_max, struct error *err)
 {
     struct block_header header;
     TRY(read_exactly(file, &header, sizeof header, err));
@@ -237,6 +291,16 @@ static enum status read_block(struct rows_file *file, struct buffer *block, size
     }
     file->so_far.bytes += sizeof header + header.bytes;
     file->so_far.checksum = header.checksum;
+    return STATUS_OK;
+}
+
+static enum status read_block(struct rows_file *file, struct buffer *block, size_t unit,
+                              size_t size_max, struct error *err)
+{
+    enum status status;
+    while ((status = read_block_of_copy(file, block, unit, size_max, err)) != STATUS_OK) {
+        TRY(give_way(file, file->so_far.bytes, status, err));
+    }
     return STATUS_OK;
 }
 
@@ -267,6 +331,40 @@ enum status rows_file_read(struct rows_file *file, struct buffer *rows, struct e
     }
     file->so_far.rows += rows->size / file->row_bytes;
     return STATUS_OK;
+}
+
+static enum status copy_blocks(struct rows_file *file, struct rows_file *copy, struct buffer *block,
+                               struct error *err)
+{
+    struct file_header header = header_of(file, entry_of(&file->key).save_id, file->key.shard);
+    if (!file_write_all(copy->fd, &header, sizeof header)) {
+        return fail_io(copy, "write", err);
+    }
+    if (file->is_increment) {
+        TRY(read_block(file, block, sizeof(struct deletion_threshold), THRESHOLDS_BYTES, err));
+        TRY(write_block(copy, block->data, block->size, err));
+    }
+    enum status status;
+    while ((status = rows_file_read(file, block, err)) == STATUS_OK) {
+        TRY(rows_file_append(copy, buffer_bytes(block), err));
+    }
+    return status == STATUS_END ? STATUS_OK : status;
+}
+
+enum status rows_file_copy(struct rows_file *file, const struct folder *folder,
+                           struct file_name name, struct error *err)
+{
+    struct rows_file copy = {
+        .folder = *folder, .name = name, .row_bytes = file->row_bytes, .so_far = file->so_far};
+    TRY(folder_open_file(folder, name.text, O_WRONLY | O_CREAT | O_TRUNC, &copy.fd, err));
+    struct buffer block = {0};
+    enum status status = copy_blocks(file, &copy, &block, err);
+    buffer_fini(&block);
+    if (status != STATUS_OK) {
+        close(copy.fd);
+        return status;
+    }
+    return file_sync_close(copy.fd) ? STATUS_OK : fail_io(&copy, "sync", err);
 }
 
 void rows_file_close(struct rows_file *file)

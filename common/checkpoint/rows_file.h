@@ -8,10 +8,16 @@
 #include "common/checkpoint/manifest.h"
 #include "common/table/deletion_threshold.h"
 
-/* The bytes of a file that lies elsewhere. `read` gives fewer than `size` only at its end. */
+/* The copies of a file that lie elsewhere. */
 struct rows_source {
+    /* Turns to the next copy, at `offset`. It gives the copy's size, and its server's address or
+     * NULL. STATUS_END if there is no other. */
+    enum status (*next)(void *context, uint64_t offset, uint64_t *size, const char **server,
+                        struct error *err);
+    /* Gives fewer than `size` only at the copy's end. */
     enum status (*read)(void *context, void *data, size_t size, size_t *got, struct error *err);
     void *context;
+    const char *dir; /* For messages. */
 };
 
 /* One of the files that a manifest names: number `index` in the chain of a share. */
@@ -21,7 +27,8 @@ struct rows_key {
 };
 
 struct rows_file {
-    struct rows_source source; /* In place of `fd`, if it is set. */
+    struct rows_source source; /* Read while `fd` is closed. */
+    struct rows_key key;       /* When reading. */
     struct folder folder;
     struct file_name name;
     int fd;
@@ -47,15 +54,21 @@ MUST_USE enum status rows_file_finish(struct rows_file *file, struct error *err)
 /* A file that is missing or damaged in any way is STATUS_CORRUPT. `dir` holds the steps. */
 MUST_USE enum status rows_file_open(struct rows_file *file, const struct folder *dir,
                                     const struct rows_key *key, struct error *err);
-/* The same for a file of `size` bytes that `source` gives. `dir` is only for messages. */
-MUST_USE enum status rows_file_open_source(struct rows_file *file, struct rows_source source,
-                                           uint64_t size, const char *dir,
-                                           const struct rows_key *key, struct error *err);
+/* The same, but a copy that is missing, or turns out damaged or out of reach, gives way to the
+ * next of `source`, at the same block. `dir` may be closed. */
+MUST_USE enum status rows_file_open_any(struct rows_file *file, const struct folder *dir,
+                                        struct rows_source source, const struct rows_key *key,
+                                        struct error *err);
 /* An increment's first read: replaces the contents of `thresholds` with them. */
 MUST_USE enum status rows_file_read_thresholds(struct rows_file *file, struct buffer *thresholds,
                                                struct error *err);
 /* Replaces the contents of `rows` with the next block, checked. STATUS_END after the last. */
 MUST_USE enum status rows_file_read(struct rows_file *file, struct buffer *rows, struct error *err);
+
+/* Writes the same bytes, checked and synced, to a new file `name` of `folder`. Call it in place of
+ * any read. */
+MUST_USE enum status rows_file_copy(struct rows_file *file, const struct folder *folder,
+                                    struct file_name name, struct error *err);
 
 void rows_file_close(struct rows_file *file);
 

@@ -69,12 +69,13 @@ static enum status sweep_rows(struct sweep *sweep, const struct folder *step,
 /* Removes temporary files and empty folders; one that holds anything refuses by itself.
  */
 static enum status tidy_step(struct sweep *sweep, const struct folder *dir,
-                             const struct folder *step, uint64_t number, struct error *err)
+                             const struct folder *step, uint64_t number, bool has_manifest,
+                             struct error *err)
 {
     struct buffer names = {0};
     enum status status = folder_list(step, &names, err);
     for (const char *name = NULL; status == STATUS_OK && (name = names_next(&names, name));) {
-        if (is_temporary_name(name)) {
+        if (is_temporary_name(name) || (is_damage_mark_name(name) && !has_manifest)) {
             remove_file(sweep, step->fd, name);
         } else if (is_share_name(name)) {
             unlinkat(step->fd, name, AT_REMOVEDIR);
@@ -108,7 +109,8 @@ static enum status sweep_step(struct sweep *sweep, const struct folder *dir,
         status = sweep_rows(sweep, step, &manifest, may_spare ? sweep->spared_save : 0, err);
     }
     manifest_fini(&manifest);
-    return status == STATUS_OK ? tidy_step(sweep, dir, step, number, err) : status;
+    return status == STATUS_OK ? tidy_step(sweep, dir, step, number, found != STATUS_END, err)
+                               : status;
 }
 
 /* The step of the oldest checkpoint to keep. */
@@ -135,7 +137,7 @@ static bool is_discarded(const struct sweep *sweep, uint64_t oldest_kept, uint64
                !holds(sweep->kept_steps, step);
     }
     bool is_surplus = step < oldest_kept || (step == sweep->replaced_step && step != 0);
-    return is_surplus && (step != sweep->best_step || step == 0);
+    return is_surplus && ((step != sweep->best_step && step != sweep->copied_step) || step == 0);
 }
 
 static bool is_of_another_run(const struct sweep *sweep, const struct folder *step, uint64_t number)

@@ -14,6 +14,7 @@ struct sweep {
     uint64_t keep;          /* Checkpoints to keep, of those up to `newest_step`; 0 keeps all. */
     uint64_t newest_step;   /* Later ones failed to load, and are left for their owner to see. */
     uint64_t best_step;     /* Stays however old it is, unless 0. */
+    uint64_t copied_step;   /* Likewise: the newest that has all its copies. */
     uint64_t spared_save;   /* Its rows stay even where its manifest is missing. */
     /* If not empty, a uint64_t for each step to keep, in place of `keep` and `best_step`. Their
      * manifests may lie on other disks only. */

@@ -3,6 +3,7 @@
 #include "common/base/log.h"
 #include "common/checkpoint/layout.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_verify.h"
 
 #include <inttypes.h>
 #include <stdio.h>

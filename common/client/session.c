@@ -46,6 +46,8 @@ static const char *activity(uint64_t type)
         return "loading the checkpoint";
     case MESSAGE_SAVE:
         return "saving the checkpoint";
+    case MESSAGE_COPY:
+        return "copying the checkpoint";
     case MESSAGE_RETIRE:
         return "keeping the model that is replaced";
     case MESSAGE_VERIFY:
@@ -189,16 +191,13 @@ static uint64_t next_generation(const struct session *session)
     return MAX_OF(session->link->generation + 1, clock_wall_us());
 }
 
-enum status session_load(struct session *session, const char *dir, const struct manifest *manifest,
-                         uint64_t step, struct bytes marks, struct error *err)
+enum status session_load(struct session *session, const struct load_request *load,
+                         struct error *err)
 {
     session->link->generation = next_generation(session);
-    struct message request = {.type = MESSAGE_LOAD,
-                              .load = {step, session->run.id, session->run.fresh, .marks = marks}};
-    if (manifest != NULL) {
-        request.load.manifest = buffer_bytes(&manifest->encoded);
-        TEXT_COPY(request.load.dir, dir);
-    }
+    struct message request = {.type = MESSAGE_LOAD, .load = *load};
+    request.load.run = session->run.id;
+    request.load.fresh = session->run.fresh;
     return session_call(session, &request, err);
 }
 

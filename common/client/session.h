@@ -31,6 +31,14 @@ struct session_hooks {
     enum status (*checksums)(void *context, struct buffer *out, struct error *err);
 };
 
+/* What session_copies.c goes by. */
+struct copy_keeping {
+    uint64_t wanted;        /* Disks for each share; 0 for the default. The owner sets it. */
+    uint64_t complete_step; /* Of the newest checkpoint that is known to have all its copies. */
+    uint64_t silent_list;   /* A hash of addresses, of which no former server has answered. */
+    bool has_one_disk, has_restored, has_told_of_disks;
+};
+
 struct session {
     /* Set by the owner after session_init. */
     struct join_request join; /* What it points to must stay. */
@@ -40,6 +48,7 @@ struct session {
     uint64_t keep;
     uint64_t spared_step; /* Is kept besides, in a job with no best checkpoint; 0 for none. */
     uint64_t full_every;  /* One save in so many is full, and the rest incremental; 0 is as 1. */
+    struct copy_keeping copies;
     /* The name that the job sets, and its own directory. Checkpoints there that store another name
      * are refused. Either may be NULL. */
     const char *name, *own_dir;
@@ -98,11 +107,9 @@ MUST_USE enum status session_call(struct session *session, const struct message 
 
 /* Takes the rank. */
 MUST_USE enum status session_join(struct session *session, struct error *err);
-/* Rank 0: begins a new generation from a checkpoint in `dir`, or empty if `manifest` is NULL.
- * `marks` may be empty. */
-MUST_USE enum status session_load(struct session *session, const char *dir,
-                                  const struct manifest *manifest, uint64_t step,
-                                  struct bytes marks, struct error *err);
+/* Rank 0: begins a new generation of the session's run; an empty one if `load` has no manifest. */
+MUST_USE enum status session_load(struct session *session, const struct load_request *load,
+                                  struct error *err);
 
 /* Rank 0, once all ranks have completed: has them synchronize again, and train up to `epochs`. */
 MUST_USE enum status session_advance(struct session *session, uint64_t epochs, struct error *err);

@@ -221,11 +221,3 @@ enum status session_read_newest(struct session *session, const char *dir, struct
 {
     return session_try_checkpoints(session, dir, NULL, false, copy_manifest, newest, err);
 }
-
-enum status session_verify(struct session *session, const char *dir,
-                           const struct manifest *manifest, struct error *err)
-{
-    struct message verify = {.type = MESSAGE_VERIFY,
-                             .catalog.verify.manifest = buffer_bytes(&manifest->encoded)};
-    return session_ask_about(session, &verify, dir, err);
-}

@@ -25,6 +25,3 @@ MUST_USE enum status session_try_checkpoints(struct session *session, const char
 /* The newest checkpoint in `dir` that has a whole manifest, into a zeroed `newest`. */
 MUST_USE enum status session_read_newest(struct session *session, const char *dir,
                                          struct manifest *newest, struct error *err);
-/* Reads every file of a checkpoint. */
-MUST_USE enum status session_verify(struct session *session, const char *dir,
-                                    const struct manifest *manifest, struct error *err);

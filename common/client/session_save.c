@@ -4,17 +4,20 @@
 #include "common/base/log.h"
 #include "common/client/retire.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_copies.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 struct pending_save {
     struct manifest manifest; /* Points into the buffers below. */
-    struct buffer marks, files, bases, tables, checksums, encoded;
+    struct buffer marks, files, bases, servers, tables, checksums, encoded;
+    uint16_t partitions[PARTITION_COUNT];
     enum save_reason reason;
     bool is_uneven;        /* Each server saves what it has, since they cannot agree. */
     struct manifest found; /* The directory's newest, if this generation has not saved yet. */
     uint64_t replaced_step;
+    bool was_copied, lacks_copies; /* Before its commit. */
 };
 
 static uint64_t next_multiple(uint64_t step, uint64_t every)
@@ -79,16 +82,40 @@ static struct bytes base_for_next_save(const struct session *session)
     return buffer_bytes(&last->encoded);
 }
 
+/* Says which server writes each partition, by its place among the replies. */
+static void assign_partitions(const struct session *session, struct pending_save *pending)
+{
+    for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
+        pending->partitions[partition] =
+            (uint16_t)shard_of_partition(partition, session->link->servers);
+    }
+}
+
+/* A manifest lists them only where they are not what it would assume. */
+static struct bytes partitions_to_store(const struct pending_save *pending, size_t shares)
+{
+    for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
+        if (pending->partitions[partition] != shard_of_partition(partition, shares)) {
+            return (struct bytes){pending->partitions, sizeof pending->partitions};
+        }
+    }
+    return (struct bytes){0};
+}
+
 static enum status write_shards(struct session *session, struct pending_save *pending,
                                 struct error *err)
 {
     struct manifest *manifest = &pending->manifest;
     manifest->save_id = hash_unique_token();
+    manifest->shards = session->link->servers;
+    assign_partitions(session, pending);
+    manifest->partitions = partitions_to_store(pending, manifest->shards);
     struct message save = {
         .type = MESSAGE_SAVE,
         .save = {.save_id = manifest->save_id,
                  .step = manifest->step,
                  .marks = manifest->marks,
+                 .partitions = manifest->partitions,
                  .as_it_is = pending->is_uneven,
                  .base = pending->is_uneven ? (struct bytes){0} : base_for_next_save(session),
                  .hold_step = manifest->finished ? 0 : next_hold(session, manifest->step)}};
@@ -103,12 +130,19 @@ static enum status write_shards(struct session *session, struct pending_save *pe
         if (files.size != session->link->schema->count * sizeof(struct file_entry)) {
             return FAIL(err, STATUS_PROTOCOL, "a server saved the wrong number of tables");
         }
+        const char *address = link_address(session->link, i);
+        if (address != NULL) {
+            buffer_append(&pending->servers, address, strlen(address) + 1);
+        }
         buffer_append(&pending->files, files.data, files.size);
         buffer_append(&pending->bases, reply->save_reply.bases.data, reply->save_reply.bases.size);
     }
     manifest->files = buffer_bytes(&pending->files);
     manifest->bases = buffer_bytes(&pending->bases);
-    return pending->files.failed || pending->bases.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    manifest->servers = buffer_bytes(&pending->servers);
+    return pending->files.failed || pending->bases.failed || pending->servers.failed
+               ? FAIL_NO_MEMORY(err)
+               : STATUS_OK;
 }
 
 /* A trainer that died in async or geo mode may have left its last batch on only some servers. A
@@ -166,6 +200,26 @@ static enum status follow_newest(struct session *session, struct pending_save *p
     return STATUS_OK;
 }
 
+/* A checkpoint has its copies before it counts. But a last save may be cut short at any moment, so
+ * it is committed first. */
+static enum status copy_before_commit(struct session *session, struct pending_save *pending,
+                                      struct error *err)
+{
+    if (pending->reason > REASON_FINISHED) {
+        return STATUS_OK;
+    }
+    struct manifest manifest;
+    bool is_complete = false;
+    enum status status = manifest_decode(buffer_bytes(&pending->encoded), &manifest, err);
+    if (status == STATUS_OK) {
+        status = session_copy_save(session, &manifest, &is_complete, err);
+    }
+    manifest_fini(&manifest);
+    pending->was_copied = true;
+    pending->lacks_copies = !is_complete;
+    return status;
+}
+
 static enum status commit(struct session *session, struct pending_save *pending, struct error *err)
 {
     struct manifest *manifest = &pending->manifest;
@@ -177,7 +231,6 @@ static enum status commit(struct session *session, struct pending_save *pending,
     schema_encode(session->link->schema, &pending->tables);
     manifest->tables = buffer_bytes(&pending->tables);
     manifest->settings = session->join.settings;
-    manifest->shards = session->link->servers;
     manifest->trainers = session->join.trainers;
     manifest->workers = session->join.workers;
     manifest->saved_at_us = clock_wall_us();
@@ -191,11 +244,15 @@ static enum status commit(struct session *session, struct pending_save *pending,
     if (pending->tables.failed || pending->encoded.failed) {
         return FAIL_NO_MEMORY(err);
     }
+    TRY(copy_before_commit(session, pending, err));
     struct message request = {.type = MESSAGE_COMMIT,
                               .commit.manifest = buffer_bytes(&pending->encoded)};
     TRY(session_call(session, &request, err));
     session->validation = manifest->validation;
     session->saved_step = manifest->step;
+    if (pending->was_copied && !pending->lacks_copies) {
+        session->copies.complete_step = manifest->step;
+    }
     manifest_fini(&session->last_save);
     return manifest_decode(request.commit.manifest, &session->last_save, err);
 }
@@ -220,6 +277,9 @@ static enum status save(struct session *session, struct pending_save *pending, s
         manifest->save_id = last->save_id;
         manifest->files = last->files;
         manifest->bases = last->bases;
+        manifest->shards = last->shards;
+        manifest->partitions = last->partitions;
+        manifest->servers = last->servers;
         bool has_news = manifest->finished > last->finished ||
                         !bytes_equal(last->round, buffer_bytes(&session->round)) ||
                         session->validation.best_step != last->validation.best_step ||
@@ -242,7 +302,8 @@ static struct message sweep_after(const struct session *session, const struct ma
                   .has_run = true,
                   .run = manifest->run.id,
                   .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
-                  .best_step = best_step != 0 ? best_step : session->spared_step}};
+                  .best_step = best_step != 0 ? best_step : session->spared_step,
+                  .copied_step = session->copies.complete_step}};
 }
 
 bool session_can_retry_save(enum status status)
@@ -287,6 +348,34 @@ static void finish_commit(struct session *session, uint64_t next_step)
     manifest_fini(manifest);
 }
 
+/* Whatever keeps copies from being restored will meet the caller again, if it matters. */
+static void tolerate_restoring(enum status status, const struct error *cause)
+{
+    if (session_can_retry_save(status)) {
+        log_warning("cannot restore the copies of checkpoints: %s", cause->message);
+    }
+}
+
+/* The older checkpoints go only once the newest has its copies, and only those that stay get theirs
+ * back. A last save has no time for them, and after a failure they would meet the same. */
+static enum status tidy_up(struct session *session, const struct pending_save *pending,
+                           struct error *err)
+{
+    const struct manifest *newest = &session->last_save;
+    struct error cause;
+    if (!pending->was_copied && session->link->servers > 1) {
+        tolerate_restoring(session_restore_checkpoint(session, newest, &cause), &cause);
+    }
+    struct message request = sweep_after(session, newest);
+    request.sweep.replaced_step = pending->replaced_step;
+    request.sweep.was_interrupted = pending->reason == REASON_INTERRUPTED;
+    enum status status = session_call(session, &request, err);
+    if (status == STATUS_OK && pending->reason <= REASON_FINISHED && !pending->lacks_copies) {
+        tolerate_restoring(session_restore_all(session, newest, &cause), &cause);
+    }
+    return status;
+}
+
 enum status session_save(struct session *session, enum save_reason reason, struct saved *saved,
                          struct error *err)
 {
@@ -300,10 +389,7 @@ enum status session_save(struct session *session, enum save_reason reason, struc
     enum status tidied = STATUS_OK;
     finish_commit(session, pending.manifest.step);
     if (status == STATUS_OK) {
-        struct message request = sweep_after(session, &session->last_save);
-        request.sweep.replaced_step = pending.replaced_step;
-        request.sweep.was_interrupted = reason == REASON_INTERRUPTED;
-        tidied = session_call(session, &request, &after);
+        tidied = tidy_up(session, &pending, &after);
     } else if (session_can_retry_save(status)) {
         tidied = clean_up(session, &pending, &after);
     }
@@ -316,6 +402,7 @@ enum status session_save(struct session *session, enum save_reason reason, struc
     buffer_fini(&pending.marks);
     buffer_fini(&pending.files);
     buffer_fini(&pending.bases);
+    buffer_fini(&pending.servers);
     buffer_fini(&pending.tables);
     buffer_fini(&pending.checksums);
     buffer_fini(&pending.encoded);
@@ -327,8 +414,6 @@ enum status session_seal(struct session *session, const struct manifest *manifes
 {
     struct message commit = {.type = MESSAGE_COMMIT,
                              .commit = {buffer_bytes(&manifest->encoded), .is_finished = true}};
-    struct message request = sweep_after(session, manifest);
-    request.sweep.is_finished = true;
     TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
     const struct job_state *state = &session->call->replies[0]->state;
     if (state->phase == PHASE_RUNNING && state->run != manifest->run.id && state->step > 0) {
@@ -337,5 +422,9 @@ enum status session_seal(struct session *session, const struct manifest *manifes
                     state->step);
     }
     TRY(session_call(session, &commit, err));
-    return session_call(session, &request, err);
+    TRY(session_restore_checkpoint(session, manifest, err));
+    struct message request = sweep_after(session, manifest);
+    request.sweep.is_finished = true;
+    TRY(session_call(session, &request, err));
+    return session_restore_all(session, manifest, err);
 }

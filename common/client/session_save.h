@@ -1,5 +1,6 @@
 /* session_save.h: a save, as rank 0 leads it: hold the job, cut every server at the same marks,
- * commit one manifest to all, sweep. The workers take no part; their sends wait during the hold. */
+ * copy each share to another disk, commit one manifest to all, sweep. The workers take no part;
+ * their sends wait during the hold. */
 #pragma once
 
 #include "common/client/session.h"

@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "common/client/retire.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_copies.h"
 #include "common/client/session_save.h"
 
 #include <inttypes.h>
@@ -50,8 +51,8 @@ static enum status start_from(void *context, const struct manifest *manifest, st
     enum status status =
         session->hooks.plan(session->hooks.context, manifest, start->is_warm, marks, err);
     if (status == STATUS_OK) {
-        status = session_load(session, dir, manifest, start->step,
-                              (struct bytes){marks, count * sizeof *marks}, err);
+        status = session_load_checkpoint(session, dir, manifest, start->step,
+                                         (struct bytes){marks, count * sizeof *marks}, err);
     }
     free(marks);
     TRY(status);
@@ -61,7 +62,11 @@ static enum status start_from(void *context, const struct manifest *manifest, st
     /* A crash may have left the manifest on some disks only. */
     struct message commit = {.type = MESSAGE_COMMIT,
                              .commit.manifest = buffer_bytes(&manifest->encoded)};
-    return start->is_warm ? STATUS_OK : session_call(session, &commit, err);
+    if (start->is_warm) {
+        return STATUS_OK;
+    }
+    TRY(session_call(session, &commit, err));
+    return session_restore_checkpoint(session, manifest, err);
 }
 
 /* A unit or a pod may have --fresh in its command for good, so that is no consent to lose the run
@@ -178,7 +183,7 @@ static enum status begin_run(struct start *start, bool is_rollback, struct error
     }
     if (session->init_from == NULL) {
         start->step = 0;
-        return session_load(session, NULL, NULL, 0, (struct bytes){0}, err);
+        return session_load(session, &(struct load_request){0}, err);
     }
     start->is_warm = true;
     enum status status =

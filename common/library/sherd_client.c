@@ -6,6 +6,7 @@
 #include "common/client/embedded.h"
 #include "common/client/remote.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_verify.h"
 #include "common/library/sherd_start.h"
 #include "common/library/sherd_status.h"
 #include "common/shard/ledger.h"

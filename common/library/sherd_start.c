@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_copies.h"
 #include "common/client/session_synchronize.h"
 #include "common/table/table.h"
 
@@ -187,8 +188,8 @@ static enum status seed(void *context, struct error *err)
             (struct sherd_checkpoint){session->join.dir, wanted->step, wanted->save_id};
     } else {
         /* A warm start would count steps from 0, and so begin the rate's schedule again. */
-        TRY(session_load(session, opening->wanted_dir, wanted, wanted->step, (struct bytes){0},
-                         err));
+        TRY(session_load_checkpoint(session, opening->wanted_dir, wanted, wanted->step,
+                                    (struct bytes){0}, err));
     }
     return note_clash(opening, err);
 }

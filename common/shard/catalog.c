@@ -5,6 +5,7 @@
 #include "common/checkpoint/directory.h"
 #include "common/checkpoint/lock.h"
 #include "common/checkpoint/previous.h"
+#include "common/checkpoint/share_copy.h"
 #include "common/checkpoint/sweep.h"
 #include "common/checkpoint/vanished.h"
 
@@ -57,37 +58,112 @@ static enum status read_manifest(const struct folder *dir, uint64_t step, struct
     return reply->storage.failed ? FAIL_NO_MEMORY(err) : status;
 }
 
-/* Checks the files that this server would read to load the checkpoint. The first damage is a
- * failure, unless the request is for a list of it. */
-static enum status verify(struct folder *dir, const char *root,
-                          const struct verify_request *request, const _Atomic bool *stop,
+/* The same for all containers of one host, whatever their names. 0 if it is unknown. */
+static uint64_t machine_identity(void)
+{
+    char boot_id[64];
+    size_t size;
+    return file_read_start("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id, &size)
+               ? hash_bytes(boot_id, size, 0)
+               : 0;
+}
+
+static enum status locate(const struct folder *dir, const struct manifest *manifest,
                           struct reply *reply, struct error *err)
 {
-    if (request->shards > SERVERS_MAX || request->shard >= request->shards) {
-        return FAIL(err, STATUS_PROTOCOL, "a shard's number is out of range");
+    for (size_t share = 0; share <= manifest->shards; share++) {
+        struct share_copy copy = share < manifest->shards
+                                     ? share_copy_inspect(dir, manifest, share)
+                                     : share_copy_inspect_manifest(dir, manifest);
+        buffer_append(&reply->storage, &copy, sizeof copy);
     }
-    struct manifest manifest;
-    enum status status = manifest_decode(request->manifest, &manifest, err);
-    if (status == STATUS_OK) {
-        previous_locate(dir, root, &manifest);
+    reply->message.locate_reply.copies = buffer_bytes(&reply->storage);
+    reply->message.locate_reply.machine = machine_identity();
+    return reply->storage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
+struct verifying {
+    const struct folder *dir;
+    const struct message *request;
+    struct buffer faults, damage; /* The second has a text for each of the first. */
+    bool is_damaged;              /* The share that is being read. */
+};
+
+static enum status verify_file(struct verifying *verifying, const struct rows_key *key,
+                               struct error *err)
+{
+    enum status status = chain_verify_file(verifying->dir, key, verifying->request->stop, err);
+    if (status != STATUS_CORRUPT && status != STATUS_IO) {
+        return status;
     }
-    size_t first;
-    size_t last;
-    shard_overlap(request->shard, request->shards, manifest.shards, &first, &last);
-    struct buffer *damage = &reply->storage;
-    size_t enough = request->lists_damage ? DAMAGE_BYTES_MAX : 1;
-    for (size_t shard = first; status == STATUS_OK && shard <= last; shard++) {
-        for (size_t t = 0;
-             status == STATUS_OK && damage->size < enough && t < manifest.schema.count; t++) {
-            status = chain_verify(dir, &manifest, t, shard, stop, damage, err);
+    struct file_fault fault = {key->shard, key->table, key->index,
+                               !share_copy_has_file(verifying->dir, key)};
+    const char *text = verifying->damage.size < DAMAGE_BYTES_MAX ? err->message : "";
+    buffer_append(&verifying->faults, &fault, sizeof fault);
+    buffer_append(&verifying->damage, text, strlen(text) + 1);
+    verifying->is_damaged |= !fault.is_missing;
+    return STATUS_OK;
+}
+
+static enum status verify_share(struct verifying *verifying, const struct manifest *manifest,
+                                size_t share, struct error *err)
+{
+    verifying->is_damaged = false;
+    for (size_t t = 0; t < manifest->schema.count; t++) {
+        for (size_t i = 0; i < manifest_chain_length(manifest, share, t); i++) {
+            TRY(verify_file(verifying, &(struct rows_key){manifest, t, share, i}, err));
         }
     }
+    if (verifying->request->catalog.verify.marks_damage || !verifying->is_damaged) {
+        share_copy_mark(verifying->dir, manifest, share, verifying->is_damaged);
+    }
+    return STATUS_OK;
+}
+
+/* Damage is news for the caller, not a failure: another server may have the file whole. */
+static enum status verify(const struct folder *dir, const struct manifest *manifest,
+                          const struct message *request, struct reply *reply, struct error *err)
+{
+    struct bytes tasks = request->catalog.verify.tasks;
+    struct verifying verifying = {.dir = dir, .request = request};
+    enum status status = STATUS_OK;
+    struct copy_task task;
+    for (size_t at = 0; status == STATUS_OK && at + sizeof task <= tasks.size; at += sizeof task) {
+        memcpy(&task, (const uint8_t *)tasks.data + at, sizeof task);
+        if (task.server == request->catalog.verify.shard && task.share < manifest->shards) {
+            status = verify_share(&verifying, manifest, task.share, err);
+        }
+    }
+    struct message *message = &reply->message;
+    message->verify_reply.faults = buffer_bytes(&verifying.faults);
+    message->verify_reply.damage = buffer_bytes(&verifying.damage);
+    if (status == STATUS_OK) {
+        status = verifying.faults.failed || verifying.damage.failed
+                     ? FAIL_NO_MEMORY(err)
+                     : reply_keep(reply, &message->verify_reply.faults,
+                                  &message->verify_reply.damage, err);
+    }
+    buffer_fini(&verifying.faults);
+    buffer_fini(&verifying.damage);
+    return status;
+}
+
+/* Serves a LOCATE or a VERIFY. */
+static enum status examine(struct folder *dir, const char *root, const struct message *request,
+                           struct reply *reply, struct error *err)
+{
+    bool verifies = request->type == MESSAGE_VERIFY;
+    struct manifest manifest;
+    enum status status = manifest_decode(verifies ? request->catalog.verify.manifest
+                                                  : request->catalog.locate.manifest,
+                                         &manifest, err);
+    if (status == STATUS_OK) {
+        previous_locate(dir, root, &manifest);
+        status = verifies ? verify(dir, &manifest, request, reply, err)
+                          : locate(dir, &manifest, reply, err);
+    }
     manifest_fini(&manifest);
-    TRY(status);
-    reply->message.verify_reply.damage = buffer_bytes(damage);
-    return damage->size == 0 || request->lists_damage
-               ? STATUS_OK
-               : FAIL(err, STATUS_CORRUPT, "%s", (const char *)damage->data);
+    return status;
 }
 
 static enum status prune(const struct folder *dir, const struct prune_request *request,
@@ -142,8 +218,8 @@ enum status catalog_serve(const char *root, const struct message *request, struc
     if (status != STATUS_OK && status != STATUS_END) {
         return FAIL_WRAP(err, STATUS_INVALID, "checkpoint.dir or init_from");
     }
-    if (request->type == MESSAGE_VERIFY) {
-        status = verify(&dir, root, &about->verify, request->stop, reply, err);
+    if (request->type == MESSAGE_LOCATE || request->type == MESSAGE_VERIFY) {
+        status = examine(&dir, root, request, reply, err);
     } else if (status == STATUS_OK && request->type == MESSAGE_LIST) {
         status = list(&dir, reply, err);
     } else if (request->type == MESSAGE_READ_ROWS) {

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/shard/admission.h"
+#include "common/shard/copier.h"
 #include "common/shard/loader.h"
 #include "common/shard/saver.h"
 #include "common/shard/sync_step.h"
@@ -220,6 +221,8 @@ static enum status dispatch(struct shard *shard, const struct request *request, 
     case MESSAGE_RETIRE:
     case MESSAGE_VANISHED:
         return shard_update_directory(shard, request, err);
+    case MESSAGE_COPY:
+        return shard_copy(shard, request, reply, err);
     case MESSAGE_FINISH:
         return serve_finish(shard, request, err);
     default:

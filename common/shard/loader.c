@@ -3,7 +3,9 @@
 #include "common/base/clock.h"
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/previous.h"
+#include "common/checkpoint/share_copy.h"
 #include "common/shard/admission.h"
+#include "common/shard/copy_stream.h"
 #include "common/shard/memory_limit.h"
 #include "common/table/eviction.h"
 
@@ -19,6 +21,12 @@ struct loader {
     size_t table; /* Of the job: the one being loaded. */
     const struct table_spec *stored;
     struct buffer owned;
+    struct {
+        bool is_needed;
+        struct share_copy own;
+    } shares[SERVERS_MAX];
+    struct peer_set peers;
+    struct copy_stream stream;
 };
 
 /* Needs the lock. */
@@ -52,12 +60,17 @@ static void unpin_tables(const struct loader *loader)
     shard_unlock(loader->shard);
 }
 
+static bool is_owned(const struct loader *loader, size_t partition)
+{
+    const struct join_request *job = &loader->shard->job;
+    return shard_of_partition(partition, job->shards) == job->shard;
+}
+
 /* Keeps the rows of a block that this server owns now, in this job's form. */
 static enum status restore_block(struct loader *loader, struct bytes block, struct error *err)
 {
     size_t t = loader->table;
     const struct table_spec *stored = loader->stored;
-    const struct join_request *job = &loader->shard->job;
     const struct table_spec *spec = &loader->shard->schema.tables[t];
     size_t stored_bytes = table_row_bytes(stored);
     size_t row_bytes = table_row_bytes(spec);
@@ -70,7 +83,7 @@ static enum status restore_block(struct loader *loader, struct bytes block, stru
     size_t count = 0;
     for (size_t at = 0; at < block.size; at += stored_bytes) {
         const struct row *source = (const struct row *)((const uint8_t *)block.data + at);
-        if (shard_of_id(source->id, job->shards) != job->shard) {
+        if (!is_owned(loader, partition_of_hash(hash_mix(source->id)))) {
             continue;
         }
         struct row *row = (struct row *)(loader->owned.data + count++ * row_bytes);
@@ -100,18 +113,45 @@ static enum status limit_table(struct loader *loader, size_t t, struct error *er
     return status;
 }
 
+static enum status check_fetch_wanted(void *context, struct error *err)
+{
+    const struct loader *loader = context;
+    shard_lock(loader->shard);
+    enum status status = check_still_wanted(loader, err);
+    shard_unlock(loader->shard);
+    return status;
+}
+
 static enum status open_file(void *context, struct rows_file *file, const struct rows_key *key,
                              struct error *err)
 {
-    const struct loader *loader = context;
-    return rows_file_open(file, &loader->dir, key, err);
+    struct loader *loader = context;
+    return copy_stream_open(&loader->stream, file, &loader->dir, key, err);
 }
 
-/* Reads the stored shards that have any of this server's partitions. A table that the checkpoint
- * lacks starts afresh. */
+/* Reads this disk's copy, and other servers' as far as that is missing or damaged. */
+static enum status load_share(struct loader *loader, size_t share, struct error *err)
+{
+    const struct manifest *manifest = &loader->manifest;
+    struct share_copy own = loader->shares[share].own;
+    struct chain chain = {.manifest = manifest,
+                          .table = (size_t)(loader->stored - manifest->schema.tables),
+                          .shard = share,
+                          .context = loader,
+                          .open = open_file,
+                          .visit = load_block};
+    loader->stream.own_identity = own.identity;
+    loader->stream.has_fetched = false;
+    TRY(chain_replay(&chain, err));
+    if (own.state == COPY_WHOLE && loader->stream.has_fetched) {
+        share_copy_mark(&loader->dir, manifest, share, true);
+    }
+    return STATUS_OK;
+}
+
+/* A table that the checkpoint lacks starts afresh. */
 static enum status load_table(struct loader *loader, size_t t, struct error *err)
 {
-    const struct join_request *job = &loader->shard->job;
     const struct table_spec *spec = &loader->shard->schema.tables[t];
     const struct table_spec *stored = schema_find(&loader->manifest.schema, spec->name);
     if (stored != NULL && stored->dim != spec->dim) {
@@ -122,19 +162,25 @@ static enum status load_table(struct loader *loader, size_t t, struct error *err
     }
     loader->table = t;
     loader->stored = stored;
-    size_t first;
-    size_t last;
-    shard_overlap(job->shard, job->shards, loader->manifest.shards, &first, &last);
-    for (size_t stored_shard = first; stored != NULL && stored_shard <= last; stored_shard++) {
-        struct chain chain = {.manifest = &loader->manifest,
-                              .table = (size_t)(stored - loader->manifest.schema.tables),
-                              .shard = stored_shard,
-                              .context = loader,
-                              .open = open_file,
-                              .visit = load_block};
-        TRY(chain_replay(&chain, err));
+    for (size_t share = 0; stored != NULL && share < loader->manifest.shards; share++) {
+        if (loader->shares[share].is_needed) {
+            TRY(load_share(loader, share, err));
+        }
     }
     return STATUS_OK;
+}
+
+/* Those that have any of this server's partitions. */
+static void choose_shares(struct loader *loader)
+{
+    const struct manifest *manifest = &loader->manifest;
+    for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
+        size_t share = partitions_share_of(manifest->partitions, manifest->shards, partition);
+        if (is_owned(loader, partition) && !loader->shares[share].is_needed) {
+            loader->shares[share].is_needed = true;
+            loader->shares[share].own = share_copy_inspect(&loader->dir, manifest, share);
+        }
+    }
 }
 
 static enum status load_checkpoint(struct loader *loader, struct error *err)
@@ -142,11 +188,21 @@ static enum status load_checkpoint(struct loader *loader, struct error *err)
     TRY(manifest_decode(loader->request->manifest, &loader->manifest, err));
     enum status status =
         folder_open(&loader->dir, loader->shard->host.root, loader->request->dir, false, err);
-    /* With no directory at all, the first file that is needed says what to copy where. */
     if (status != STATUS_OK && status != STATUS_END) {
         return status;
     }
     previous_locate(&loader->dir, loader->shard->host.root, &loader->manifest);
+    choose_shares(loader);
+    uint64_t deadline_ms = loader->shard->job.deadline_ms;
+    loader->peers = (struct peer_set){.dialer = loader->shard->host.dialer,
+                                      .addresses = loader->request->from.addresses,
+                                      .deadline_ms = deadline_ms,
+                                      .patience_ms = 2 * deadline_ms,
+                                      .cancel = {check_fetch_wanted, loader}};
+    loader->stream = (struct copy_stream){.dir = loader->request->dir,
+                                          .from = loader->request->from,
+                                          .ask = copy_stream_ask_peers,
+                                          .context = &loader->peers};
     /* The small dense tables come last in a schema. Read first, they are not pruned meanwhile. */
     for (size_t t = loader->shard->schema.count; t-- > 0;) {
         TRY(load_table(loader, t, err));
@@ -211,6 +267,7 @@ enum status shard_load(struct shard *shard, const struct request *request, struc
     shard_unlock(shard);
     pthread_mutex_unlock(&shard->disk_lock);
 
+    peer_set_fini(&loader.peers);
     manifest_fini(&loader.manifest);
     folder_close(&loader.dir);
     buffer_fini(&loader.owned);

@@ -5,6 +5,7 @@
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/directory.h"
 #include "common/checkpoint/previous.h"
+#include "common/checkpoint/share_copy.h"
 #include "common/checkpoint/sweep.h"
 #include "common/checkpoint/vanished.h"
 #include "common/shard/admission.h"
@@ -25,6 +26,7 @@ enum {
 struct saver {
     struct shard *shard;
     const struct request *request;
+    size_t share, shares;
     struct rows_file *files; /* For each table. */
     size_t files_begun;
     struct manifest base; /* The save to build on; zeroed for a full one. */
@@ -64,9 +66,16 @@ static enum status reach_cut(struct shard *shard, const struct request *request,
     return shard_admit(shard, request, err);
 }
 
-/* Needs the lock. Snapshots the tables at the request's marks, or as they are. */
-static enum status cut(struct shard *shard, const struct request *request, struct error *err)
+static bool is_in_share(const struct saver *saver, struct bytes partitions, size_t partition)
 {
+    return partitions_share_of(partitions, saver->shares, partition) == saver->share;
+}
+
+/* Needs the lock. Snapshots the share at the request's marks, or as it is. */
+static enum status cut(const struct saver *saver, struct error *err)
+{
+    struct shard *shard = saver->shard;
+    const struct request *request = saver->request;
     const struct save_request *save = &request->message->save;
     TRY(shard_admit(shard, request, err));
     if (!save->as_it_is) {
@@ -78,6 +87,11 @@ static enum status cut(struct shard *shard, const struct request *request, struc
         shard->snapshots[t] = snapshot_create(shard->tables[t]);
         if (shard->snapshots[t] == NULL) {
             return FAIL_NO_MEMORY(err);
+        }
+        for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
+            if (!is_in_share(saver, save->partitions, partition)) {
+                snapshot_leave_out(shard->snapshots[t], partition);
+            }
         }
     }
     ledger_end_cut(&shard->ledger, save->hold_step);
@@ -140,6 +154,16 @@ static enum status write_table(struct saver *saver, size_t t, struct error *err)
     }
 }
 
+static bool has_same_share(const struct saver *saver, const struct manifest *base)
+{
+    bool is_same = base->shards == saver->shares;
+    for (size_t partition = 0; is_same && partition < PARTITION_COUNT; partition++) {
+        is_same = is_in_share(saver, base->partitions, partition) ==
+                  is_in_share(saver, saver->request->message->save.partitions, partition);
+    }
+    return is_same;
+}
+
 /* A table knows only what has changed since its last snapshot, so no other save will do. */
 static void choose_base(struct saver *saver)
 {
@@ -148,7 +172,8 @@ static void choose_base(struct saver *saver)
     struct error unused;
     if (manifest_decode(saver->request->message->save.base, base, &unused) != STATUS_OK ||
         base->save_id == 0 || base->save_id != shard->last_save_id ||
-        base->shards != shard->job.shards || !bytes_equal(base->tables, shard->job.schema)) {
+        !has_same_share(saver, base) || !bytes_equal(base->tables, shard->job.schema) ||
+        share_copy_is_marked(&shard->dir, base, saver->share)) {
         manifest_fini(base);
     }
 }
@@ -162,7 +187,7 @@ static enum status begin_file(struct saver *saver, const struct folder *step, si
     const struct deletion_threshold *thresholds = NULL;
     struct error cause;
     if (saver->base.save_id != 0 && !spec->dense) {
-        if (chain_link(&shard->dir, &saver->base, t, shard->job.shard, step, &cause) == STATUS_OK) {
+        if (chain_link(&shard->dir, &saver->base, t, saver->share, step, &cause) == STATUS_OK) {
             snapshot_skip_unchanged(shard->snapshots[t]);
             thresholds = snapshot_thresholds(shard->snapshots[t]);
         } else {
@@ -171,13 +196,13 @@ static enum status begin_file(struct saver *saver, const struct folder *step, si
     }
     saver->files_begun++;
     return rows_file_create(&saver->files[t], step, spec, saver->request->message->save.save_id,
-                            shard->job.shard, thresholds, err);
+                            saver->share, thresholds, err);
 }
 
 /* The files of the old chain are the bases of the new one. */
 static void note_bases(struct saver *saver, size_t t)
 {
-    size_t shard = saver->shard->job.shard;
+    size_t shard = saver->share;
     size_t length = manifest_chain_length(&saver->base, shard, t);
     for (size_t i = 0; i < length; i++) {
         struct base_entry entry = manifest_chain_file(&saver->base, shard, t, i);
@@ -207,9 +232,8 @@ static enum status write_files(struct saver *saver, uint64_t step, struct error 
     return saver->bases.failed ? FAIL_NO_MEMORY(err) : status;
 }
 
-/* Needs the disk lock alone. */
-static enum status check_writable(struct shard *shard, const struct request *request,
-                                  struct error *err)
+enum status shard_check_writable(struct shard *shard, const struct request *request,
+                                 struct error *err)
 {
     shard_lock(shard);
     enum status status = shard_admit(shard, request, err);
@@ -228,10 +252,10 @@ static enum status save_once(struct saver *saver, struct error *err)
     struct shard *shard = saver->shard;
     const struct save_request *save = &saver->request->message->save;
     struct buffer *entries = &shard->last_save_entries;
-    TRY(check_writable(shard, saver->request, err));
+    TRY(shard_check_writable(shard, saver->request, err));
     choose_base(saver);
     shard_lock(shard);
-    enum status status = cut(shard, saver->request, err);
+    enum status status = cut(saver, err);
     shard->last_save_id = 0;
     shard->last_save_step = save->as_it_is ? save->step : shard->ledger.step;
     shard_unlock(shard);
@@ -272,13 +296,20 @@ static enum status reply_last_save(const struct shard *shard, struct reply *repl
 enum status shard_save(struct shard *shard, const struct request *request, struct reply *reply,
                        struct error *err)
 {
-    struct saver saver = {.shard = shard, .request = request};
+    const struct save_request *save = &request->message->save;
+    struct saver saver = {.shard = shard,
+                          .request = request,
+                          .share = save->shards == 0 ? shard->job.shard : save->shard,
+                          .shares = save->shards == 0 ? shard->job.shards : save->shards};
+    if (saver.share >= saver.shares || !partitions_are_valid(save->partitions, saver.shares)) {
+        return FAIL(err, STATUS_PROTOCOL, "a share's number is out of range");
+    }
     saver.files = calloc(shard->schema.count, sizeof *saver.files);
     if (saver.files == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     shard_claim_reserve(shard);
-    uint64_t save_id = request->message->save.save_id;
+    uint64_t save_id = save->save_id;
     pthread_mutex_lock(&shard->disk_lock);
     bool is_repeat = save_id != 0 && save_id == shard->last_save_id;
     enum status status = is_repeat ? STATUS_OK : save_once(&saver, err);
@@ -349,6 +380,7 @@ static enum status end_save(struct shard *shard, const struct sweep_request *req
                           .keep = request->keep,
                           .newest_step = request->step,
                           .best_step = request->best_step,
+                          .copied_step = request->copied_step,
                           .spared_save = request->spared_save};
     return sweep_run(&sweep, &shard->dir, err);
 }
@@ -359,7 +391,7 @@ enum status shard_update_directory(struct shard *shard, const struct request *re
     const struct message *message = request->message;
     struct manifest manifest = {0};
     pthread_mutex_lock(&shard->disk_lock);
-    enum status status = check_writable(shard, request, err);
+    enum status status = shard_check_writable(shard, request, err);
     if (message->type == MESSAGE_SWEEP) {
         status = end_save(shard, &message->sweep, status, err);
     } else if (status == STATUS_OK && message->type == MESSAGE_COMMIT) {

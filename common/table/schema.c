@@ -37,14 +37,6 @@ static const struct record_field spec_fields[] = {
     {0},
 };
 
-void shard_overlap(size_t shard, size_t shards, size_t other_shards, size_t *first, size_t *last)
-{
-    size_t begin = (shard * PARTITION_COUNT + shards - 1) / shards;
-    size_t end = ((shard + 1) * PARTITION_COUNT + shards - 1) / shards;
-    *first = shard_of_partition(begin, other_shards);
-    *last = shard_of_partition(end - 1, other_shards);
-}
-
 void schema_add_counts(struct schema *schema, size_t table, uint64_t ids_max)
 {
     const struct table_spec *owner = &schema->tables[table];

@@ -93,9 +93,6 @@ static inline size_t part_of_id(uint64_t id, struct division parts)
                               parts.count);
 }
 
-/* The shards, of `other_shards`, that have any partition of this one: from `first` to `last`. */
-void shard_overlap(size_t shard, size_t shards, size_t other_shards, size_t *first, size_t *last);
-
 /* Weights and optimizer state together. */
 static inline size_t table_spec_floats(const struct table_spec *spec)
 {

@@ -40,9 +40,12 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                                REPLY(IN(manifest_reply, manifest), IN(manifest_reply, damage))},
     [MESSAGE_VERIFY] = {"verify", FROM_ANYONE, NEEDS_DISK,
                         REQUEST(IN(catalog, dir), IN(catalog.verify, manifest),
-                                IN(catalog.verify, shard), IN(catalog.verify, shards),
-                                IN(catalog.verify, lists_damage)),
-                        REPLY(IN(verify_reply, damage))},
+                                IN(catalog.verify, tasks), IN(catalog.verify, shard),
+                                IN(catalog.verify, marks_damage)),
+                        REPLY(IN(verify_reply, faults), IN(verify_reply, damage))},
+    [MESSAGE_LOCATE] = {"locate", FROM_ANYONE, NEEDS_DISK,
+                        REQUEST(IN(catalog, dir), IN(catalog.locate, manifest)),
+                        REPLY(IN(locate_reply, copies), IN(locate_reply, machine))},
     [MESSAGE_READ_ROWS] = {"read_rows", FROM_ANYONE, NEEDS_DISK,
                            REQUEST(IN(catalog, dir), IN(catalog.read_rows, step),
                                    IN(catalog.read_rows, save_id), IN(catalog.read_rows, table),
@@ -90,7 +93,8 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_FINISH] = {"finish", FROM_ANY_RANK, NEEDS_DISK | ANY_GENERATION, NULL, NULL},
     [MESSAGE_LOAD] = {"load", FROM_RANK_0, NEEDS_DISK | ANY_GENERATION,
                       REQUEST(IN(load, step), IN(load, run), IN(load, fresh), IN(load, marks),
-                              IN(load, manifest), IN(load, dir)),
+                              IN(load, manifest), IN(load, dir), IN(load.from, sources),
+                              IN(load.from, addresses)),
                       NULL},
     [MESSAGE_OPEN] = {"open", FROM_RANK_0, 0,
                       REQUEST(IN(open, epochs), IN(open, round), IN(open, taken),
@@ -104,14 +108,21 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                       REPLY(IN(hold_reply, step), IN(hold_reply, marks))},
     [MESSAGE_SAVE] = {"save", FROM_RANK_0, NEEDS_DISK,
                       REQUEST(IN(save, save_id), IN(save, step), IN(save, hold_step),
-                              IN(save, as_it_is), IN(save, marks), IN(save, base)),
+                              IN(save, as_it_is), IN(save, marks), IN(save, base), IN(save, shard),
+                              IN(save, shards), IN(save, partitions)),
                       REPLY(IN(save_reply, step), IN(save_reply, files), IN(save_reply, bases))},
     [MESSAGE_COMMIT] = {"commit", FROM_RANK_0, NEEDS_DISK,
                         REQUEST(IN(commit, manifest), IN(commit, is_finished)), NULL},
+    [MESSAGE_COPY] = {"copy", FROM_RANK_0, NEEDS_DISK | ANY_GENERATION,
+                      REQUEST(IN(copy, manifest), IN(copy, depth), IN(copy, commits),
+                              IN(copy, shard), IN(copy, tasks), IN(copy.from, sources),
+                              IN(copy.from, addresses)),
+                      REPLY(IN(copy_reply, trouble))},
     [MESSAGE_SWEEP] = {"sweep", FROM_RANK_0, NEEDS_DISK,
                        REQUEST(IN(sweep, step), IN(sweep, keep), IN(sweep, best_step),
-                               IN(sweep, replaced_step), IN(sweep, spared_save), IN(sweep, has_run),
-                               IN(sweep, run), IN(sweep, was_interrupted), IN(sweep, is_finished)),
+                               IN(sweep, copied_step), IN(sweep, replaced_step),
+                               IN(sweep, spared_save), IN(sweep, has_run), IN(sweep, run),
+                               IN(sweep, was_interrupted), IN(sweep, is_finished)),
                        NULL},
     [MESSAGE_RETIRE] = {"retire", FROM_RANK_0, NEEDS_DISK,
                         REQUEST(IN(retire, manifest), IN(retire, kept_steps),
@@ -160,7 +171,11 @@ void message_set_shard(struct message *request, size_t shard, size_t shards)
         request->join.shards = shards;
     } else if (request->type == MESSAGE_VERIFY) {
         request->catalog.verify.shard = shard;
-        request->catalog.verify.shards = shards;
+    } else if (request->type == MESSAGE_SAVE) {
+        request->save.shard = shard;
+        request->save.shards = shards;
+    } else if (request->type == MESSAGE_COPY) {
+        request->copy.shard = shard;
     }
 }
 

@@ -39,6 +39,8 @@ enum message_type {
     MESSAGE_READ_ROUND,
     MESSAGE_CHECKSUMS,
     MESSAGE_VANISHED,
+    MESSAGE_LOCATE,
+    MESSAGE_COPY,
     MESSAGE_TYPE_COUNT
 };
 
@@ -127,10 +129,40 @@ struct send_request {
     double weight_unit; /* Both `weight` and the values have been divided by it. 0 means 1. */
 };
 
+/* Work on one server's copy of a share. */
+struct copy_task {
+    uint64_t share, server;
+};
+
+/* A copy to read from. The identity is a share_copy's. */
+struct copy_source {
+    uint64_t share, server, identity;
+};
+
+struct copy_sources {
+    struct bytes sources;   /* Of copy_source, each share's best first. */
+    struct bytes addresses; /* Of the servers that they number, each with a NUL. */
+};
+
+/* A file that a VERIFY has found missing or damaged. */
+struct file_fault {
+    uint64_t share, table, index, is_missing;
+};
+
+struct copy_request {
+    struct bytes manifest;
+    uint64_t depth;   /* How many folders `previous` down it lies. */
+    uint64_t commits; /* The manifest is to be put in place too. */
+    uint64_t shard;   /* The number of the server that is asked. */
+    struct bytes tasks;
+    struct copy_sources from;
+};
+
 struct load_request {
     uint64_t step, run, fresh;
     struct bytes marks, manifest; /* Either may be empty. */
     char dir[DIR_BYTES];
+    struct copy_sources from;
 };
 
 struct open_request {
@@ -149,10 +181,13 @@ struct save_request {
     uint64_t as_it_is; /* The server cuts where it is, and not at `marks`. */
     struct bytes marks;
     struct bytes base; /* The manifest to build on, if any. */
+    /* The share that this server writes. With no `shards`, it is the one that it joined as. */
+    uint64_t shard, shards;
+    struct bytes partitions; /* As a manifest's. */
 };
 
 struct sweep_request {
-    uint64_t step, keep, best_step, replaced_step, spared_save, has_run, run;
+    uint64_t step, keep, best_step, copied_step, replaced_step, spared_save, has_run, run;
     uint64_t was_interrupted;
     uint64_t is_finished; /* It is about a finished job, and needs no generation. */
 };
@@ -169,10 +204,13 @@ struct catalog_request {
         struct {
             uint64_t step;
         } read_manifest;
-        struct verify_request {
+        struct {
             struct bytes manifest;
-            uint64_t shard, shards;
-            uint64_t lists_damage; /* It goes on past damage, which is then no failure. */
+        } locate;
+        struct verify_request {
+            struct bytes manifest, tasks;
+            uint64_t shard; /* The number of the server that is asked. */
+            uint64_t marks_damage;
         } verify;
         struct read_rows_request {
             uint64_t step, save_id, shard, offset;
@@ -209,6 +247,7 @@ struct message {
         struct save_request save;
         struct sweep_request sweep;
         struct retire_request retire;
+        struct copy_request copy;
         struct catalog_request catalog;
         struct job_state state; /* The reply to a STATE. */
         struct {
@@ -264,8 +303,15 @@ struct message {
             char damage[ERROR_MESSAGE_BYTES];
         } manifest_reply;
         struct {
-            struct bytes damage;
+            struct bytes faults, damage;
         } verify_reply;
+        struct {
+            struct bytes copies;
+            uint64_t machine;
+        } locate_reply;
+        struct {
+            char trouble[ERROR_MESSAGE_BYTES];
+        } copy_reply;
         struct {
             struct bytes excerpt;
             uint64_t file_bytes;
@@ -297,7 +343,8 @@ struct message {
     };
 
     struct bytes payload; /* It follows the encoded fields. */
-    /* This does not travel. If it is set and turns true, nobody waits for a VERIFY any more. */
+    /* This does not travel. If it is set and turns true, nobody waits for a VERIFY or a COPY any
+     * more. */
     const _Atomic bool *stop;
 };
 

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/checkpoint/chain.h"
 #include "common/checkpoint/directory.h"
+#include "common/client/session_copies.h"
 #include "trainer/model/model_reader.h"
 
 #include <stdio.h>
@@ -160,8 +161,8 @@ static bool loads(const struct manifest *manifest)
     join->trainers = join->workers = join->read_only = 1;
     join->deadline_ms = 1000000;
     require(session_join(&store.session, &err) == STATUS_OK, err.message);
-    enum status status =
-        session_load(&store.session, dir.path, manifest, manifest->step, (struct bytes){0}, &err);
+    enum status status = session_load_checkpoint(&store.session, dir.path, manifest, manifest->step,
+                                                 (struct bytes){0}, &err);
     store_close(&store);
     return is_accepted(status, &err);
 }

@@ -144,9 +144,13 @@ class Checkpoint:
         floors = numpy.frombuffer(blocks.pop(0), FLOOR) if is_increment else None
         rows = numpy.frombuffer(b"".join(blocks), table.row_type)
         assert (len(rows), len(data), checksum) == entry
-        shards = self.manifest["shards"]
-        assert all(shard_of(row_id, shards) == shard for row_id in rows["id"][:100].tolist())
+        assert all(self.share_of(row_id) == shard for row_id in rows["id"][:100].tolist())
         return floors, rows
+
+    def share_of(self, row_id):
+        if "partitions" not in self.manifest:
+            return shard_of(row_id, self.manifest["shards"])
+        return numpy.frombuffer(self.manifest["partitions"], "<u2")[mix(row_id) >> 54]
 
     def dense(self, name, *shape):
         floats, table = int(numpy.prod(shape)), self.tables["dense"]

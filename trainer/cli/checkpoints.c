@@ -2,6 +2,9 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_copies.h"
+#include "common/client/session_verify.h"
+#include "common/wire/endpoint.h"
 #include "trainer/cli/checkpoint_facts.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/model/checkpoint_selector.h"
@@ -22,7 +25,8 @@ struct listing {
     bool verifies;
     struct buffer steps;
     uint64_t best_step;
-    size_t shown, damaged;
+    size_t shown, damaged, short_of_copies;
+    uint64_t waited_ms;
     struct error first_damage;
 };
 
@@ -30,8 +34,12 @@ struct listing {
 struct finding {
     uint64_t step;
     struct manifest manifest; /* Zeroed unless some server has a whole one. */
-    size_t copies;            /* The servers that have a manifest. */
+    size_t manifests;         /* The servers that have one. */
     struct buffer damage;     /* A line for each file. */
+    bool is_lost;             /* No copy makes up for some of that. */
+    size_t copies; /* The disks that have a share whole, for the share with the fewest. */
+    size_t missing_copies;
+    struct buffer shortage; /* A line for each share that lacks any. */
 };
 
 static void add_damage(const struct listing *listing, struct finding *finding, size_t server,
@@ -61,7 +69,7 @@ static enum status read_manifests(struct listing *listing, struct finding *findi
     for (size_t i = 0; i < session->call->reply_count; i++) {
         const struct message *reply = session->call->replies[i];
         const char *damage = reply->manifest_reply.damage;
-        finding->copies += reply->manifest_reply.manifest.size > 0 || damage[0] != '\0';
+        finding->manifests += reply->manifest_reply.manifest.size > 0 || damage[0] != '\0';
         if (damage[0] != '\0') {
             add_damage(listing, finding, i, (struct bytes){damage, strlen(damage)});
         }
@@ -69,44 +77,91 @@ static enum status read_manifests(struct listing *listing, struct finding *findi
     return STATUS_OK;
 }
 
-static enum status verify_files(struct listing *listing, struct finding *finding, struct error *err)
+static void describe_shortage(const struct copy_survey *survey, size_t share, size_t missing,
+                              struct buffer *out)
 {
-    struct session *session = &listing->store.session;
-    struct message verify = {
-        .type = MESSAGE_VERIFY,
-        .catalog.verify = {buffer_bytes(&finding->manifest.encoded), .lists_damage = true}};
-    TRY(session_ask_about(session, &verify, listing->dir, err));
-    for (size_t i = 0; i < session->call->reply_count; i++) {
-        struct bytes list = session->call->replies[i]->verify_reply.damage;
-        for (size_t at = 0, size; at < list.size; at += size + 1) {
-            const char *cause = (const char *)list.data + at;
-            size = strnlen(cause, list.size - at);
-            add_damage(listing, finding, i, (struct bytes){cause, size});
+    const struct copy_map *map = &survey->map;
+    size_t count = copy_map_count(map, share);
+    if (share == map->shares) {
+        buffer_printf(out, "the manifest");
+    } else {
+        buffer_printf(out, "share %zu", share);
+    }
+    buffer_printf(out, " has %zu of %zu copies", count, count + missing);
+    const char *separator = "; it is on ";
+    for (size_t server = 0; server < map->servers; server++) {
+        if (copy_map_at(map, server, share)->state == COPY_WHOLE) {
+            char address[sizeof(struct endpoint)];
+            TEXT_COPY(address, copy_survey_address(survey, server));
+            text_make_printable(address);
+            buffer_printf(out, "%s%s%s", separator, address,
+                          server < map->job_servers ? "" : " (not in cluster.pservers)");
+            separator = ", ";
         }
     }
-    return STATUS_OK;
+    buffer_printf(out, "\n");
+}
+
+static void count_copies(const struct listing *listing, const struct copy_survey *survey,
+                         struct finding *finding)
+{
+    const struct copy_map *map = &survey->map;
+    size_t wanted = session_copies_wanted(&listing->store.session);
+    finding->copies = SIZE_MAX;
+    for (size_t share = 0; share <= map->shares; share++) {
+        size_t missing = copy_map_missing(map, share, wanted);
+        finding->copies = MIN_OF(finding->copies, copy_map_count(map, share));
+        finding->missing_copies += missing;
+        if (copy_map_may_read(map, share) && missing > 0) {
+            describe_shortage(survey, share, missing, &finding->shortage);
+        } else if (!copy_map_may_read(map, share) && share < map->shares && !listing->verifies) {
+            buffer_printf(&finding->damage, "share %zu has no whole copy\n", share);
+            finding->is_lost = true;
+        }
+    }
+}
+
+static enum status examine_copies(struct listing *listing, struct finding *finding,
+                                  struct error *err)
+{
+    struct copy_survey survey = {0};
+    enum status status =
+        copy_survey_take(&survey, &listing->store.session, listing->dir, &finding->manifest, err);
+    if (status == STATUS_OK && listing->verifies) {
+        struct verify_result verdict = {.damage = finding->damage};
+        status = session_verify_copies(&survey, &verdict, err);
+        finding->damage = verdict.damage;
+        finding->is_lost = verdict.has_loss;
+    }
+    if (status == STATUS_OK) {
+        count_copies(listing, &survey, finding);
+    }
+    copy_survey_fini(&survey);
+    return status;
 }
 
 static void finding_fini(struct finding *finding)
 {
     manifest_fini(&finding->manifest);
     buffer_fini(&finding->damage);
+    buffer_fini(&finding->shortage);
 }
 
 /* What looks like damage may be a live job's work: STATUS_END if it has removed the checkpoint
- * meanwhile, and STATUS_AGAIN if it has saved the step again. */
+ * meanwhile, and STATUS_AGAIN if it has saved the step again, or further. */
 static enum status check_still_there(struct listing *listing, const struct finding *before,
                                      struct error *err)
 {
-    for (uint64_t waited_ms = 0;; waited_ms += REMOVAL_POLL_MS) {
+    for (;; listing->waited_ms += REMOVAL_POLL_MS) {
         struct finding now = {.step = before->step};
         enum status status = read_manifests(listing, &now, err);
-        if (status == STATUS_OK && now.manifest.save_id != before->manifest.save_id) {
+        if (status == STATUS_OK && (now.manifest.save_id != before->manifest.save_id ||
+                                    now.manifests > before->manifests)) {
             status = FAIL(err, STATUS_AGAIN, "it has been saved again");
         }
         finding_fini(&now);
-        if (status != STATUS_OK || now.copies == listing->store.link->servers ||
-            waited_ms >= REMOVAL_WAIT_MS) {
+        if (status != STATUS_OK || now.manifests == listing->store.link->servers ||
+            listing->waited_ms >= REMOVAL_WAIT_MS) {
             return status;
         }
         clock_sleep_ms(REMOVAL_POLL_MS);
@@ -119,13 +174,14 @@ static enum status examine(struct listing *listing, struct finding *finding, str
         return FAIL(err, STATUS_CANCELLED, "interrupted");
     }
     TRY(read_manifests(listing, finding, err));
-    if (listing->verifies && finding->manifest.shards > 0) {
-        TRY(verify_files(listing, finding, err));
-        if (finding->damage.size > 0) {
+    finding->is_lost = finding->manifest.shards == 0;
+    if (finding->manifest.shards > 0) {
+        TRY(examine_copies(listing, finding, err));
+        if (finding->damage.size > 0 || finding->missing_copies > 0) {
             TRY(check_still_there(listing, finding, err));
         }
     }
-    return finding->damage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    return finding->damage.failed || finding->shortage.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 static bool is_best(const struct listing *listing, uint64_t step)
@@ -146,6 +202,8 @@ static void print_event(const struct listing *listing, const struct finding *fin
         json_put(&event, "error", json_text(buffer_text(&finding->damage)));
     }
     if (finding->manifest.shards > 0) {
+        json_put(&event, "copies", json_count(finding->copies));
+        json_put(&event, "missing_copies", json_count(finding->missing_copies));
         json_merge(&event, facts_json(&finding->manifest));
     }
     json_print(event);
@@ -169,10 +227,17 @@ static void print_line(const struct listing *listing, const struct finding *find
             printf("full");
         }
     }
+    printf("%s%s", is_best(listing, finding->step) ? ", best" : "",
+           manifest->finished ? ", finished" : "");
+    if (finding->shortage.size > 0 && !finding->is_lost) {
+        printf(", %zu %s MISSING", finding->missing_copies,
+               finding->missing_copies == 1 ? "COPY" : "COPIES");
+    } else if (finding->copies > 1) {
+        printf(", %zu copies", finding->copies);
+    }
     const char *verdict = listing->verifies ? ", whole" : "";
-    printf("%s%s%s\n%s", is_best(listing, finding->step) ? ", best" : "",
-           manifest->finished ? ", finished" : "", finding->damage.size > 0 ? ", DAMAGED" : verdict,
-           buffer_text(&finding->damage));
+    printf("%s\n%s%s", finding->damage.size > 0 ? ", DAMAGED" : verdict,
+           buffer_text(&finding->damage), buffer_text(&finding->shortage));
     fflush(stdout);
 }
 
@@ -189,6 +254,7 @@ static enum status show_step(struct listing *listing, uint64_t step, struct erro
         if (status == STATUS_OK) {
             (listing->invocation->json ? print_event : print_line)(listing, &finding);
             listing->shown++;
+            listing->short_of_copies += finding.missing_copies > 0 && !finding.is_lost;
         }
         finding_fini(&finding);
     } while (status == STATUS_AGAIN);
@@ -239,6 +305,11 @@ static enum status show(struct listing *listing, struct error *err)
     }
     if (listing->shown == 0) {
         log_info("there is no checkpoint in %s", listing->dir);
+    }
+    if (listing->short_of_copies > 0) {
+        log_warning("%zu of %zu checkpoints lack copies. The job's next save restores them, and so "
+                    "does running a finished job again",
+                    listing->short_of_copies, listing->shown);
     }
     if (listing->verifies && listing->damaged > 0) {
         return FAIL(err, STATUS_CORRUPT, "%zu of %zu checkpoints are damaged: %.900s",

@@ -3,6 +3,8 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/client/session_catalog.h"
+#include "common/client/session_copies.h"
+#include "common/client/session_verify.h"
 #include "trainer/cli/subcommands.h"
 
 #include <stdio.h>
@@ -11,7 +13,7 @@ struct pruning {
     struct session *session;
     const char *dir;
     struct message request;
-    uint64_t best_step;
+    uint64_t best_step, copied_step;
     struct buffer listed, kept, removed; /* Steps, newest first in the last two. */
 };
 
@@ -26,6 +28,24 @@ static enum status take_as_newest(void *context, const struct manifest *manifest
     return STATUS_OK;
 }
 
+/* STATUS_END unless it has all its copies. */
+static enum status take_as_copied(void *context, const struct manifest *manifest, struct error *err)
+{
+    struct pruning *pruning = context;
+    struct copy_survey survey = {0};
+    enum status status =
+        manifest->step > pruning->request.catalog.prune.step
+            ? STATUS_END
+            : copy_survey_take(&survey, pruning->session, pruning->dir, manifest, err);
+    if (status == STATUS_OK &&
+        copy_map_all_missing(&survey.map, session_copies_wanted(pruning->session), true) > 0) {
+        status = STATUS_END;
+    }
+    pruning->copied_step = status == STATUS_OK ? manifest->step : 0;
+    copy_survey_fini(&survey);
+    return status;
+}
+
 static enum status decide(struct pruning *pruning, uint64_t keep, struct error *err)
 {
     enum status status = session_try_checkpoints(pruning->session, pruning->dir, NULL, true,
@@ -33,12 +53,18 @@ static enum status decide(struct pruning *pruning, uint64_t keep, struct error *
     if (status != STATUS_OK && status != STATUS_END) {
         return status;
     }
+    status = session_try_checkpoints(pruning->session, pruning->dir, NULL, false, take_as_copied,
+                                     pruning, err);
+    if (status != STATUS_OK && status != STATUS_END && status != STATUS_CORRUPT) {
+        return status;
+    }
     TRY(session_list(pruning->session, pruning->dir, &pruning->listed, err));
     uint64_t counted = 0;
     for (size_t i = pruning->listed.size / sizeof(uint64_t); i-- > 0;) {
         uint64_t step = integer_at(buffer_bytes(&pruning->listed), i);
         counted += step <= pruning->request.catalog.prune.step;
-        bool stays = counted <= keep || (step == pruning->best_step && step != 0);
+        bool stays = counted <= keep ||
+                     ((step == pruning->best_step || step == pruning->copied_step) && step != 0);
         buffer_append(stays ? &pruning->kept : &pruning->removed, &step, sizeof step);
     }
     pruning->request.catalog.prune.kept_steps = buffer_bytes(&pruning->kept);

@@ -33,7 +33,7 @@ static enum status commit(const struct folder *dir, const struct manifest *origi
 {
     struct manifest copy = *original;
     copy.files = buffer_bytes(files);
-    copy.bases = (struct bytes){0};
+    copy.bases = copy.servers = (struct bytes){0};
     if (copy.validation.best_step != copy.step) {
         memset(&copy.validation, 0, sizeof copy.validation);
     }

@@ -14,15 +14,6 @@ enum {
     ATTEMPTS_MAX = 50
 };
 
-/* A file of rows, fetched an excerpt at a time. */
-struct stream {
-    struct model_reader *reader;
-    struct session *session;
-    struct message request;
-    struct bytes left; /* Of the last reply. */
-    uint64_t size;
-};
-
 static enum status fail_removed(const struct model_reader *reader, struct error *err)
 {
     return FAIL(
@@ -32,58 +23,8 @@ static enum status fail_removed(const struct model_reader *reader, struct error 
         reader->dir, reader->manifest.step);
 }
 
-static enum status fetch_excerpt(struct stream *stream, struct error *err)
-{
-    if (stream->session->stop != NULL && *stream->session->stop) {
-        return FAIL(err, STATUS_CANCELLED, "interrupted");
-    }
-    TRY(session_call(stream->session, &stream->request, err));
-    const struct message *reply = stream->session->call->replies[0];
-    if (stream->size > 0 && reply->rows_reply.file_bytes == 0) {
-        stream->reader->lacks_file = true;
-        return fail_removed(stream->reader, err);
-    }
-    stream->left = reply->rows_reply.excerpt;
-    stream->size = reply->rows_reply.file_bytes;
-    stream->request.catalog.read_rows.offset += reply->rows_reply.excerpt.size;
-    return STATUS_OK;
-}
-
-static enum status read_stream(void *context, void *data, size_t size, size_t *got,
-                               struct error *err)
-{
-    struct stream *stream = context;
-    for (*got = 0; *got < size;) {
-        if (stream->left.size == 0) {
-            TRY(fetch_excerpt(stream, err));
-        }
-        size_t part = MIN_OF(size - *got, stream->left.size);
-        if (part == 0) {
-            break;
-        }
-        memcpy((uint8_t *)data + *got, stream->left.data, part);
-        stream->left =
-            (struct bytes){(const uint8_t *)stream->left.data + part, stream->left.size - part};
-        *got += part;
-    }
-    return STATUS_OK;
-}
-
-/* The server that saved the file is asked first, but the list may have changed since. */
-static enum status find_holder(struct stream *stream, size_t shards, struct error *err)
-{
-    size_t servers = stream->session->link->servers;
-    for (size_t i = 0; i < servers && stream->size == 0; i++) {
-        struct read_rows_request *request = &stream->request.catalog.read_rows;
-        request->server = (request->shard * servers / shards + i) % servers;
-        TRY(fetch_excerpt(stream, err));
-    }
-    return STATUS_OK;
-}
-
 struct share_reading {
     struct model_reader *reader;
-    struct stream stream;
     size_t row_bytes;
     block_visitor visit;
     void *context;
@@ -92,21 +33,8 @@ struct share_reading {
 static enum status open_stream(void *context, struct rows_file *file, const struct rows_key *key,
                                struct error *err)
 {
-    struct share_reading *reading = context;
-    const struct manifest *manifest = key->manifest;
-    struct base_entry entry = manifest_chain_file(manifest, key->shard, key->table, key->index);
-    struct stream *stream = &reading->stream;
-    *stream = (struct stream){
-        .reader = reading->reader,
-        .session = reading->reader->session,
-        .request = {.type = MESSAGE_READ_ROWS,
-                    .catalog.read_rows = {manifest->step, entry.save_id, .shard = key->shard}}};
-    TEXT_COPY(stream->request.catalog.dir, reading->reader->dir);
-    TEXT_COPY(stream->request.catalog.read_rows.table, manifest->schema.tables[key->table].name);
-    TRY(find_holder(stream, manifest->shards, err));
-    reading->reader->lacks_file |= stream->size == 0;
-    return rows_file_open_source(file, (struct rows_source){read_stream, stream}, stream->size,
-                                 reading->reader->dir, key, err);
+    struct model_reader *reader = ((struct share_reading *)context)->reader;
+    return copy_survey_open(&reader->copies, reader->session, reader->dir, file, key, err);
 }
 
 static enum status pass_on(void *context, struct bytes rows, struct error *err)
@@ -124,7 +52,10 @@ enum status model_reader_visit_share(struct model_reader *reader, size_t table, 
                                     .row_bytes = table_row_bytes(&manifest->schema.tables[table]),
                                     .visit = visit,
                                     .context = context};
-    return chain_read(&(struct chain){manifest, table, shard, &reading, open_stream, pass_on}, err);
+    enum status status =
+        chain_read(&(struct chain){manifest, table, shard, &reading, open_stream, pass_on}, err);
+    reader->lacks_file |= status == STATUS_CORRUPT && reader->copies.stream.has_missed;
+    return status;
 }
 
 enum status model_reader_visit_table(struct model_reader *reader, size_t table, block_visitor visit,
@@ -395,6 +326,7 @@ enum status model_reader_turn_to(struct model_reader *reader, const struct manif
     manifest_fini(&reader->manifest);
     reader->manifest = copy;
     reader->lacks_file = false;
+    copy_survey_fini(&reader->copies);
     return STATUS_OK;
 }
 
@@ -447,6 +379,7 @@ enum status model_reader_use(struct model_reader *reader, const struct job *plac
 void model_reader_close(struct model_reader *reader)
 {
     free(reader->dense);
+    copy_survey_fini(&reader->copies);
     setup_fini(&reader->setup);
     job_fini(&reader->job);
     manifest_fini(&reader->manifest);

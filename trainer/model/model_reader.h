@@ -3,6 +3,7 @@
  * servers' disks or from this one. One thread at a time. */
 #pragma once
 
+#include "common/client/copy_survey.h"
 #include "common/table/deletion_threshold.h"
 #include "common/table/table.h"
 #include "trainer/model/checkpoint_selector.h"
@@ -13,6 +14,7 @@ struct model_reader {
     struct session *session; /* The store's, or the borrowed one. */
     const char *dir;
     struct manifest manifest;
+    struct copy_survey copies;
     struct job job;     /* The checkpoint's data and model settings; the rest are defaults. */
     struct setup setup; /* Its tables are the manifest's, in order, less the optimizer's state. */
     float *dense;       /* [dense_floats] */

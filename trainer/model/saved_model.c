@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_copies.h"
 #include "trainer/model/stored_settings.h"
 
 #include <errno.h>
@@ -17,8 +18,8 @@ static enum status load(void *context, const struct manifest *manifest, struct e
 {
     struct saved_model *model = context;
     TRY(stored_settings_check_model(manifest, buffer_bytes(&model->settings), err));
-    TRY(session_load(&model->store.session, dir_of(model), manifest, manifest->step,
-                     (struct bytes){0}, err));
+    TRY(session_load_checkpoint(&model->store.session, dir_of(model), manifest, manifest->step,
+                                (struct bytes){0}, err));
     model->step = manifest->step;
     model->table_rows = manifest_lookup_rows(manifest);
     return STATUS_OK;

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/client/session_catalog.h"
 #include "common/client/session_save.h"
+#include "common/client/session_verify.h"
 #include "trainer/exchange/pretrained_rows.h"
 #include "trainer/model/stored_settings.h"
 #include "trainer/run/data_changes.h"

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/thread.h"
+#include "common/client/session_copies.h"
 #include "trainer/model/saved_model.h"
 
 #include <stdlib.h>
@@ -50,7 +51,7 @@ static enum status load(struct remote_rows *remote, const struct job *place,
     TRY(store_open(&remote->store, place, &remote->parameters, err));
     session->stop = stop;
     TRY(saved_model_join(session, place, err));
-    return session_load(session, dir, manifest, manifest->step, (struct bytes){0}, err);
+    return session_load_checkpoint(session, dir, manifest, manifest->step, (struct bytes){0}, err);
 }
 
 enum status remote_rows_open(const struct job *place, const struct model_reader *reader,
