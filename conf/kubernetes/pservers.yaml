@@ -63,7 +63,7 @@ spec:
         resources:
           requests: {storage: 100Gi}
 ---
-# Only trainers may reach the tables. Any pod may read the metrics.
+# Only trainers and other servers may reach the tables. Any pod may read the metrics.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -75,6 +75,8 @@ spec:
     - from:
         - podSelector:
             matchLabels: {app: sherd-trainer}
+        - podSelector:
+            matchLabels: {app: sherd-pserver}
       ports:
         - {port: 6164}
     - ports:

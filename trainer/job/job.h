@@ -285,6 +285,7 @@ struct job_checkpoint {
     struct conf_interval every;
     uint64_t keep;
     uint64_t full_every;
+    uint64_t copies; /* 0 for the default. */
 };
 
 struct job {

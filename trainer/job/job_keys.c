@@ -358,6 +358,9 @@ const struct conf_key job_keys[] = {
     {KEY(checkpoint.full_every, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = 1000,
      .fallback_help = "`1`; under `data.watch`, [by size](checkpoints.md#incremental-checkpoints)",
      .help = "One checkpoint in so many is full. The others write only the rows that have changed."},
+    {KEY(checkpoint.copies, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = 16,
+     .fallback_help = "2, where the servers have disks of their own",
+     .help = "How many disks hold each share of a checkpoint."},
     {KEY(checkpoint.init_from, CONF_PATH, EFFECT_LOCAL),
      .help = "Starts from the model in this folder, while `checkpoint.dir` holds no checkpoint."},
 };

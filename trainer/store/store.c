@@ -43,6 +43,7 @@ enum status store_open(struct store *store, const struct job *job,
     store->link->schema = &parameters->stored;
     TRY(session_init(&store->session, store->link, err));
     store->session.join.deadline_ms = cluster->rpc_deadline_ms;
+    store->session.copies.wanted = job->checkpoint.copies;
     store->session.name = job->is_named ? job->name : NULL;
     store->session.own_dir = store_path(store, &job->checkpoint.dir);
     return STATUS_OK;
