@@ -1,4 +1,7 @@
-"""trainer checkpoints list|verify|prune, embedded and on servers with disks of their own."""
+"""trainer checkpoints list|verify|prune, embedded and on servers with disks of their own.
+
+Each share is on one disk here. test_copies.py has these commands with two copies.
+"""
 
 import shutil
 import signal
@@ -8,7 +11,12 @@ import pytest
 from checkpoint_reader import steps
 from harness.shims import Fault
 
-SETTINGS = {"train.mode": "sync", "checkpoint.every": 20, "checkpoint.keep": 9}
+SETTINGS = {
+    "train.mode": "sync",
+    "checkpoint.every": 20,
+    "checkpoint.keep": 9,
+    "checkpoint.copies": 1,
+}
 KEEP_1 = ["--set", "checkpoint.keep=1"]
 
 

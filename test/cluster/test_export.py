@@ -145,6 +145,8 @@ def test_exports_from_separate_disks_score_with_the_servers_gone(cluster):
     reordered = job.but(servers=servers[::-1])
     paths = {kind: export(reordered, kind) for kind in FORMATS}
     assert sorted(cluster.dir.glob("disk*/**/*")) == files
+    for share in cluster.dir.glob("disk*/out/*/*_2"):
+        shutil.rmtree(share)
     lacking = job.but(servers=servers[:2])
     failure = lacking.run("export", "--format", "text", "--output", "lacking", status=2)
     assert "_2/rows-" in failure.stderr and not list(cluster.dir.glob("lacking*"))

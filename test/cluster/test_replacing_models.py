@@ -233,12 +233,15 @@ def test_a_model_that_looks_damaged_is_kept_beside_an_older_checkpoint_that_is_w
 
 
 def test_a_model_that_looks_damaged_and_the_whole_one_before_it_are_both_kept(cluster):
-    first = cluster.job(SYNC, separate_disks(cluster, 2))
+    first = cluster.job(SYNC | {"checkpoint.copies": 1}, separate_disks(cluster, 2))
     first.train()
     older = first.predict()
-    second = first.but({"seed": 7}, servers=first.servers[::-1])
+    second = first.but({"seed": 7})
     second.train("--fresh")
     newer = second.predict()
+    share = first.servers[1].root / "out/step-63/dense_1"
+    share.rename(cluster.dir / "away")
     first.but({"seed": 8}).train("--fresh")
+    (cluster.dir / "away").rename(first.servers[1].root / "out/previous/step-63/dense_1")
     assert second.predict("--checkpoint", "previous") == newer
     assert first.but({"checkpoint.dir": "out/previous/previous"}).predict() == older

@@ -33,7 +33,7 @@ def test_an_embedded_checkpoint_opens_on_servers(cluster):
 
 def test_servers_need_no_shared_disk(cluster):
     servers = [cluster.server(root=f"disk-{index}") for index in range(2)]
-    job = cluster.job(SYNC | {"train.epochs": 2}, servers)
+    job = cluster.job(SYNC | {"train.epochs": 2, "checkpoint.copies": 1}, servers)
     job.but({"train.epochs": 1}).train()
     for index, server in enumerate(servers):
         names = {path.name for path in (server.root / "out/step-63").iterdir()}
@@ -46,19 +46,23 @@ def test_servers_need_no_shared_disk(cluster):
     assert job.predict() == embedded.predict()
 
 
-def test_a_missing_shard_is_named_with_what_to_copy_where(cluster):
+def test_a_share_that_only_a_stopped_server_has_is_named(cluster):
     first, second = [cluster.server(root=f"disk-{index}") for index in range(2)]
-    job = cluster.job(SYNC, [first, second])
+    job = cluster.job(SYNC | {"checkpoint.copies": 1}, [first, second])
     job.train()
-    alone = job.but(servers=[first])
-    advice = f"step-63/*_1 from server 1 of the 2 that saved it to {first.root}/out/step-63/"
-    assert advice in alone.run("eval", status=2).stderr
-    assert advice in alone.but({"train.epochs": 2}).train(status=2)[0].stderr
+    scores = job.predict()
+    second.process.kill()
+    alone = job.but({"cluster.rpc_deadline": "3s"}, [first])
+    log = alone.but({"train.epochs": 2}).train(status=2)[0].stderr
+    assert f"{first.root}/out/step-63/dense_1/rows-" in log and "is missing" in log
+    assert (
+        f"cannot ask a server that saved out/step-63 for its shares: server {second.address}" in log
+    )
     assert steps(first.root / "out") == [63]
 
     for share in (second.root / "out/step-63").glob("*_1"):
         shutil.copytree(share, first.root / "out/step-63" / share.name)
-    assert alone.predict() == job.predict()
+    assert alone.predict() == scores
 
 
 @pytest.mark.parametrize("key", ["checkpoint.dir", "checkpoint.init_from"])

@@ -52,7 +52,7 @@ def test_the_fresh_that_began_the_lost_run_is_no_consent(cluster):
 
 def test_nor_is_it_when_one_of_two_disks_is_lost(cluster):
     servers = [cluster.server(root=f"disk-{i}") for i in range(2)]
-    job = cluster.job(ENDLESS, servers)
+    job = cluster.job(ENDLESS | {"checkpoint.copies": 1}, servers)
     (rank,), _ = first_save(job, "--fresh")
     servers[1].process.kill()
     shutil.rmtree(servers[1].root / "out")
