@@ -13,6 +13,8 @@
 enum {
     /* All bodies in memory together may take this, or two of the largest for each thread. */
     BODIES_BYTES_MIN = 256 << 20,
+    /* For the headers, and for reading. The library clears it all after each request. */
+    CONNECTION_BYTES = 16 << 10,
     /* A connection keeps a buffer of this size between its requests. */
     KEPT_BYTES_MAX = 16 << 10
 };
@@ -265,7 +267,8 @@ static enum status start_daemon(struct http_server *server, struct error *err)
         flags, 0, NULL, NULL, proceed, server, MHD_OPTION_EXTERNAL_LOGGER, note_complaint, server,
         MHD_OPTION_NOTIFY_CONNECTION, track, server, MHD_OPTION_URI_LOG_CALLBACK, begin, server,
         MHD_OPTION_NOTIFY_COMPLETED, complete, server, MHD_OPTION_CONNECTION_LIMIT,
-        (unsigned)sockets_max, MHD_OPTION_ARRAY, pool, MHD_OPTION_ARRAY, tls, MHD_OPTION_END);
+        (unsigned)sockets_max, MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
+        MHD_OPTION_ARRAY, pool, MHD_OPTION_ARRAY, tls, MHD_OPTION_END);
     server->is_running = true;
     if (server->acceptor.daemon == NULL) {
         return FAIL(err, options->key != NULL ? STATUS_INVALID : STATUS_IO, "cannot serve HTTP: %s",
