@@ -14,7 +14,7 @@ enum {
 /* The time of gemm_sparse as a share of gemm's, judged by a sample of a. */
 static float sparse_cost(const struct product *p, bool in_pairs)
 {
-    if (p->c.columns < SPARSE_COLUMNS_MIN || p->depth == 0) {
+    if (p->c.columns < SPARSE_COLUMNS_MIN || p->depth == 0 || p->c.rows == 1) {
         return 1;
     }
     size_t found = 0;

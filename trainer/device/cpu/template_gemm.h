@@ -12,6 +12,7 @@ enum {
     /* The sums, one row of the panel and one element of a must fit in 32 or 16 registers. */
     TILE_VECTORS = LANES == 16 ? 4 : 2,
     TILE_COLUMNS = TILE_VECTORS * LANES,
+    LONE_VECTORS = 8,
     BLOCK_DEPTH_MAX = 288,
     /* A strip of a transposed `a` takes a cache line for each step of depth. */
     BLOCK_DEPTH_MAX_TRANSPOSED = 128
@@ -133,8 +134,56 @@ static void multiply_block(const struct product *block, float *panels)
     }
 }
 
+/* Up to `vectors` of the one row of c, from `column` on. */
+INLINE void multiply_lone_part(const struct product *p, size_t column, size_t vectors,
+                               size_t last_lanes)
+{
+    const float *start = p->accumulate ? p->c.data : p->bias;
+    vec sums[LONE_VECTORS];
+    UNROLL
+    for (size_t j = 0; j < LONE_VECTORS && j < vectors; j++) {
+        size_t lanes = j + 1 < vectors ? LANES : last_lanes;
+        sums[j] = start == NULL ? (vec){0} : vec_load_part(start + column + j * LANES, lanes);
+    }
+    const float *b = p->b.data + column;
+    for (size_t k = 0; k < p->depth; k++) {
+        vec a = vec_load_splat(p->a.data + k * p->a.column_step);
+        UNROLL
+        for (size_t j = 0; j < LONE_VECTORS && j < vectors; j++) {
+            size_t lanes = j + 1 < vectors ? LANES : last_lanes;
+            sums[j] =
+                ADD_TERMS(a, vec_load_part(b + k * p->b.row_step + j * LANES, lanes), sums[j]);
+        }
+    }
+    UNROLL
+    for (size_t j = 0; j < LONE_VECTORS && j < vectors; j++) {
+        vec_store_part(p->c.data + column + j * LANES,
+                       p->partial ? sums[j] : finish_sum(sums[j], p->relu),
+                       j + 1 < vectors ? LANES : last_lanes);
+    }
+}
+
+/* One row, as in a request to a server, meets each element of b once: packing would not pay. */
+static __attribute__((noinline)) void multiply_lone_row(const struct product *product)
+{
+    size_t column = 0;
+    UNROLL
+    for (size_t vectors = LONE_VECTORS; vectors > 0; vectors /= 2) {
+        for (; column + vectors * LANES <= product->c.columns; column += vectors * LANES) {
+            multiply_lone_part(product, column, vectors, LANES);
+        }
+    }
+    if (column < product->c.columns) {
+        multiply_lone_part(product, column, 1, product->c.columns - column);
+    }
+}
+
 static void gemm(const struct product *product, float *scratch)
 {
+    if (product->c.rows == 1 && product->b.column_step == 1) {
+        multiply_lone_row(product);
+        return;
+    }
     size_t columns = product->c.columns;
     size_t depth_max = product->a.column_step == 1 ? BLOCK_DEPTH_MAX : BLOCK_DEPTH_MAX_TRANSPOSED;
     size_t block_depth = even_block(product->depth, depth_max);
