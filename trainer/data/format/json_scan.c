@@ -74,22 +74,42 @@ static enum status fail_expected(const struct scanner *scanner, const char *want
     return json_fail_expected(&scanner->text, wanted, scanner->err);
 }
 
+/* Moves toward the next quote or backslash, eight bytes at a time. */
+static inline const char *skip_plain_words(const char *at, const char *end)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    for (uint64_t word; end - at >= (ptrdiff_t)sizeof word; at += sizeof word) {
+        memcpy(&word, at, sizeof word);
+        uint64_t quotes = word ^ ones * '"';
+        uint64_t backslashes = word ^ ones * '\\';
+        /* The lowest mark is on the first byte that is 0 in either. */
+        uint64_t marks =
+            (((quotes - ones) & ~quotes) | ((backslashes - ones) & ~backslashes)) & ones * 0x80;
+        if (marks != 0) {
+            return at + __builtin_ctzll(marks) / 8;
+        }
+    }
+    return at;
+}
+
 /* After the opening quote. */
-static enum status scan_string(struct scanner *scanner, struct json_entry *out)
+static inline enum status scan_string(struct scanner *scanner, struct json_entry *out)
 {
     const char *start = scanner->text.at;
     const char *at = start;
     bool is_escaped = false;
-    for (; at < scanner->text.end && *at != '"'; at++) {
-        if (*at == '\\' && at + 1 < scanner->text.end) {
+    const char *end = scanner->text.end;
+    for (at = skip_plain_words(at, end); at < end && *at != '"'; at++) {
+        if (*at == '\\' && at + 1 < end) {
             is_escaped = true;
             at++;
         }
     }
     scanner->text.at = at;
-    if (!take(&scanner->text, '"')) {
+    if (at == end) {
         return fail_expected(scanner, "a closing quote");
     }
+    scanner->text.at++;
     out->shape = is_escaped ? SHAPE_ESCAPED : SHAPE_PLAIN;
     out->value = (struct bytes){start - is_escaped, (size_t)(at + is_escaped - start) + is_escaped};
     return STATUS_OK;
@@ -142,14 +162,22 @@ static enum status scan_bare(struct scanner *scanner, struct json_entry *out)
     return STATUS_OK;
 }
 
-/* Puts the next key into `name`, from `prefix` on. */
+/* Puts the next key into `name`, from `prefix` on, unless it can stay where it is. */
 static enum status scan_key(struct scanner *scanner, size_t prefix, struct bytes *name)
 {
-    struct json_entry key;
+    struct json_entry key = {0};
     if (!take(&scanner->text, '"')) {
         return fail_expected(scanner, "a key in double quotes");
     }
     TRY(scan_string(scanner, &key));
+    if (prefix == 0 && key.shape == SHAPE_PLAIN && key.value.size < sizeof scanner->name &&
+        take(&scanner->text, ':')) {
+        *name = key.value;
+        if (peek(&scanner->text) == '{') {
+            memcpy(scanner->name, key.value.data, key.value.size);
+        }
+        return STATUS_OK;
+    }
     struct buffer plain = {0};
     enum status status = STATUS_OK;
     if (key.shape == SHAPE_ESCAPED) {
@@ -178,10 +206,24 @@ struct nest {
     bool is_in_array;
 };
 
-static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_entry *out);
+static enum status scan_container(struct scanner *scanner, struct nest nest,
+                                  struct json_entry *out);
+
+/* NOLINTNEXTLINE(misc-no-recursion): JSON_DEPTH_MAX bounds the depth. */
+__attribute__((always_inline)) static inline enum status
+scan_value(struct scanner *scanner, struct nest nest, struct json_entry *out)
+{
+    char first = peek(&scanner->text);
+    if (first == '"') {
+        scanner->text.at++;
+        return scan_string(scanner, out);
+    }
+    return first == '[' || first == '{' ? scan_container(scanner, nest, out)
+                                        : scan_bare(scanner, out);
+}
 
 /* Each of these two starts after its opening bracket. */
-/* NOLINTNEXTLINE(misc-no-recursion): JSON_DEPTH_MAX bounds the depth. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static enum status scan_object(struct scanner *scanner, struct nest nest)
 {
     if (take(&scanner->text, '}')) {
@@ -217,23 +259,16 @@ static enum status scan_array(struct scanner *scanner, struct nest nest, enum js
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static enum status scan_value(struct scanner *scanner, struct nest nest, struct json_entry *out)
+static enum status scan_container(struct scanner *scanner, struct nest nest, struct json_entry *out)
 {
-    char first = peek(&scanner->text);
-    if (first != '"' && first != '[' && first != '{') {
-        return scan_bare(scanner, out);
-    }
     const char *start = scanner->text.at++;
-    if (first == '"') {
-        return scan_string(scanner, out);
-    }
     if (nest.depth > JSON_DEPTH_MAX) {
         return FAIL(scanner->err, STATUS_INVALID, "the JSON is nested over %d deep",
                     JSON_DEPTH_MAX);
     }
     out->shape = SHAPE_OBJECT;
     enum status status =
-        first == '[' ? scan_array(scanner, nest, &out->shape) : scan_object(scanner, nest);
+        *start == '[' ? scan_array(scanner, nest, &out->shape) : scan_object(scanner, nest);
     out->value = (struct bytes){start, (size_t)(scanner->text.at - start)};
     return status;
 }

@@ -272,11 +272,22 @@ void cells_start_appending(struct cells *cells, size_t kept)
 
 void cells_append(struct cells *cells, struct bytes text)
 {
-    buffer_append(&cells->cleaned, text.data, text.size);
-    buffer_append(&cells->cleaned, ",", 1);
-    buffer_append(&cells->start_storage, &(uint32_t){(uint32_t)cells->cleaned.size},
-                  sizeof(uint32_t));
+    struct buffer *cleaned = &cells->cleaned;
+    struct buffer *starts = &cells->start_storage;
+    size_t end = cleaned->size + text.size + 1;
     cells->count++;
+    if ((end > cleaned->capacity && !buffer_reserve(cleaned, end)) ||
+        (starts->size + sizeof(uint32_t) > starts->capacity &&
+         !buffer_reserve(starts, starts->size + sizeof(uint32_t)))) {
+        return;
+    }
+    if (text.size > 0) {
+        memcpy(cleaned->data + cleaned->size, text.data, text.size);
+    }
+    cleaned->data[end - 1] = ',';
+    cleaned->size = end;
+    memcpy(starts->data + starts->size, &(uint32_t){(uint32_t)end}, sizeof(uint32_t));
+    starts->size += sizeof(uint32_t);
 }
 
 enum status cells_end_appending(struct cells *cells, struct error *err)
