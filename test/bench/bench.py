@@ -24,6 +24,7 @@ import report
 import row_store
 import save
 import scale
+import serve
 import speed
 import torch_module
 from harness import positive
@@ -32,6 +33,7 @@ PARTS = {
     "limits": limits.run,
     **{name: functools.partial(speed.run, name) for name in speed.CASES},
     "row-store": row_store.run,
+    **{name: functools.partial(serve.run, rows) for name, rows in serve.PARTS.items()},
     "rows": growth.more_rows,
     "servers": growth.more_servers,
 }

@@ -3,6 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
+import serve
 from limits import GEMM_LIBRARIES
 from speed import IN_PROCESS, SERVERS, VOWPAL_WABBIT
 
@@ -42,6 +43,8 @@ TARGETS = [
     Target("deepfm-large", "sherd, embedded, bf16", [EMBEDDED], 1.5),
     Target("deepfm-large", "sherd, sync, bf16", [SYNC], auc_loss=0.001),
     Target("row-store", "sherd", ["Redis"], 10),
+    Target("serve-1", serve.OURS, list(serve.PEERS), 10),
+    Target("serve-100", serve.OURS, list(serve.PEERS), 3),
 ]
 
 
