@@ -53,7 +53,8 @@ static bool is_wanted(const struct choice *choice, const struct manifest *manife
     struct follower *follower = choice->follower;
     const struct model_version *current = choice->current;
     if (manifest->run.id == current->run_id) {
-        bool is_fall_back = choice->damage.message[0] != '\0' && manifest->step < current->step;
+        bool is_fall_back =
+            choice->damage.message[0] != '\0' && manifest->saved_at_us < current->saved_at_us;
         return manifest->save_id != current->save_id && !is_fall_back;
     }
     if (is_run_ready(choice, manifest)) {
