@@ -219,6 +219,19 @@ enum status remote_rows_read(struct remote_rows *remote, struct row_cache *cache
     return STATUS_OK;
 }
 
+/* A reader's job never begins to run, which session_state would take for a restart. */
+static enum status find_copy(struct session *session, struct error *err)
+{
+    TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
+    for (size_t i = 0; i < session->call->reply_count; i++) {
+        const struct job_state *state = &session->call->replies[i]->state;
+        if (state->generation != session->link->generation || state->phase >= PHASE_FINISHED) {
+            return FAIL(err, STATUS_STALE, "a server has restarted");
+        }
+    }
+    return STATUS_OK;
+}
+
 enum status remote_rows_check(struct remote_rows *remote, const _Atomic bool *stop,
                               struct error *err)
 {
@@ -226,14 +239,13 @@ enum status remote_rows_check(struct remote_rows *remote, const _Atomic bool *st
     if (!session->joined) {
         return FAIL(err, STATUS_STALE, "the copy has been dropped");
     }
-    struct job_state state;
     session->stop = stop;
     session->patience_ms = CHECK_PATIENCE_MS;
-    enum status status = session_state(session, &state, err);
+    enum status status = find_copy(session, err);
     if (status == STATUS_UNAVAILABLE) {
         remote->is_away = true;
         session->patience_ms = 0;
-        status = session_state(session, &state, err);
+        status = find_copy(session, err);
     }
     if (status == STATUS_CANCELLED) {
         return status;
