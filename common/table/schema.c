@@ -17,6 +17,7 @@ static const struct record_field spec_fields[] = {
     RECORD_FIELD(struct table_spec, seed, RECORD_INTEGER),
     RECORD_FIELD(struct table_spec, dense, RECORD_INTEGER),
     RECORD_FIELD(struct table_spec, averaged, RECORD_INTEGER),
+    RECORD_FIELD(struct table_spec, fade_steps, RECORD_INTEGER),
     RECORD_FIELD(struct table_spec, optimizer.type, RECORD_INTEGER),
     RECORD_FIELD(struct table_spec, optimizer.lr, RECORD_FLOAT),
     RECORD_FIELD(struct table_spec, optimizer.epsilon, RECORD_FLOAT),

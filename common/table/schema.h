@@ -30,6 +30,9 @@ struct table_spec {
     uint64_t seed;
     uint64_t dense;    /* 1 if the rows are blocks of dense variables, and not counted as rows. */
     uint64_t averaged; /* 1 if the rows are running means, which are traded as values. */
+    /* Unless 0, the rows are sums that forget: before an update, a row that was last changed n
+     * steps ago is divided by 1 + n / fade_steps. */
+    uint64_t fade_steps;
     struct optimizer optimizer;
 
     uint64_t precision; /* Of the weights in memory. The optimizer's state is always fp32. */

@@ -86,6 +86,15 @@ static enum status admit(const struct table *table, const struct table_update *u
     return status;
 }
 
+/* An async update may bring a step that the row has passed. */
+static void fade(const struct table_spec *spec, const struct row *row, uint64_t step, float *values)
+{
+    int32_t age = (int32_t)((uint32_t)step - row->step);
+    for (size_t i = 0; age > 0 && i < spec->dim; i++) {
+        values[i] /= 1 + (float)age / (float)spec->fade_steps;
+    }
+}
+
 /* Changes the weights and state at `values`, which are those of `row` unless it is new. */
 static void change(const struct table *table, struct writing *writing, const struct row *row,
                    bool is_new, float *values, const float *given)
@@ -93,6 +102,9 @@ static void change(const struct table *table, struct writing *writing, const str
     const struct table_update *update = writing->update;
     if (is_new && update->kind != WRITE_WHOLE) {
         row_first_value(table, row->id, values, table->floats);
+    }
+    if (!is_new && table->spec.fade_steps != 0) {
+        fade(&table->spec, row, update->step, values);
     }
     if (update->kind == WRITE_GRADIENT) {
         updater_apply(&writing->updater, values, given);
@@ -211,8 +223,8 @@ enum status table_write(struct table *table, const struct table_update *update,
                               .wide = spec->precision == PRECISION_FP32 ? NULL : wide};
     updater_init(&writing.updater, &spec->optimizer, spec->dim, update->scale, table->level);
     writing.updater.lr = optimizer_rate(&spec->optimizer, update->step);
-    bool is_plain =
-        table_is_plain(table) && update->kind == WRITE_GRADIENT && !update->refuses_rows;
+    bool is_plain = table_is_plain(table) && update->kind == WRITE_GRADIENT &&
+                    !update->refuses_rows && spec->fade_steps == 0;
     size_t words = (table->store.row_bytes - sizeof(struct row)) / sizeof(float);
     bool has_memory = true;
     struct walk walk;

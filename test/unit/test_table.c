@@ -352,6 +352,31 @@ START_TEST(trades_of_a_running_variance_keep_it_positive)
 }
 END_TEST
 
+START_TEST(a_fading_sum_forgets_by_the_steps_since_its_last_update)
+{
+    struct error err;
+    struct table *table = table_create(
+        &(struct table_spec){.name = "t", .dim = 1, .fade_steps = 8, .optimizer = {.lr = 1}});
+    static const struct {
+        enum table_write kind;
+        uint64_t step;
+        float given, sum;
+    } updates[] = {{WRITE_GRADIENT, 100, -6, 6},
+                   {WRITE_GRADIENT, 104, -1, 5},
+                   {WRITE_GRADIENT, 103, -1, 6},
+                   {WRITE_TRADE, 119, 2, 4}};
+    uint64_t id = 7;
+    for (size_t i = 0; i < COUNT_OF(updates); i++) {
+        struct table_update update = {.kind = updates[i].kind, .scale = 1, .step = updates[i].step};
+        float value = updates[i].given;
+        ASSERT_OK(table_write(table, &update, &(struct rows){&id, &value, 1}, &err));
+        table_read(table, READ_TRAINING, &(struct rows){&id, &value, 1});
+        ck_assert_float_eq(value, updates[i].sum);
+    }
+    table_destroy(table);
+}
+END_TEST
+
 START_TEST(merge_adds_in_the_order_given)
 {
     struct error err;
@@ -410,6 +435,7 @@ void unit_register(TCase *tests)
     tcase_add_test(tests, a_snapshot_holds_still_while_threads_write_and_add_rows);
     tcase_add_test(tests, first_values_never_replace_a_row_and_trades_add_to_it);
     tcase_add_test(tests, trades_of_a_running_variance_keep_it_positive);
+    tcase_add_test(tests, a_fading_sum_forgets_by_the_steps_since_its_last_update);
     tcase_add_test(tests, merge_adds_in_the_order_given);
     tcase_add_test(tests, dense_variables_survive_the_cut_into_blocks);
 }

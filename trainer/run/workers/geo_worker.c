@@ -193,7 +193,7 @@ static enum status init(struct worker_pool *pool, struct error *err)
     for (size_t t = 0; t < schema->count; t++) {
         /* The copy lasts one period. The servers apply the limits, and round, at the trade. */
         struct table_spec spec = schema->tables[t];
-        spec.precision = spec.ttl = spec.max_rows = spec.admit_after = 0;
+        spec.precision = spec.ttl = spec.max_rows = spec.admit_after = spec.fade_steps = 0;
         if ((state->copy[t] = table_create(&spec)) == NULL) {
             return FAIL_NO_MEMORY(err);
         }
