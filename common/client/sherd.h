@@ -251,6 +251,15 @@ SHERD_API enum sherd_status sherd_model_score(sherd_model *model, const char *he
                                               const char *const *rows, size_t count, float *scores,
                                               struct sherd_error *err);
 
+/* As sherd_model_score, but fills vectors[count][dim] as `trainer embed` would. `layer` is "query",
+ * "item", or the name of a layer or a field. The rows need only the columns that it depends on. */
+SHERD_API enum sherd_status sherd_model_embed(sherd_model *model, const char *layer,
+                                              const char *header, const char *const *rows,
+                                              size_t count, float *vectors,
+                                              struct sherd_error *err);
+SHERD_API enum sherd_status sherd_model_layer_dim(sherd_model *model, const char *layer,
+                                                  size_t *dim, struct sherd_error *err);
+
 /* Of several labels, the call above gives the first one's score. This one fills
  * scores[count][labels], in the order of data.label. A model with no label has one score. */
 SHERD_API enum sherd_status sherd_model_score_labels(sherd_model *model, const char *header,

@@ -60,7 +60,7 @@ static json_t *describe_tables(const struct model_reader *reader)
 {
     const struct features *features = reader->setup.features;
     json_t *tables = json_array();
-    for (size_t t = 0; t < features->table_count; t++) {
+    for (size_t t = 0; t < features_scoring_tables(features); t++) {
         const struct model_table *table = &model_parameters(reader->setup.model)->tables[t];
         json_push(&tables,
                   JSON_MEMBERS({"name", json_text(features->tables[t].name)},
@@ -120,6 +120,9 @@ static json_t *describe_head(const struct feature_label *label)
 
 static json_t *describe_heads(const struct features *features)
 {
+    if (features->item_field != NULL) {
+        return JSON_MEMBERS({"task", json_text("retrieval")});
+    }
     if (features->label_count == 1) {
         return describe_head(features->labels);
     }

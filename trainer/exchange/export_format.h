@@ -9,6 +9,7 @@
 /* Keys of the metadata, in ONNX too. */
 #define EXPORT_VERSION_KEY "sherd_version"
 #define EXPORT_DESCRIPTION_KEY "sherd"
+#define EXPORT_FIELDS_KEY "sherd_fields" /* Only in the ONNX export of a layer. */
 
 /* A table's tensors: its name, and then one of these. */
 #define EXPORT_IDS ".ids"

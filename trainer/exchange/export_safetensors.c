@@ -43,7 +43,7 @@ static void lay_out(struct header *header, const struct model_reader *reader,
                     struct bytes description)
 {
     const struct model_parameters *model = model_parameters(reader->setup.model);
-    size_t tables = reader->setup.features->table_count;
+    size_t tables = features_scoring_tables(reader->setup.features);
     json_put(&header->json, "__metadata__",
              JSON_MEMBERS({EXPORT_VERSION_KEY, json_text(export_version(reader))},
                           {EXPORT_DESCRIPTION_KEY, json_bytes(description)}));
@@ -95,7 +95,7 @@ static enum status write_all(struct model_reader *reader, const struct atomic_fi
     struct header header = {.json = json_object()};
     uint64_t base = 0;
     TRY(write_header(&header, reader, output, &base, err));
-    for (size_t t = 0; t < reader->setup.features->table_count; t++) {
+    for (size_t t = 0; t < features_scoring_tables(reader->setup.features); t++) {
         const struct table_offsets *at = &header.tables[t];
         size_t dim = model->tables[t].random_width;
         struct row_array arrays[] = {

@@ -75,7 +75,7 @@ static enum status write_all(struct text_export *export, struct model_reader *re
     buffer_printf(&export->text, EXPORT_FIRST_LINE " %s ", export_version(reader));
     export_describe(reader, &export->text);
     buffer_printf(&export->text, "\n");
-    for (size_t t = 0; t < features->table_count; t++) {
+    for (size_t t = 0; t < features_scoring_tables(features); t++) {
         const struct model_table *table = &model->tables[t];
         export->width = table->width;
         buffer_printf(&export->text, EXPORT_TABLE_LINE " %zu %zu %s\n", table->random_width,

@@ -1,5 +1,6 @@
 #include "trainer/graph/preset_retrieval.h"
 
+#include "trainer/data/parse/slot_routes.h"
 #include "trainer/graph/blocks.h"
 
 #include <string.h>
@@ -21,7 +22,6 @@ static size_t tower_inputs(struct graph *graph, const struct conf_strings *names
     const struct features *features = graph->features;
     size_t whole = NO_VALUE;
     for (size_t i = first; i < names->count; i++) {
-        size_t before = whole;
         size_t field = find_field(features, names->items[i]);
         if (field != NO_VALUE && features->fields[field].query != NULL) {
             GRAPH_REFUSE(graph, STATUS_INVALID,
@@ -32,14 +32,9 @@ static size_t tower_inputs(struct graph *graph, const struct conf_strings *names
             whole = block_join(graph, whole, graph_embed(graph, field, 1));
         }
         for (size_t column = 0; column < features->dense_count; column++) {
-            if (strcmp(features->dense_names[column], names->items[i]) == 0) {
+            if (routes_is_named(features->dense_names[column], names->items[i])) {
                 whole = block_join(graph, whole, graph_dense_run(graph, column, 1));
             }
-        }
-        if (whole == before) {
-            GRAPH_REFUSE(graph, STATUS_INVALID,
-                         "a tower reads '%.200s', which is in neither data.sparse nor data.dense",
-                         names->items[i]);
         }
     }
     if (whole == NO_VALUE) {

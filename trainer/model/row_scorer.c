@@ -3,6 +3,7 @@
 #include "common/table/table.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     /* A batch ends early with so many, since crosses of short lists can make it huge. */
@@ -11,21 +12,33 @@ enum {
 
 enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup, struct error *err)
 {
+    return row_scorer_init_layer(scorer, setup, NULL, err);
+}
+
+enum status row_scorer_init_layer(struct row_scorer *scorer, const struct setup *setup,
+                                  const char *layer, struct error *err)
+{
     *scorer = (struct row_scorer){.setup = setup,
                                   .batch = batch_create(setup->features, ROW_SCORER_BATCH_ROWS)};
-    if (scorer->batch == NULL) {
+    if (scorer->batch == NULL || (layer != NULL && (scorer->layer = strdup(layer)) == NULL)) {
         return FAIL_NO_MEMORY(err);
+    }
+    if (layer != NULL) {
+        TRY(named_output_init(&scorer->output, setup, layer, err));
     }
     struct layout_request request = {.job = setup->job, .features = setup->features};
     TRY(builder_init(&scorer->builder, &request, ROW_SCORER_BATCH_ROWS, err));
     TRY(unseen_init(&scorer->unseen, setup->features, err));
-    struct program_options options = {.places = 1, .batch_size = ROW_SCORER_BATCH_ROWS};
+    struct program_options options = {
+        .places = 1, .batch_size = ROW_SCORER_BATCH_ROWS, .output = scorer->layer};
     return program_compile(setup->job, setup->model, &options, &scorer->program, err);
 }
 
 void row_scorer_fini(struct row_scorer *scorer)
 {
     program_destroy(scorer->program);
+    named_output_fini(&scorer->output);
+    free(scorer->layer);
     unseen_fini(&scorer->unseen);
     builder_fini(&scorer->builder);
     batch_destroy(scorer->batch);

@@ -5,7 +5,7 @@
 #include "trainer/data/infer/unseen.h"
 #include "trainer/data/parse/builder.h"
 #include "trainer/graph/compiled_program.h"
-#include "trainer/model/setup.h"
+#include "trainer/model/named_output.h"
 
 enum {
     ROW_SCORER_BATCH_ROWS = 256
@@ -13,7 +13,9 @@ enum {
 
 struct row_scorer {
     const struct setup *setup;
-    struct unseen unseen; /* Of all rows that were scored. The owner may take the counts. */
+    struct unseen unseen;       /* Of all rows that were scored. The owner may take the counts. */
+    char *layer;                /* NULL if it gives scores. */
+    struct named_output output; /* Of the layer. Layouts may leave out its unread inputs. */
     struct compiled_program *program;
     struct builder builder;
     struct batch *batch;
@@ -54,6 +56,9 @@ struct row_sink {
  */
 MUST_USE enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup,
                                      struct error *err);
+/* The same, but unless `layer` is NULL it gives the vectors of that named output. */
+MUST_USE enum status row_scorer_init_layer(struct row_scorer *scorer, const struct setup *setup,
+                                           const char *layer, struct error *err);
 void row_scorer_fini(struct row_scorer *scorer);
 
 /* With NULL for `weights`, it only makes the batches. After STATUS_NO_MEMORY the scorer's buffers

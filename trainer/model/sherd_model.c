@@ -127,11 +127,23 @@ const struct model_reader *sherd_model_reader(const sherd_model *model)
     return &model->reader;
 }
 
-static enum status borrow(sherd_model *model, struct workspace **space, struct error *err)
+static bool is_for(const struct workspace *space, const char *layer)
+{
+    const char *own = space->scorer.layer;
+    return own == NULL || layer == NULL ? own == layer : strcmp(own, layer) == 0;
+}
+
+/* `layer` is NULL for scores. */
+static enum status borrow(sherd_model *model, const char *layer, struct workspace **space,
+                          struct error *err)
 {
     monitor_lock(&model->monitor);
-    if ((*space = model->idle) != NULL) {
-        model->idle = (*space)->next;
+    struct workspace **link = &model->idle;
+    while (*link != NULL && !is_for(*link, layer)) {
+        link = &(*link)->next;
+    }
+    if ((*space = *link) != NULL) {
+        *link = (*space)->next;
     }
     monitor_unlock(&model->monitor);
     if (*space != NULL) {
@@ -140,7 +152,8 @@ static enum status borrow(sherd_model *model, struct workspace **space, struct e
     if ((*space = calloc(1, sizeof **space)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    enum status status = row_scorer_init(&(*space)->scorer, &model->reader.setup, err);
+    enum status status = row_scorer_init_layer(&(*space)->scorer, &model->reader.setup, layer, err);
+    (*space)->text.unread = (*space)->scorer.output.unread;
     if (status != STATUS_OK) {
         destroy_workspace(*space);
     }
@@ -180,7 +193,7 @@ enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source
                             struct row_sink sink, struct error *err)
 {
     struct workspace *space;
-    TRY(borrow(model, &space, err));
+    TRY(borrow(model, NULL, &space, err));
     struct model_weights weights = weights_of(model);
     return give_back(model, space,
                      row_scorer_run(&space->scorer, predicts ? &weights : NULL, source, sink, err));
@@ -191,6 +204,15 @@ struct score_copy {
     float *scores;
     size_t width, heads;
 };
+
+enum status sherd_model_run_layer(sherd_model *model, const char *layer, struct row_source source,
+                                  struct row_sink sink, struct error *err)
+{
+    struct workspace *space;
+    TRY(borrow(model, layer, &space, err));
+    struct model_weights weights = weights_of(model);
+    return give_back(model, space, row_scorer_run(&space->scorer, &weights, source, sink, err));
+}
 
 static enum status copy_scores(void *context, size_t first_row, const struct batch *batch,
                                const struct program_output *output, struct error *err)
@@ -204,25 +226,32 @@ static enum status copy_scores(void *context, size_t first_row, const struct bat
     return STATUS_OK;
 }
 
+static enum status run_lines(sherd_model *model, const char *layer, const char *header,
+                             const char *const *rows, size_t count, struct row_sink sink,
+                             struct error *err)
+{
+    struct workspace *space;
+    TRY(borrow(model, layer, &space, err));
+    struct row_source source;
+    enum status status =
+        text_rows_start(&space->text, &model->reader.setup, header, rows, count, &source, err);
+    if (status == STATUS_OK) {
+        struct model_weights weights = weights_of(model);
+        status = row_scorer_run(&space->scorer, &weights, source, sink, err);
+    }
+    return give_back(model, space, status);
+}
+
 static enum status score(sherd_model *model, const char *header, const char *const *rows,
                          size_t count, bool takes_all, float *scores, struct error *err)
 {
     if (model == NULL || (count > 0 && (rows == NULL || scores == NULL))) {
         return FAIL(err, STATUS_INVALID, "model, rows and scores must not be NULL");
     }
-    struct workspace *space;
-    TRY(borrow(model, &space, err));
-    struct row_source source;
-    enum status status =
-        text_rows_start(&space->text, &model->reader.setup, header, rows, count, &source, err);
-    if (status == STATUS_OK) {
-        struct model_weights weights = weights_of(model);
-        size_t heads = MAX_OF(sherd_model_label_count(model), 1);
-        struct score_copy copy = {scores, takes_all ? heads : 1, heads};
-        struct row_sink sink = {.context = &copy, .take = copy_scores};
-        status = row_scorer_run(&space->scorer, &weights, source, sink, err);
-    }
-    return give_back(model, space, status);
+    size_t heads = MAX_OF(sherd_model_label_count(model), 1);
+    struct score_copy copy = {scores, takes_all ? heads : 1, heads};
+    struct row_sink sink = {.context = &copy, .take = copy_scores};
+    return run_lines(model, NULL, header, rows, count, sink, err);
 }
 
 enum sherd_status sherd_model_score(sherd_model *model, const char *header, const char *const *rows,
@@ -238,4 +267,44 @@ enum sherd_status sherd_model_score_labels(sherd_model *model, const char *heade
 {
     struct error cause;
     return sherd_report(score(model, header, rows, count, true, scores, &cause), &cause, err);
+}
+
+static enum status copy_vectors(void *vectors, size_t first_row, const struct batch *batch,
+                                const struct program_output *output, struct error *err)
+{
+    (void)err;
+    memcpy((float *)vectors + first_row * output->columns, output->vectors,
+           batch->rows * output->columns * sizeof(float));
+    return STATUS_OK;
+}
+
+enum sherd_status sherd_model_embed(sherd_model *model, const char *layer, const char *header,
+                                    const char *const *rows, size_t count, float *vectors,
+                                    struct sherd_error *err)
+{
+    struct error cause;
+    struct row_sink sink = {.context = vectors, .take = copy_vectors};
+    enum status status =
+        model == NULL || layer == NULL || (count > 0 && (rows == NULL || vectors == NULL))
+            ? FAIL(&cause, STATUS_INVALID, "model, layer, rows and vectors must not be NULL")
+            : run_lines(model, layer, header, rows, count, sink, &cause);
+    return sherd_report(status, &cause, err);
+}
+
+static enum status find_dim(sherd_model *model, const char *layer, size_t *dim, struct error *err)
+{
+    if (model == NULL || layer == NULL || dim == NULL) {
+        return FAIL(err, STATUS_INVALID, "model, layer and dim must not be NULL");
+    }
+    struct workspace *space;
+    TRY(borrow(model, layer, &space, err));
+    *dim = space->scorer.output.columns;
+    return give_back(model, space, STATUS_OK);
+}
+
+enum sherd_status sherd_model_layer_dim(sherd_model *model, const char *layer, size_t *dim,
+                                        struct sherd_error *err)
+{
+    struct error cause;
+    return sherd_report(find_dim(model, layer, dim, &cause), &cause, err);
 }

@@ -11,3 +11,7 @@ const struct model_reader *sherd_model_reader(const sherd_model *model);
  * the batches. */
 MUST_USE enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source source,
                                      struct row_sink sink, struct error *err);
+/* The same for the vectors of a named output. */
+MUST_USE enum status sherd_model_run_layer(sherd_model *model, const char *layer,
+                                           struct row_source source, struct row_sink sink,
+                                           struct error *err);

@@ -29,6 +29,7 @@ static enum status place(struct text_rows *rows, const struct setup *setup, cons
     bool has_columns = recipe_of(setup->features)->format == NULL;
     struct job job = *setup->job;
     job.data.columns.count = is_header ? 0 : job.data.columns.count;
+    job.data.unread = rows->unread;
     job.data.format = has_columns ? FORMAT_AUTO : job.data.format; /* Any delimiter will do. */
     struct layout_request request = {.job = &job, .features = setup->features};
     layout_destroy(rows->layout);

@@ -6,6 +6,7 @@
 
 /* Starts as {0}. It keeps its layout for as long as the header stays the same. */
 struct text_rows {
+    const bool *unread; /* As in job_data. The owner may set it before the first use. */
     struct layout *layout;
     struct buffer header; /* What `layout` was made from, with its NUL; empty if not a header. */
     struct buffer text;

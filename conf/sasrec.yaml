@@ -1,0 +1,12 @@
+# Retrieval by self-attention over the last 50 movies. docs/retrieval.md describes the data.
+data:
+  train: data/movielens-next/train.parquet
+  eval: data/movielens-next/eval.parquet
+model:
+  type: sasrec
+  query: [history]
+  item: [movie]
+train:
+  epochs: 5
+checkpoint:
+  dir: out/sasrec
