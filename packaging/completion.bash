@@ -11,7 +11,8 @@ _sherd_trainer_flags() {
             --insecure --remote-rows --row-cache --threads --max-connections --max-rows \
             --max-body --client-timeout
         ;;
-    export) echo --conf --set --format --output --checkpoint ;;
+    embed) echo --conf --set --layer --input --output --keep --checkpoint ;;
+    export) echo --conf --set --format --layer --output --checkpoint ;;
     checkpoints) echo --conf --set --checkpoint ;;
     inspect) ;;
     *) echo --conf --set --rank --fresh --resume --version ;;
@@ -27,7 +28,7 @@ _sherd_trainer() {
     elif [[ $2 == -* ]]; then
         words="$(_sherd_trainer_flags "${COMP_WORDS[1]}") --json --help"
     elif ((COMP_CWORD == 1)); then
-        words='launch check eval predict serve export inspect checkpoints'
+        words='launch check eval predict embed serve export inspect checkpoints'
     elif [[ $3 == checkpoints ]] && ((COMP_CWORD == 2)); then
         words='list verify prune'
     fi

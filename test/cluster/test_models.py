@@ -43,8 +43,16 @@ def test_the_tuned_job_reaches_its_target_on_unseen_rows(cluster):
 
 
 @pytest.mark.slow
-def test_two_towers_learn_movielens(cluster):
-    assert movielens_auc(cluster, "two_tower.yaml", 1) >= 0.77
+@pytest.mark.parametrize("name, target", [("two_tower.yaml", 0.066), ("sasrec.yaml", 0.090)])
+def test_retrieval_reaches_its_target_on_the_next_movie(cluster, name, target):
+    folder = clicks.shared("data/movielens-next")
+    found = []
+    for seed in (1, 2, 3):
+        flags = example(cluster, name, folder / "train.parquet", seed)
+        done = cluster.run("trainer", *flags, "--set", f"data.eval={folder}/eval.parquet").done
+        print(f"conf/{name}, seed {seed}:", done["eval"])
+        found.append(done["eval"]["ndcg_at_50"])
+    assert statistics.mean(found) >= target
 
 
 def test_the_criteo_example_trains(cluster):

@@ -8,6 +8,7 @@
 #include "trainer/data/infer/census.h"
 #include "trainer/data/infer/doubts.h"
 #include "trainer/data/infer/preview.h"
+#include "trainer/eval/retrieval.h"
 #include "trainer/exchange/pretrained_rows.h"
 #include "trainer/graph/compiled_program.h"
 #include "trainer/graph/graph_text.h"
@@ -168,7 +169,10 @@ static void print_census(const char *name, const struct census *census,
 static json_t *describe_labels(const struct census *census, const struct features *features)
 {
     const struct census_label *counts = census->labels;
-    if (features->label_count <= 1) {
+    if (features->label_count == 0) {
+        return json_object();
+    }
+    if (features->label_count == 1) {
         return JSON_MEMBERS({"label_rate", json_number(counts->sum / (double)counts->rows)});
     }
     json_t *labels = json_object();
@@ -261,6 +265,9 @@ static enum status check_rows(struct check *check, struct error *err)
     show_census(check, "train", &check->train_census);
     if (check->eval == NULL) {
         return STATUS_OK;
+    }
+    if (features->item_field != NULL) {
+        TRY(retrieval_list_candidates(&check->setup, check->eval, stop, err));
     }
     TRY(skew_init(&check->skew, check->setup.job, features, check->eval, err));
     TRY(census_take(&check->eval_census, check->eval, features, &check->train_census,

@@ -72,7 +72,8 @@ static bool is_being_read(const struct invocation *invocation, const char *path)
         return false;
     }
     bool found = find_file(&info, job->path, &ignored) == STATUS_END;
-    const struct conf_strings *lists[] = {&job->data.train, &job->data.eval, &input};
+    const struct conf_strings *lists[] = {&job->data.train, &job->data.eval, &job->data.items,
+                                          &input};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (size_t j = 0; j < lists[i]->count && !found; j++) {
             found = paths_visit(lists[i]->items[j], find_file, &info, &ignored) == STATUS_END;

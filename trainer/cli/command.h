@@ -14,7 +14,7 @@ struct serve_flags {
 struct invocation {
     struct job job; /* Loaded, for the commands that take --conf. */
     const char *rank, *input, *output, *format, *checkpoint, *pservers, *trainers;
-    const char *by, *operand;
+    const char *by, *layer, *operand;
     struct conf_strings keep;
     bool json, fresh, resume, graph, importance;
     struct serve_flags serve;

@@ -45,7 +45,11 @@ static enum status write_export(void *context, struct model_reader *reader, stru
         TRY(check_job(&invocation->job, reader, err));
     }
     log_info("using %s/step-%" PRIu64, reader->dir, reader->manifest.step);
-    TRY(find_format(invocation->format)->write(reader, invocation->output, err));
+    if (invocation->layer != NULL) {
+        TRY(export_onnx_layer(reader, invocation->layer, invocation->output, err));
+    } else {
+        TRY(find_format(invocation->format)->write(reader, invocation->output, err));
+    }
     log_info("exported %" PRIu64 " rows and the dense layers to %s", rows, invocation->output);
     if (invocation->json) {
         json_print(JSON_MEMBERS({"event", json_text("done")},
@@ -62,6 +66,10 @@ enum status command_export(struct invocation *invocation, struct error *err)
     }
     if (invocation->output == NULL || invocation->output[0] == '\0') {
         return FAIL(err, STATUS_INVALID, "name the export with --output PATH");
+    }
+    if (invocation->layer != NULL && find_format(invocation->format)->write != export_onnx) {
+        return FAIL(err, STATUS_INVALID,
+                    "--layer is for --format onnx; `trainer embed` writes a layer's vectors");
     }
     TRY(check_output(invocation, err));
     struct checkpoint_selector selector;

@@ -21,6 +21,8 @@ static const char usage[] =
     "       trainer eval --conf JOB [--input FILE] [--by COLUMN] [--importance]\n"
     "       trainer predict --conf JOB --input FILE [--output FILE] [--keep COLUMN]...\n"
     "       trainer serve --conf JOB [--listen HOST:PORT]           score rows over HTTP\n"
+    "       trainer embed --conf JOB --layer query|item|LAYER|FIELD --input FILE\n"
+    "                     [--keep COLUMN]... [--output X.parquet|X.npy|X.tsv]\n"
     "       trainer export --conf JOB --format onnx|safetensors|text|checkpoint --output PATH\n"
     "       trainer export DIR --format F --output PATH             the same, with no job file\n"
     "       trainer inspect DIR                 describe checkpoints, and verify their checksums\n"
@@ -37,7 +39,8 @@ static const char usage[] =
     "  --graph              for check: print the model as Graphviz DOT, and nothing else\n"
     "  --by COLUMN          for eval: also measure the rows of each of this column's values\n"
     "  --importance         for eval: also measure what permuting each input costs\n"
-    "  --keep COLUMN        for predict: copy this column before each score; may be repeated\n"
+    "  --keep COLUMN        for predict and embed: copy this column first; may be repeated\n"
+    "  --layer NAME         for embed, and export to onnx: a tower, a layer or a field\n"
     "  --output FILE        for predict: a name that ends with .parquet gives Parquet\n"
     "\n"
     "For serve, which follows the job's checkpoints unless --checkpoint pins one:\n"
@@ -66,7 +69,8 @@ static const struct command commands[] = {
      "--conf --checkpoint --listen --metrics --secret-file --tls-cert --tls-key --insecure "
      "--remote-rows --row-cache --threads --max-connections --max-rows --max-body "
      "--client-timeout "},
-    {"export", command_export, "--conf --format --output --checkpoint "},
+    {"embed", command_embed, "--conf --layer --input --output --keep --checkpoint "},
+    {"export", command_export, "--conf --format --layer --output --checkpoint "},
     {"inspect", command_inspect, ""},
     {"checkpoints", command_checkpoints, "--conf --checkpoint "},
 };
@@ -108,7 +112,8 @@ static void handle_signals(void)
 static bool is_reader(const struct command *command)
 {
     return command->run == command_eval || command->run == command_predict ||
-           command->run == command_export || command->run == command_serve;
+           command->run == command_embed || command->run == command_export ||
+           command->run == command_serve;
 }
 
 static enum status pick_command(struct arguments *arguments, struct command_line *line,
@@ -141,6 +146,7 @@ static enum status take_flag(const struct argument *argument, struct command_lin
         {"--input", &invocation->input, NULL},
         {"--output", &invocation->output, NULL},
         {"--format", &invocation->format, NULL},
+        {"--layer", &invocation->layer, NULL},
         {"--keep", NULL, NULL},
         {"--checkpoint", &invocation->checkpoint, NULL},
         {"--pservers", &invocation->pservers, NULL},
@@ -226,16 +232,37 @@ static enum status parse(struct arguments *arguments, struct command_line *line,
                          struct invocation *invocation, struct error *err)
 {
     static const struct flag flags[] = {
-        {"--conf", true},        {"--set", true},          {"--json", false},
-        {"--rank", true},        {"--fresh", false},       {"--resume", false},
-        {"--input", true},       {"--output", true},       {"--keep", true},
-        {"--checkpoint", true},  {"--pservers", true},     {"--trainers", true},
-        {"--graph", false},      {"--format", true},       {"--by", true},
-        {"--importance", false}, {"--listen", true},       {"--metrics", true},
-        {"--secret-file", true}, {"--tls-cert", true},     {"--tls-key", true},
-        {"--row-cache", true},   {"--threads", true},      {"--max-connections", true},
-        {"--max-rows", true},    {"--max-body", true},     {"--client-timeout", true},
-        {"--insecure", false},   {"--remote-rows", false}, {NULL, false},
+        {"--conf", true},
+        {"--set", true},
+        {"--json", false},
+        {"--rank", true},
+        {"--fresh", false},
+        {"--resume", false},
+        {"--input", true},
+        {"--output", true},
+        {"--keep", true},
+        {"--checkpoint", true},
+        {"--pservers", true},
+        {"--trainers", true},
+        {"--graph", false},
+        {"--format", true},
+        {"--layer", true},
+        {"--by", true},
+        {"--importance", false},
+        {"--listen", true},
+        {"--metrics", true},
+        {"--secret-file", true},
+        {"--tls-cert", true},
+        {"--tls-key", true},
+        {"--row-cache", true},
+        {"--threads", true},
+        {"--max-connections", true},
+        {"--max-rows", true},
+        {"--max-body", true},
+        {"--client-timeout", true},
+        {"--insecure", false},
+        {"--remote-rows", false},
+        {NULL, false},
     };
     TRY(pick_command(arguments, line, err));
     bool takes_job = strstr(line->command->flags, "--conf") != NULL;

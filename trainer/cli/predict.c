@@ -1,13 +1,12 @@
 #include "common/base/atomic_file.h"
 #include "common/base/json.h"
+#include "trainer/cli/kept_columns.h"
 #include "trainer/cli/subcommands.h"
-#include "trainer/data/arrow/writer.h"
 #include "trainer/model/saved_model.h"
 #include "trainer/report/skew_text.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <strings.h>
 
 struct prediction {
     const struct invocation *invocation;
@@ -19,21 +18,6 @@ struct prediction {
     struct buffer text;
     uint64_t rows;
 };
-
-/* A row stays on one line, and its scores in their columns. */
-static void append_escaped(struct buffer *text, struct bytes cell)
-{
-    static const char plain[] = "\t\n\r\\";
-    static const char escaped[] = "tnr\\";
-    for (const char *at = cell.data; at < (const char *)cell.data + cell.size; at++) {
-        const char *special = memchr(plain, *at, sizeof plain - 1);
-        if (special != NULL) {
-            buffer_append(text, (char[]){'\\', escaped[special - plain]}, 2);
-        } else {
-            buffer_append(text, at, 1);
-        }
-    }
-}
 
 static float score_of(const struct prediction *prediction, const struct batch *batch,
                       const struct program_output *output, size_t row, size_t head)
@@ -71,9 +55,7 @@ static enum status write_parquet(struct prediction *prediction, const struct bat
 {
     size_t kept = prediction->invocation->keep.count;
     for (size_t row = 0; row < batch->rows; row++) {
-        for (size_t i = 0; i < kept; i++) {
-            parquet_writer_text(prediction->parquet, i, batch_kept_text(batch, row, i));
-        }
+        kept_write_parquet(prediction->parquet, batch, row, kept);
         for (size_t i = 0; i < prediction->heads; i++) {
             parquet_writer_float(prediction->parquet, kept + i,
                                  score_of(prediction, batch, output, row, i));
@@ -101,10 +83,7 @@ static enum status write_scores(void *context, const struct batch *batch,
     }
     buffer_clear(&prediction->text);
     for (size_t row = 0; row < batch->rows; row++) {
-        for (size_t i = 0; i < invocation->keep.count; i++) {
-            append_escaped(&prediction->text, batch_kept_text(batch, row, i));
-            buffer_append(&prediction->text, "\t", 1);
-        }
+        kept_append_text(&prediction->text, batch, row, invocation->keep.count);
         for (size_t i = 0; i < prediction->heads; i++) {
             /* Nine digits bring any float back exactly. */
             char score[32];
@@ -131,8 +110,7 @@ static enum status open_parquet_if_named(struct prediction *prediction,
                                          const struct dataset *dataset, struct error *err)
 {
     const char *path = prediction->invocation->output;
-    const char *extension = path == NULL ? NULL : strrchr(path, '.');
-    if (extension == NULL || strcasecmp(extension, ".parquet") != 0) {
+    if (!output_has_extension(path, ".parquet")) {
         return STATUS_OK;
     }
     const struct conf_strings *kept = &prediction->invocation->keep;
@@ -141,21 +119,13 @@ static enum status open_parquet_if_named(struct prediction *prediction,
     if (columns == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    for (size_t i = 0; i < count; i++) {
-        columns[i] = i < kept->count
-                         ? (struct parquet_column){kept->items[i], dataset_kept_type(dataset, i)}
-                         : (struct parquet_column){name_score(prediction, i - kept->count), NULL};
+    for (size_t i = kept->count; i < count; i++) {
+        columns[i] = (struct parquet_column){.name = name_score(prediction, i - kept->count)};
         if (columns[i].name == NULL) {
             return FAIL_NO_MEMORY(err);
         }
-        for (size_t before = 0; before < i; before++) {
-            if (strcmp(columns[before].name, columns[i].name) == 0) {
-                return FAIL(err, STATUS_INVALID,
-                            "%s would have two columns named '%.200s'; leave one --keep out", path,
-                            columns[i].name);
-            }
-        }
     }
+    TRY(kept_describe(kept, dataset, path, columns, count, err));
     struct parquet_writer *writer;
     enum status status =
         parquet_writer_open(path, prediction->output.fd, columns, count, &writer, err);

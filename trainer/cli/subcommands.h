@@ -11,6 +11,7 @@ MUST_USE enum status command_check(struct invocation *invocation, struct error *
 MUST_USE enum status command_eval(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_predict(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_serve(struct invocation *invocation, struct error *err);
+MUST_USE enum status command_embed(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_export(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_inspect(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_checkpoints(struct invocation *invocation, struct error *err);

@@ -185,7 +185,10 @@ enum status dataset_open(const struct job *job, const struct dataset_options *op
     struct features *features;
     TRY(features_create(job, &features, err));
     struct dataset *dataset = malloc(sizeof *dataset);
-    if (dataset == NULL) {
+    struct item_list *candidates = calloc(1, sizeof *candidates);
+    if (dataset == NULL || candidates == NULL) {
+        free(dataset);
+        free(candidates);
         features_destroy(features);
         return FAIL_NO_MEMORY(err);
     }
@@ -199,6 +202,7 @@ enum status dataset_open(const struct job *job, const struct dataset_options *op
                                 .kept = options->kept,
                                 .block_count = listing.block_count,
                                 .part = options->part,
+                                .candidates = candidates,
                                 .files = (void *)listing.files.data,
                                 .file_count = listing.files.size / sizeof(struct data_file)};
     if (status == STATUS_OK) {
@@ -286,6 +290,10 @@ void dataset_close(struct dataset *dataset)
     }
     free(dataset->files);
     free(dataset->checksums);
+    if (dataset->candidates != NULL) {
+        item_list_fini(dataset->candidates);
+        free(dataset->candidates);
+    }
     free(dataset);
 }
 

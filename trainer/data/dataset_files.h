@@ -5,6 +5,7 @@
 #include "common/wire/data_checksum.h"
 #include "trainer/data/dataset.h"
 #include "trainer/data/parse/column_layout.h"
+#include "trainer/data/parse/item_list.h"
 
 struct data_file {
     char *path;
@@ -26,6 +27,7 @@ struct dataset {
     char identity[112];
     uint64_t edits; /* How often the files have changed in ways that their samples do not show. */
     struct data_checksum *checksums; /* [block_count], or NULL. Only checksums.c may look inside. */
+    struct item_list *candidates;    /* Empty until candidates.c lists them. NULL in a round. */
     /* A round's file i is all of epoch `first_epoch` + i. */
     bool is_round;
     bool is_inherited; /* As in struct round_place. */

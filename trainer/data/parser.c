@@ -50,7 +50,11 @@ enum status parser_init(struct parser *parser, struct parser_shared *shared, siz
     struct layout_request request = {dataset->job, shared->features, dataset->with_labels,
                                      .kept = &dataset->kept};
     *parser = (struct parser){.shared = shared};
-    return builder_init(&parser->builder, &request, batch_size, err);
+    TRY(builder_init(&parser->builder, &request, batch_size, err));
+    if (dataset->candidates != NULL && dataset->candidates->count > 0) {
+        parser->builder.candidates = &dataset->candidates->set;
+    }
+    return STATUS_OK;
 }
 
 void parser_fini(struct parser *parser)

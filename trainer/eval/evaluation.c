@@ -1,6 +1,7 @@
 #include "trainer/eval/evaluation.h"
 
 #include "common/base/log.h"
+#include "trainer/eval/retrieval.h"
 
 #include <math.h>
 
@@ -28,7 +29,9 @@ enum status evaluation_run_by(const struct scorer *scorer, const struct dataset 
     struct pass pass = {.breakdown = breakdown};
     TRY(tally_init(&pass.tally, setup->features, setup->job->train.eval_group != NULL, err));
     struct skew_report skew = {0};
-    enum status status = scorer_run(scorer, dataset, add_batch, &pass, &skew, err);
+    enum status status = setup->features->item_field != NULL
+                             ? retrieval_rank(scorer, dataset, add_batch, &pass, &skew, err)
+                             : scorer_run(scorer, dataset, add_batch, &pass, &skew, err);
     if (status != STATUS_OK) {
         skew_report_fini(&skew);
     } else {
@@ -75,7 +78,11 @@ static enum measure deciding_measure(const struct head_measures *head, const str
 {
     static const enum measure measures[] = {[EVAL_AUC] = MEASURE_AUC,
                                             [EVAL_LOGLOSS] = MEASURE_LOGLOSS,
-                                            [EVAL_GROUP_AUC] = MEASURE_GROUP_AUC};
+                                            [EVAL_GROUP_AUC] = MEASURE_GROUP_AUC,
+                                            [EVAL_RECALL_AT_10] = MEASURE_RECALL_AT_10,
+                                            [EVAL_NDCG_AT_10] = MEASURE_NDCG_AT_10,
+                                            [EVAL_RECALL_AT_50] = MEASURE_RECALL_AT_50,
+                                            [EVAL_NDCG_AT_50] = MEASURE_NDCG_AT_50};
     return head->has[MEASURE_RMSE] ? MEASURE_RMSE : measures[job->train.eval_metric];
 }
 

@@ -3,7 +3,9 @@
 const char *measure_name(enum measure measure)
 {
     static const char *const names[MEASURE_COUNT] = {
-        "auc", "logloss", "rmse", "calibration", "group_auc", "constant_logloss", "constant_rmse"};
+        "auc",        "logloss",          "rmse",          "calibration",
+        "group_auc",  "constant_logloss", "constant_rmse", "recall_at_10",
+        "ndcg_at_10", "recall_at_50",     "ndcg_at_50"};
     return names[measure];
 }
 
@@ -15,7 +17,11 @@ const char *measure_title(enum measure measure)
                                                       "calibration",
                                                       "group AUC",
                                                       "a constant's logloss",
-                                                      "a constant's RMSE"};
+                                                      "a constant's RMSE",
+                                                      "recall@10",
+                                                      "NDCG@10",
+                                                      "recall@50",
+                                                      "NDCG@50"};
     return titles[measure];
 }
 

@@ -13,6 +13,10 @@ enum measure {
     /* Of the best constant score for these rows, which is their mean label. */
     MEASURE_CONSTANT_LOGLOSS,
     MEASURE_CONSTANT_RMSE,
+    MEASURE_RECALL_AT_10,
+    MEASURE_NDCG_AT_10,
+    MEASURE_RECALL_AT_50,
+    MEASURE_NDCG_AT_50,
     MEASURE_COUNT
 };
 

@@ -7,10 +7,11 @@
 
 /* Lesser changes are the noise of any training. */
 #define AUC_FALL_MIN 0.002
+#define NDCG_FALL_SHARE_MIN 0.1
 #define LOSS_RISE_SHARE_MIN 0.01
 
 static const enum measure watched[] = {MEASURE_AUC, MEASURE_GROUP_AUC, MEASURE_LOGLOSS,
-                                       MEASURE_RMSE};
+                                       MEASURE_RMSE, MEASURE_NDCG_AT_50};
 
 void peaks_add(struct peaks *peaks, const struct evaluation *evaluation)
 {
@@ -32,7 +33,9 @@ static void warn_of_head(const struct peak *peaks, const struct head_measures *h
     for (size_t i = 0; i < COUNT_OF(watched); i++) {
         enum measure measure = watched[i];
         struct peak peak = peaks[measure];
-        double noise = measure_is_loss(measure) ? peak.value * LOSS_RISE_SHARE_MIN : AUC_FALL_MIN;
+        double noise = measure_is_loss(measure)        ? peak.value * LOSS_RISE_SHARE_MIN
+                       : measure == MEASURE_NDCG_AT_50 ? peak.value * NDCG_FALL_SHARE_MIN
+                                                       : AUC_FALL_MIN;
         if (peak.step > 0 && peak.step < step &&
             measure_decline(measure, peak.value, head->values[measure]) > noise) {
             log_warning("%s%slater epochs made the model worse: its %s was %.4f at step %" PRIu64

@@ -12,6 +12,12 @@ struct __attribute__((packed, aligned(4))) grouped_row {
     float logit, label, weight;
 };
 
+static const struct {
+    float rank;
+    enum measure recall, ndcg;
+} cutoffs[] = {{10, MEASURE_RECALL_AT_10, MEASURE_NDCG_AT_10},
+               {50, MEASURE_RECALL_AT_50, MEASURE_NDCG_AT_50}};
+
 struct head_tally {
     struct metrics metrics;
     struct buffer grouped; /* struct grouped_row each */
@@ -20,15 +26,17 @@ struct head_tally {
     double scores, labels, squared_errors; /* Weighted sums. */
     /* Of the labels, by West's update: a plain sum of squares would lose a small spread. */
     double mean, squared_deviations;
+    double hits[COUNT_OF(cutoffs)], gains[COUNT_OF(cutoffs)]; /* Weighted sums, in retrieval. */
 };
 
 enum status tally_init(struct tally *tally, const struct features *features, bool has_groups,
                        struct error *err)
 {
+    size_t count = MAX_OF(features->label_count, 1);
     *tally = (struct tally){.features = features,
                             .has_groups = has_groups,
-                            .head_count = features->label_count,
-                            .heads = memory_aligned(features->label_count, sizeof *tally->heads)};
+                            .head_count = count,
+                            .heads = memory_aligned(count, sizeof *tally->heads)};
     return tally->heads == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
@@ -82,12 +90,28 @@ static bool add_label(struct tally *tally, size_t index, const struct batch *bat
            !head->grouped.failed;
 }
 
+static void add_rank(struct head_tally *head, float rank, float weight)
+{
+    head->rows++;
+    head->weight += weight;
+    for (size_t i = 0; i < COUNT_OF(cutoffs); i++) {
+        if (rank <= cutoffs[i].rank) {
+            head->hits[i] += weight;
+            head->gains[i] += weight / log2(1.0 + rank);
+        }
+    }
+}
+
 enum status tally_add(struct tally *tally, const struct batch *batch,
                       const struct program_output *output, size_t first, size_t end,
                       struct error *err)
 {
     for (size_t row = first; row < end; row++) {
-        for (size_t i = 0; i < tally->head_count; i++) {
+        if (tally->features->item_field != NULL) {
+            add_rank(tally->heads, output->scores[row],
+                     batch->weights == NULL ? 1 : batch->weights[row]);
+        }
+        for (size_t i = 0; i < tally->features->label_count; i++) {
             if (!add_label(tally, i, batch, output, row)) {
                 return FAIL_NO_MEMORY(err);
             }
@@ -181,9 +205,21 @@ static void finish_label(struct tally *tally, size_t index, struct head_measures
     }
 }
 
+static void finish_ranks(const struct head_tally *head, struct head_measures *out)
+{
+    *out = (struct head_measures){.rows = head->rows};
+    for (size_t i = 0; i < COUNT_OF(cutoffs); i++) {
+        set(out, cutoffs[i].recall, head->weight > 0 ? head->hits[i] / head->weight : NAN);
+        set(out, cutoffs[i].ndcg, head->weight > 0 ? head->gains[i] / head->weight : NAN);
+    }
+}
+
 void tally_finish(struct tally *tally, struct head_measures *heads)
 {
-    for (size_t i = 0; i < tally->head_count; i++) {
+    if (tally->features->item_field != NULL) {
+        finish_ranks(tally->heads, heads);
+    }
+    for (size_t i = 0; i < tally->features->label_count; i++) {
         finish_label(tally, i, &heads[i]);
     }
 }

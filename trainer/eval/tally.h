@@ -1,5 +1,5 @@
 /* tally.h: gathers scored rows, and gives each head's measures of them. Every measure is exact, and
- * counts each row by its weight. One thread at a time. */
+ * counts each row by its weight. In retrieval a score is a rank. One thread at a time. */
 #pragma once
 
 #include "common/base/error.h"

@@ -7,6 +7,7 @@
 #include "common/conf/scalar.h"
 #include "trainer/job/job_keys.h"
 #include "trainer/job/labels.h"
+#include "trainer/job/retrieval_job.h"
 
 #include <iconv.h>
 #include <math.h>
@@ -371,6 +372,7 @@ enum status job_load(struct job *job, const char *path, const char *const *overr
     TRY(resolve_optimizer(job, "train.dense_optimizer", &job->train.dense_optimizer, err));
     TRY(resolve_optimizer(job, "train.sparse_optimizer", &job->train.sparse_optimizer, err));
     TRY(resolve_name(job, err));
+    TRY(retrieval_job_resolve(job, err));
     TRY(check_data(job, err));
     TRY(resolve_delimiter(job, err));
     TRY(check_encoding(job, err));

@@ -148,7 +148,11 @@ enum gradient_scale {
 enum eval_metric {
     EVAL_AUC,
     EVAL_LOGLOSS,
-    EVAL_GROUP_AUC
+    EVAL_GROUP_AUC,
+    EVAL_RECALL_AT_10, /* From here on, they are retrieval's. */
+    EVAL_NDCG_AT_10,
+    EVAL_RECALL_AT_50,
+    EVAL_NDCG_AT_50
 };
 
 struct job_data {
@@ -158,6 +162,7 @@ struct job_data {
     uint64_t watch_settle_ms;
     struct conf_strings eval;
     double eval_fraction;
+    struct conf_strings items;
     const char *pipe_command;    /* NULL if not given, as is `weight`. */
     const char *delimiter;       /* NULL if it is to be found. */
     uint64_t escape;             /* A data_escape. */
@@ -212,6 +217,7 @@ struct job_model {
     struct conf_integers hidden, bottom_hidden;
     uint64_t cross_layers, experts, blocks, heads;
     struct conf_strings query, item; /* The inputs of the two towers of retrieval. */
+    const char *item_id;             /* NULL until it is decided. */
     double temperature;
     bool batch_norm;
     double dropout, sparse_l2, dense_l2;

@@ -71,6 +71,19 @@ static enum status fetch_rows(struct lane *lane, struct error *err)
     return STATUS_OK;
 }
 
+static enum status score_batch(const struct scoring *scoring, size_t index, struct error *err)
+{
+    const struct scorer *scorer = scoring->scorer;
+    struct lane *lane = &scoring->lanes[index];
+    TRY(fetch_rows(lane, err));
+    struct program_input input = {lane->batch, lane->fetch.values, scoring->dense};
+    TRY(program_predict(scorer->program, index, &input, &lane->output, err));
+    if (scorer->finish == NULL) {
+        return STATUS_OK;
+    }
+    return scorer->finish(scorer->finish_context, index, lane->batch, &lane->output, err);
+}
+
 static enum status work(void *context, size_t index, struct error *err)
 {
     struct scoring *scoring = context;
@@ -79,9 +92,7 @@ static enum status work(void *context, size_t index, struct error *err)
     enum status status;
     while ((status = source.next(source.context, index, lane->batch, err)) == STATUS_OK) {
         if (lane->batch->rows > 0) {
-            TRY(fetch_rows(lane, err));
-            struct program_input input = {lane->batch, lane->fetch.values, scoring->dense};
-            TRY(program_predict(scoring->scorer->program, index, &input, &lane->output, err));
+            TRY(score_batch(scoring, index, err));
         }
         TRY(thread_group_barrier(&scoring->group, deliver, err));
     }

@@ -12,6 +12,10 @@ struct scorer {
     struct compiled_program *program;
     size_t threads; /* At most the program's places. */
     const _Atomic bool *stop;
+    /* May be NULL. It may replace a batch's output, on the thread that computed it. */
+    enum status (*finish)(void *context, size_t thread, struct batch *batch,
+                          struct program_output *output, struct error *err);
+    void *finish_context;
 };
 
 /* Is given each batch, one at a time and in input order, on some worker's thread. */

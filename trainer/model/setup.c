@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+enum {
+    FREQUENCY_FADE_STEPS = 4096
+};
+
 /* A pretrained row that was lost would come back at the next load, and not before. */
 static void limit_table(const struct setup *setup, size_t table, struct table_spec *spec)
 {
@@ -24,6 +28,17 @@ static void limit_table(const struct setup *setup, size_t table, struct table_sp
             spec->ttl = spec->max_rows = 0;
         }
     }
+}
+
+/* Adds up each step's share of an item. It forgets, so that in a job that goes on for months a new
+ * item does not count as rare for long. */
+static struct table_spec frequency_spec(const struct job_table *limits)
+{
+    return (struct table_spec){.dim = 1,
+                               .fade_steps = FREQUENCY_FADE_STEPS,
+                               .optimizer = {.type = OPTIMIZER_SGD, .lr = 1},
+                               .ttl = limits->ttl,
+                               .max_rows = limits->max_rows};
 }
 
 static enum status make_schema(struct setup *setup, struct error *err)
@@ -47,6 +62,11 @@ static enum status make_schema(struct setup *setup, struct error *err)
                                        .optimizer = job->train.sparse_optimizer};
         TEXT_COPY(specs[t].name, setup->features->tables[t].name);
         limit_table(setup, t, &specs[t]);
+    }
+    const struct feature_field *item = setup->features->item_field;
+    if (item != NULL) {
+        specs[item->table] = frequency_spec(&job->table);
+        TEXT_COPY(specs[item->table].name, setup->features->tables[item->table].name);
     }
     specs[parameters->sparse_tables] = (struct table_spec){.name = "dense",
                                                            .dim = DENSE_BLOCK_FLOATS,

@@ -19,6 +19,7 @@ static const struct {
     {"data.dense_transform", NULL},
     {"data.value_transform", NULL},
     {"data.pooling", NULL},
+    {"model.item_id", NULL},
     {"data.shuffle_rows", NULL},
     {"train.mode", NULL},
     {"train.batch_size", NULL},

@@ -5,6 +5,8 @@
 #include "common/client/session_save.h"
 #include "common/client/session_synchronize.h"
 #include "trainer/data/infer/doubts.h"
+#include "trainer/eval/retrieval.h"
+#include "trainer/job/retrieval_job.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/resume.h"
 #include "trainer/run/save.h"
@@ -37,7 +39,11 @@ static enum status initialize(struct trainer *trainer, struct error *err)
     if (trainer->options->rank == 0 && !job->data.watch) {
         TRY(doubts_warn(trainer->train, trainer->setup.features, err));
     }
-    return dataset_open_eval(job, &trainer->eval, err);
+    TRY(dataset_open_eval(job, &trainer->eval, err));
+    if (trainer->options->rank == 0 && trainer->eval != NULL && job_is_retrieval(job)) {
+        return retrieval_check(&trainer->setup, trainer->eval, err);
+    }
+    return STATUS_OK;
 }
 
 /* Reaches the store, learns what the checkpoints say, and compiles the program for its places. */

@@ -36,8 +36,11 @@ static enum status evaluate(struct trainer *trainer, uint64_t step, struct evalu
             .places = trainer->threads, .batch_size = job->train.batch_size, .seed = job->seed};
         TRY(program_compile(job, trainer->setup.model, &options, &trainer->eval_program, err));
     }
-    struct scorer scorer = {&trainer->setup, &trainer->store, trainer->eval_program,
-                            trainer->threads, trainer->options->stop};
+    struct scorer scorer = {.setup = &trainer->setup,
+                            .store = &trainer->store,
+                            .program = trainer->eval_program,
+                            .threads = trainer->threads,
+                            .stop = trainer->options->stop};
     TRY(evaluation_run(&scorer, trainer->eval, evaluation, err));
     evaluation->step = step;
     peaks_add(&trainer->peaks, evaluation);

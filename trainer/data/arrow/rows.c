@@ -50,7 +50,7 @@ static bool can_prepare_numbers(const struct layout *layout)
 static bool can_prepare_id(const struct named_column *column, const struct field_rule *rule)
 {
     return column != NULL && !column->is_list && rule->split == 0 && !rule->is_valued &&
-           !rule->has_buckets && !rule->is_numeric;
+           !rule->has_buckets && !rule->is_numeric && !rule->is_quoted;
 }
 
 enum status arrow_rows_plan(const struct layout_request *request, struct layout *layout,

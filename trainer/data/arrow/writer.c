@@ -18,6 +18,10 @@ struct chunk {
     const void *buffers[3];
     struct ArrowSchema schema;
     struct ArrowArray array;
+    /* Of a list's floats. */
+    const void *item_buffers[2];
+    struct ArrowSchema item_schema, *item_schemas[1];
+    struct ArrowArray item_array, *item_arrays[1];
 };
 
 struct parquet_writer {
@@ -42,6 +46,29 @@ static void release_array(struct ArrowArray *array)
     array->release = NULL;
 }
 
+static void describe_list(struct chunk *chunk)
+{
+    chunk->item_schema =
+        (struct ArrowSchema){.format = "f", .name = "element", .release = release_schema};
+    chunk->item_schemas[0] = &chunk->item_schema;
+    chunk->schema.format = "+l";
+    chunk->schema.n_children = 1;
+    chunk->schema.children = chunk->item_schemas;
+}
+
+static void attach_items(struct chunk *chunk)
+{
+    chunk->item_buffers[1] = chunk->values.data;
+    chunk->item_array = (struct ArrowArray){.length = (int64_t)(chunk->values.size / sizeof(float)),
+                                            .n_buffers = 2,
+                                            .buffers = chunk->item_buffers,
+                                            .release = release_array};
+    chunk->item_arrays[0] = &chunk->item_array;
+    chunk->buffers[1] = chunk->offsets.data;
+    chunk->array.n_children = 1;
+    chunk->array.children = chunk->item_arrays;
+}
+
 static struct ArrowSchema describe(struct parquet_writer *writer, bool as_given)
 {
     for (size_t i = 0; i < writer->count; i++) {
@@ -53,6 +80,9 @@ static struct ArrowSchema describe(struct parquet_writer *writer, bool as_given)
                                                    .name = writer->columns[i].name,
                                                    .flags = ARROW_FLAG_NULLABLE,
                                                    .release = release_schema};
+        if (writer->columns[i].is_list) {
+            describe_list(&writer->chunks[i]);
+        }
     }
     return (struct ArrowSchema){.format = "+s",
                                 .n_children = (int64_t)writer->count,
@@ -94,6 +124,9 @@ static enum status write_group(struct parquet_writer *writer, struct error *err)
                                            .n_buffers = 2 + is_text,
                                            .buffers = chunk->buffers,
                                            .release = release_array};
+        if (writer->columns[i].is_list) {
+            attach_items(chunk);
+        }
     }
     struct ArrowSchema schema = describe(writer, true);
     struct ArrowArray batch = {.length = (int64_t)writer->rows,
@@ -181,6 +214,15 @@ void parquet_writer_text(struct parquet_writer *writer, size_t column, struct by
 void parquet_writer_float(struct parquet_writer *writer, size_t column, float value)
 {
     add_value(writer, &writer->chunks[column], (struct bytes){&value, sizeof value}, !isnan(value));
+}
+
+void parquet_writer_floats(struct parquet_writer *writer, size_t column, const float *values,
+                           size_t count)
+{
+    struct chunk *chunk = &writer->chunks[column];
+    add_value(writer, chunk, (struct bytes){values, count * sizeof *values}, count > 0);
+    buffer_append(&chunk->offsets, &(int32_t){(int32_t)(chunk->values.size / sizeof *values)},
+                  sizeof(int32_t));
 }
 
 enum status parquet_writer_end_row(struct parquet_writer *writer, struct error *err)

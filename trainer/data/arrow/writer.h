@@ -1,4 +1,5 @@
-/* writer.h: writes rows of texts and floats as a Parquet file. One thread at a time. */
+/* writer.h: writes rows of texts, floats and lists of floats as a Parquet file. One thread at a
+ * time. */
 #pragma once
 
 #include "common/base/memory.h"
@@ -9,6 +10,7 @@ struct parquet_column {
     /* In Arrow's notation. Its values are given as text, and are parsed as this type. NULL for a
      * column that is given floats. */
     const char *type;
+    bool is_list; /* Of floats. */
 };
 
 struct parquet_writer;
@@ -24,4 +26,7 @@ MUST_USE enum status parquet_writer_close(struct parquet_writer *writer, enum st
 /* Give each column one value, and then end the row. Empty text and NaN are nulls. */
 void parquet_writer_text(struct parquet_writer *writer, size_t column, struct bytes text);
 void parquet_writer_float(struct parquet_writer *writer, size_t column, float value);
+/* A list of no floats is a null. */
+void parquet_writer_floats(struct parquet_writer *writer, size_t column, const float *values,
+                           size_t count);
 MUST_USE enum status parquet_writer_end_row(struct parquet_writer *writer, struct error *err);

@@ -3,9 +3,11 @@
 #include "trainer/data/infer/defaults.h"
 
 #include "common/conf/format.h"
+#include "trainer/data/infer/item_id.h"
 #include "trainer/data/infer/knots.h"
 #include "trainer/data/infer/sample.h"
 #include "trainer/data/parse/line.h"
+#include "trainer/job/retrieval_job.h"
 #include "trainer/job/stored.h"
 #include "trainer/job/workers.h"
 
@@ -22,6 +24,9 @@ enum {
     BATCH_SIZE_MAX = 16384,
     BATCH_SIZE_OF_STREAMS = 512,
     WARMUP_STEPS_MAX = 20,
+    /* The rows of a slice are each other's negatives. */
+    RETRIEVAL_BATCH_SIZE_MIN = 256,
+    RETRIEVAL_SLICE_ROWS = 512,
 
     WATCHED_ROWS_MIN = 100, /* Knots from fewer would hem in all the rows to come. */
     RAMPS_MIN = 2,
@@ -114,6 +119,7 @@ bool defaults_need_rows(const struct job *job)
     for (size_t i = 0; i < job->data.labels.count; i++) {
         lacks_any |= lacks_output(job, i);
     }
+    lacks_any |= job->model.item.count > 1 && job->model.item_id == NULL;
     return lacks_any && can_sample(job);
 }
 
@@ -208,13 +214,33 @@ static uint64_t rows_kept(const struct job *job, const struct sample *sample)
 
 static uint64_t batch_size_for(const struct job *job, uint64_t rows)
 {
-    uint64_t size = rows == 0 ? BATCH_SIZE_OF_STREAMS : BATCH_SIZE_MIN;
+    uint64_t size = rows == 0               ? BATCH_SIZE_OF_STREAMS
+                    : job_is_retrieval(job) ? RETRIEVAL_BATCH_SIZE_MIN
+                                            : BATCH_SIZE_MIN;
     size_t inputs = job->data.dense.count + job->data.sparse.count + job->data.fields.count;
     while (2 * size <= MIN_OF(rows / EPOCH_STEPS_MIN, BATCH_SIZE_MAX) &&
            2 * size * inputs <= JOB_BATCH_CELLS_MAX) {
         size *= 2;
     }
     return size;
+}
+
+static enum status decide_slices(struct job *job, const struct sample *sample, struct error *err)
+{
+    const char *key = "train.virtual_workers";
+    const struct job_train *train = &job->train;
+    if (!job_is_retrieval(job)) {
+        return job_decide(job, key, err, "%zu", workers_for_batch(rows_kept(job, sample)));
+    }
+    TRY(job_decide(job, key, err, "%" PRIu64, MAX_OF(train->batch_size / RETRIEVAL_SLICE_ROWS, 1)));
+    if (train->batch_size < 2 * (workers_are_virtual(job) ? train->virtual_workers : 1)) {
+        return FAIL(
+            err, STATUS_INVALID,
+            "%s: train.batch_size: a row that is alone in its slice has no negatives; raise "
+            "this, or lower %s",
+            job_origin(job, "train.batch_size"), key);
+    }
+    return STATUS_OK;
 }
 
 /* Adagrad's first step is as long as its rate, whatever the gradient, unless the sum of squares
@@ -225,6 +251,11 @@ static enum status decide_sparse_rate(struct job *job, struct error *err)
     uint64_t type = job->train.sparse_optimizer.type;
     if (type != OPTIMIZER_ADAGRAD && type != OPTIMIZER_ROWWISE_ADAGRAD) {
         return STATUS_OK;
+    }
+    /* The loss of retrieval has no linear weights, and rare items gain from a long first step. */
+    if (job_is_retrieval(job)) {
+        TRY(job_decide(job, SPARSE_KEY "lr", err, "0.05"));
+        return job_decide(job, SPARSE_KEY "initial_accumulator", err, "0");
     }
     double row_square = 0;
     for (size_t i = 0; i < job->data.labels.count; i++) {
@@ -265,7 +296,7 @@ static enum status decide_dense_rate(struct job *job, uint64_t rows, struct erro
     bool is_shallow = job->model.layers.count == 0 &&
                       (job->model.type == MODEL_LR || job->model.type == MODEL_FM);
     double factor = is_shallow ? 5 : 1;
-    if (rows == 0 || !lacks_schedule(job)) {
+    if (rows == 0 || !lacks_schedule(job) || job_is_retrieval(job)) {
         double rate = clamp(0.001 * sqrt((double)job->train.batch_size / 128), 0.001, 0.004);
         TRY(job_decide(job, DENSE_KEY "lr", err, "%.2g",
                        fmax(factor * rate, job->train.dense_optimizer.final_lr)));
@@ -296,8 +327,7 @@ static enum status decide(struct job *job, const struct sample_request *request,
     }
     TRY(job_decide(job, "train.batch_size", err, "%" PRIu64,
                    batch_size_for(job, sample->total_rows)));
-    TRY(job_decide(job, "train.virtual_workers", err, "%zu",
-                   workers_for_batch(rows_kept(job, sample))));
+    TRY(decide_slices(job, sample, err));
     TRY(decide_sparse_rate(job, err));
     return decide_dense_rate(job, sample->total_rows, err);
 }
@@ -305,6 +335,9 @@ static enum status decide(struct job *job, const struct sample_request *request,
 enum status defaults_decide(struct job *job, bool is_new, const atomic_bool *stop,
                             struct error *err)
 {
+    if (job_is_retrieval(job)) {
+        TRY(item_id_decide(job, can_sample(job), err));
+    }
     bool is_watched = job->data.watch;
     struct sample_request request = {
         .wants_rows = defaults_need_rows(job),

@@ -128,16 +128,36 @@ static bool is_vector(const struct survey_column *column)
     return column->vectors > 0 && is_most(column->vectors + column->empty_lists, column);
 }
 
-/* Whole numbers may be counts or categories, and the wrong guess is costly, so they are both. */
+/* As model.query, model.item or model.item_id spells it; NULL if none has it. */
+static const char *name_in_towers(const struct job_model *model, const struct survey_column *column)
+{
+    const struct conf_strings lists[] = {
+        model->query, model->item, {(const char **)&model->item_id, model->item_id != NULL}};
+    struct bytes own = text_bytes(column->name);
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        for (size_t j = 0; j < lists[i].count; j++) {
+            struct bytes name = text_bytes(lists[i].items[j]);
+            if (column->has_namesake ? bytes_equal(name, own)
+                                     : value_names_match(name, header_bare_name(own))) {
+                return name.data;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* Whole numbers may be counts or categories, and the wrong guess is costly, so they are both. In a
+ * tower they are mostly ids, whose size must mean nothing. */
 static void choose_for_column(struct roles *roles, const struct survey_column *column)
 {
-    const char *name = plain_name(&roles->survey, column);
+    const char *given = name_in_towers(&roles->job->model, column);
+    const char *name = given != NULL ? given : plain_name(&roles->survey, column);
     if (name != NULL && is_vector(column) && column->has_vector_fractions) {
         add_parts(roles, &roles->dense, name, column->vector_size);
         return;
     }
     /* Anything may yet come in an empty column, and only a category can be anything. */
-    bool is_id = has_id_as_word(column->name) || column->values == 0;
+    bool is_id = given != NULL || has_id_as_word(column->name) || column->values == 0;
     if (column->first_text != NULL && column->lists == 0 &&
         column->fraction_likes > roles->survey.rows / 2) {
         log_warning("column '%s' is read as categories, since '%s' is not a plain number; if it "
@@ -193,6 +213,7 @@ static bool is_excluded(const struct roles *roles, const char *name)
 /* Sorted, so that the order of the columns does not change the model. */
 static void infer(struct roles *roles)
 {
+    const struct job_model *model = &roles->job->model;
     for (size_t i = 0; i < roles->survey.count; i++) {
         const struct survey_column *column = &roles->survey.columns[i];
         if (column->is_target || column->name[0] == '\0' || is_excluded(roles, column->name)) {
@@ -201,6 +222,8 @@ static void infer(struct roles *roles)
         const char *listed = name_index_find(&roles->listed, text_bytes(column->name)).name.data;
         if (listed != NULL) {
             add_name(&roles->sparse, listed);
+        } else if (model->query.count > 0 && name_in_towers(model, column) == NULL) {
+            continue;
         } else if (line_format_of(roles->job->data.format) == NULL) {
             choose_for_column(roles, column);
         } else {

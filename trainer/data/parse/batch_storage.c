@@ -4,13 +4,23 @@
 
 #include <stdlib.h>
 
+static bool allocate_items(struct batch_items *items, size_t rows)
+{
+    items->ids = memory_aligned(rows, sizeof *items->ids);
+    items->distinct = memory_aligned(rows, sizeof *items->distinct);
+    items->slots = memory_aligned(rows, sizeof *items->slots);
+    items->history_starts = memory_aligned(rows + 1, sizeof *items->history_starts);
+    return items->ids != NULL && items->distinct != NULL && items->slots != NULL &&
+           items->history_starts != NULL;
+}
+
 struct batch *batch_create(const struct features *features, size_t batch_size)
 {
     struct batch_storage *storage = calloc(1, sizeof *storage);
     if (storage == NULL) {
         return NULL;
     }
-    size_t fields = features->field_count;
+    size_t fields = features_batch_fields(features);
     storage->capacity = batch_size;
     storage->offset_stride = batch_field_stride(batch_size + 1, sizeof(uint32_t));
     storage->labels = memory_aligned(batch_size * MAX_OF(features->label_count, 1), sizeof(float));
@@ -25,7 +35,8 @@ struct batch *batch_create(const struct features *features, size_t batch_size)
     storage->tables = memory_aligned(features->table_count + 1, sizeof(struct batch_table));
     if (storage->labels == NULL || storage->weights == NULL || storage->skipped == NULL ||
         storage->dense == NULL || storage->encoded == NULL || storage->offsets == NULL ||
-        storage->fields == NULL || storage->tables == NULL || !batch_reserve(storage, 1)) {
+        storage->fields == NULL || storage->tables == NULL || !batch_reserve(storage, 1) ||
+        (features->item_field != NULL && !allocate_items(&storage->items, batch_size))) {
         batch_destroy(&storage->batch);
         return NULL;
     }
@@ -59,6 +70,11 @@ void batch_destroy(struct batch *batch)
     buffer_fini(&storage->values);
     buffer_fini(&storage->ids);
     free(storage->fields);
+    free(storage->items.ids);
+    free(storage->items.distinct);
+    free(storage->items.slots);
+    free(storage->items.history_starts);
+    buffer_fini(&storage->items.histories);
     buffer_fini(&storage->kept_ends);
     buffer_fini(&storage->kept_text);
     free(storage);

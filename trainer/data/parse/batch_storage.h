@@ -5,6 +5,16 @@
 #include "trainer/job/batch.h"
 #include "trainer/job/features.h"
 
+/* In retrieval, each row's item. */
+struct batch_items {
+    uint64_t *ids, *distinct; /* [capacity] */
+    uint32_t *slots;          /* [capacity], in `distinct`. */
+    /* Only where there are candidates: the items that each row's query has met, before any
+     * max_length. */
+    struct buffer histories; /* Of uint64_t. */
+    size_t *history_starts;  /* [capacity + 1] */
+};
+
 struct batch_storage {
     struct batch batch; /* First, so that a batch leads to its storage. */
     size_t capacity;    /* In rows. */
@@ -18,6 +28,7 @@ struct batch_storage {
     struct buffer slots, values, ids; /* Each has room for all entries. */
     struct batch_field *fields;
     struct batch_table *tables;
+    struct batch_items items;
     struct buffer kept_text;
     struct buffer kept_ends; /* Of size_t: [rows][kept_count] */
     size_t kept_count;
@@ -36,6 +47,11 @@ bool batch_row_is_skipped(const struct batch *batch, size_t row);
 static inline struct batch_storage *batch_storage_of(struct batch *batch)
 {
     return (struct batch_storage *)batch;
+}
+
+static inline const struct batch_items *batch_items_of(const struct batch *batch)
+{
+    return &((const struct batch_storage *)batch)->items;
 }
 
 /* Makes room for so many entries in all fields together. False if out of memory. */

@@ -2,6 +2,7 @@
 
 #include "trainer/data/parse/builder_readers.h"
 #include "trainer/data/parse/number.h"
+#include "trainer/data/parse/row_item.h"
 #include "trainer/data/parse/slot_routes.h"
 
 #include <stdlib.h>
@@ -68,6 +69,9 @@ static struct bytes find_kept(const struct builder *builder, const struct layout
 static enum status end_row(struct builder *builder, const struct layout *layout, struct error *err)
 {
     struct batch_storage *storage = builder->storage;
+    if (builder->recipe->features.item_field != NULL) {
+        TRY(row_item_note(builder, layout, err));
+    }
     if (!builder->recipe->is_plain) {
         TRY(entries_end_row(&builder->entries, storage, err));
     }
@@ -170,6 +174,9 @@ enum status builder_finish(struct builder *builder, struct error *err)
         any_weight |= storage->weights[row] != 1;
     }
     storage->batch.weights = any_weight ? storage->weights : NULL;
+    if (recipe->features.item_field != NULL) {
+        row_item_finish(builder);
+    }
     return recipe->is_plain ? finish_plain(builder, err)
                             : entries_finish(&builder->entries, &builder->unique, storage, err);
 }

@@ -10,7 +10,8 @@ struct builder {
     const struct recipe *recipe;
     bool with_labels;
     struct conf_strings kept;
-    struct batch_storage *storage; /* The batch being built. */
+    const struct id_set *candidates; /* Unless NULL, a row's item must be among them. */
+    struct batch_storage *storage;   /* The batch being built. */
     struct cells cells;
     struct line line;
     struct bytes label_slots[JOB_LABELS_MAX]; /* The text of each, or none. */

@@ -62,6 +62,11 @@ bool id_set_add(struct id_set *set, const uint64_t *entries, size_t entry_count,
     return true;
 }
 
+bool id_set_has(const struct id_set *set, uint64_t id)
+{
+    return set->count > set->first && *find(set, id) != 0;
+}
+
 void id_set_fini(struct id_set *set)
 {
     buffer_fini(&set->places);

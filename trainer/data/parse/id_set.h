@@ -16,4 +16,5 @@ void id_set_start(struct id_set *set, uint64_t *ids, size_t id_count);
 /* Writes each entry's place in `ids` to `slots`. False if out of memory. */
 MUST_USE bool id_set_add(struct id_set *set, const uint64_t *entries, size_t entry_count,
                          uint32_t *slots);
+bool id_set_has(const struct id_set *set, uint64_t id);
 void id_set_fini(struct id_set *set);

@@ -7,6 +7,8 @@
 #include "common/table/schema.h"
 #include "trainer/data/parse/field_options.h"
 #include "trainer/data/parse/slot_routes.h"
+#include "trainer/data/parse/towers.h"
+#include "trainer/job/retrieval_job.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -159,7 +161,7 @@ static int compare_fields(const void *left, const void *right, void *context)
 static enum status build(struct recipe *recipe, struct error *err)
 {
     const struct job_data *data = &recipe->job->data;
-    size_t most = data->sparse.count + data->fields.count;
+    size_t most = data->sparse.count + data->fields.count + 1; /* With the item field. */
     struct feature_field *fields = arena_alloc(&recipe->arena, most * sizeof *fields);
     struct feature_table *tables = arena_alloc(&recipe->arena, most * sizeof *tables);
     recipe->rules = arena_alloc(&recipe->arena, most * sizeof *recipe->rules);
@@ -178,6 +180,9 @@ static enum status build(struct recipe *recipe, struct error *err)
     TRY(name_index_init(&recipe->spaces, &exact_names, most, err));
     TRY(list_fields(recipe, fields, err));
     TRY(field_options_read(recipe, fields, err));
+    if (job_is_retrieval(recipe->job)) {
+        towers_resolve(recipe);
+    }
     size_t count = recipe->features.field_count;
     for (size_t field = 0; field < count; field++) {
         TRY(join_space(recipe, field, err));
@@ -192,7 +197,11 @@ static enum status build(struct recipe *recipe, struct error *err)
         recipe->order[field] = field;
     }
     qsort_r(recipe->order, count, sizeof(size_t), compare_fields, recipe);
-    recipe->is_plain = recipe->format == NULL && data->fields.count == 0 && data->lists.count == 0;
+    recipe->is_plain = recipe->format == NULL && data->fields.count == 0 &&
+                       data->lists.count == 0 && !job_is_retrieval(recipe->job);
+    if (job_is_retrieval(recipe->job)) {
+        towers_add_counts(recipe, fields, tables);
+    }
     return STATUS_OK;
 }
 
@@ -229,6 +238,9 @@ enum status features_create(const struct job *job, struct features **out, struct
         recipe->missing_number = job->data.dense_transform == TRANSFORM_QUANTILE ? NAN : 0;
         status =
             number_encoding_init(&recipe->numbers, job, &recipe->features, &recipe->arena, err);
+    }
+    if (status == STATUS_OK && job_is_retrieval(job)) {
+        status = towers_check(recipe, err);
     }
     status = status == STATUS_OK ? check_inputs(recipe, err) : status;
     if (status == STATUS_OK && recipe->format != NULL) {

@@ -19,7 +19,9 @@ struct field_rule {
     bool has_attention;
     bool is_numeric; /* Its ids are read, not hashed. */
     bool has_buckets;
-    float *bounds; /* Rising. With none, the buckets are logarithmic. */
+    bool describes_item; /* It is in model.item. */
+    bool is_quoted;      /* Messages show its text, so no reader may hash it beforehand. */
+    float *bounds;       /* Rising. With none, the buckets are logarithmic. */
     size_t bound_count;
     size_t *crossed; /* Fields. A cross has no column of its own. */
     size_t crossed_count;
@@ -35,6 +37,7 @@ struct recipe {
     uint64_t *seeds;
     size_t *order;         /* The fields by table, and then by space. */
     bool is_plain;         /* Each field is one hashed cell, in a space of its own, in one table. */
+    size_t item_id;        /* In retrieval, the field that tells one item from another. */
     struct routes *routes; /* Only with a `format`. */
     struct number_encoding numbers;
     float missing_number; /* NAN if the model can tell that from any number, and else 0. */

@@ -16,6 +16,11 @@ struct bytes routes_slot_of(const char *input)
     return (struct bytes){input, is_placed ? (size_t)(dot - input) : strlen(input)};
 }
 
+bool routes_is_named(const char *input, const char *name)
+{
+    return strcmp(input, name) == 0 || bytes_equal(routes_slot_of(input), text_bytes(name));
+}
+
 size_t routes_count_parts(const char *const *inputs, size_t count)
 {
     struct bytes slot = routes_slot_of(inputs[0]);

@@ -34,6 +34,8 @@ const struct route *routes_find(const struct routes *routes, struct bytes name);
 
 /* An input's name, less any ".N". */
 struct bytes routes_slot_of(const char *input);
+/* Whether `input` is `name`, or one of its parts. */
+bool routes_is_named(const char *input, const char *name);
 /* How many of the `count` inputs, from the first on, are s.1, s.2, ... */
 size_t routes_count_parts(const char *const *inputs, size_t count);
 
