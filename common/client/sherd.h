@@ -273,10 +273,11 @@ SHERD_API const char *sherd_model_label_name(const sherd_model *model, size_t in
 
 struct ArrowArrayStream;
 
-/* As sherd_model_score, for a stream of `count` rows. It fills scores[count][labels]. */
-SHERD_API enum sherd_status sherd_model_score_arrow(sherd_model *model,
-                                                    struct ArrowArrayStream *stream, size_t count,
-                                                    float *scores, struct sherd_error *err);
+/* For a stream of `count` rows, fills values[count][labels] as sherd_model_score_labels does, or
+ * with a `layer` values[count][dim] as sherd_model_embed does. */
+SHERD_API enum sherd_status sherd_model_run_arrow(sherd_model *model, const char *layer,
+                                                  struct ArrowArrayStream *stream, size_t count,
+                                                  float *values, struct sherd_error *err);
 
 enum sherd_element {
     SHERD_FLOAT = 0,
@@ -290,9 +291,9 @@ struct sherd_tensor {
     void *data;
 };
 
-/* Makes the inputs that the model's ONNX export takes for the rows. If it succeeds, free them with
- * sherd_tensors_free. */
-SHERD_API enum sherd_status sherd_model_onnx_inputs(sherd_model *model,
+/* Makes the inputs that the ONNX export of `layer`, or with NULL of the scores, takes for the rows.
+ * If it succeeds, free them with sherd_tensors_free. */
+SHERD_API enum sherd_status sherd_model_onnx_inputs(sherd_model *model, const char *layer,
                                                     struct ArrowArrayStream *stream,
                                                     struct sherd_tensor **tensors, size_t *count,
                                                     struct sherd_error *err);

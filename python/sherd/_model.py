@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -43,8 +43,9 @@ _step = function("sherd_model_step", c_uint64, c_void_p)
 _label_count = function("sherd_model_label_count", c_size_t, c_void_p)
 _label_name = function("sherd_model_label_name", c_char_p, c_void_p, c_size_t)
 _score = checked("sherd_model_score_labels", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
-_score_arrow = checked("sherd_model_score_arrow", c_void_p, c_void_p, c_size_t, c_void_p)
-_onnx_inputs = checked("sherd_model_onnx_inputs", c_void_p, c_void_p, c_void_p, c_void_p)
+_layer_dim = checked("sherd_model_layer_dim", c_void_p, c_char_p, c_void_p)
+_run_arrow = checked("sherd_model_run_arrow", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
+_onnx_inputs = checked("sherd_model_onnx_inputs", c_void_p, c_char_p, c_void_p, c_void_p, c_void_p)
 _free_tensors = function("sherd_tensors_free", None, c_void_p, c_size_t)
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -99,9 +100,18 @@ class Model:
     def predict(self, frame: Frame, *, threads: int | None = None) -> Floats:
         """Each row's score, as `trainer predict` gives it. `threads` defaults to the cores."""
         table = to_table(frame)
-        scores = self._empty_scores(len(table))
-        _fill(scores, table, lambda *rest: _score_arrow(self._model, *rest), threads)
-        return scores
+        return self._fill(self._empty_scores(len(table)), None, table, threads)
+
+    def embed(self, frame: Frame, layer: str, *, threads: int | None = None) -> Floats:
+        """Each row's vector, as `trainer embed` gives it.
+
+        `layer` is "query", "item", or the name of a layer or a field. The frame needs only the
+        columns that it depends on.
+        """
+        dim, table = c_size_t(), to_table(frame)
+        _layer_dim(self._model, layer.encode(), byref(dim))
+        vectors = numpy.empty((len(table), dim.value), numpy.float32)
+        return self._fill(vectors, layer, table, threads)
 
     def predict_lines(self, lines: Iterable[str | bytes], header: str | None = None) -> Floats:
         """The same for lines of the training format, such as libsvm. CSV needs its `header`."""
@@ -113,25 +123,52 @@ class Model:
                 raise InvalidError(f"rows[{index}]: it holds a NUL byte")
         scores = self._empty_scores(len(rows))
         texts = (c_char_p * len(rows))(*rows)
-        _score(self._model, header and header.encode(), texts, len(rows), scores.ctypes.data)
+        _score(self._model, _encode(header), texts, len(rows), scores.ctypes.data)
         return scores
 
-    def onnx_inputs(self, frame: Frame) -> dict[str, NDArray[Any]]:
-        """The inputs that the model's ONNX export takes for these rows, by name."""
-        tensors, count = POINTER(_Tensor)(), c_size_t()
+    def onnx_inputs(self, frame: Frame, layer: str | None = None) -> dict[str, NDArray[Any]]:
+        """The inputs that the ONNX export of the model, or of its `layer`, takes for these rows."""
+        stream, tensors, count = _Stream(to_table(frame)), POINTER(_Tensor)(), c_size_t()
         try:
-            _onnx_inputs(self._model, _Stream(to_table(frame)), byref(tensors), byref(count))
+            _onnx_inputs(self._model, _encode(layer), stream, byref(tensors), byref(count))
             return {tensors[i].name.decode(): _copy(tensors[i]) for i in range(count.value)}
         finally:
             _free_tensors(tensors, count)
 
-    def export(self, path: str | os.PathLike[str], format: str = "onnx") -> None:
-        """Writes the model as `trainer export` does: onnx, safetensors, text or checkpoint."""
+    def export(
+        self, path: str | os.PathLike[str], format: str = "onnx", *, layer: str | None = None
+    ) -> None:
+        """Writes the model as `trainer export` does: onnx, safetensors, text or checkpoint.
+
+        With a `layer`, an ONNX export gives that layer's vectors.
+        """
         if self._read_manifest() != self._manifest:
             raise InvalidError(f"{self.path} has been removed or replaced since it was opened")
         source = [str(self.path.parent), "--checkpoint", str(self.step)]
         output = ["--format", format, "--output", os.fspath(path)]
+        output += [] if layer is None else ["--layer", layer]
         run_trainer(["export", *source, *output], progress=False)
+
+    def _fill(
+        self, out: Floats, layer: str | None, table: pyarrow.Table, threads: int | None
+    ) -> Floats:
+        def fill_part(first: int) -> None:
+            rows, address = table.slice(first, _CALL_ROWS), out[first:].ctypes.data
+            try:
+                _run_arrow(self._model, _encode(layer), _Stream(rows), len(rows), address)
+            except InvalidError as error:
+                message = re.sub(r"^rows\[(\d+)", lambda m: f"rows[{first + int(m[1])}", str(error))
+                raise InvalidError(message) from None
+
+        parts = range(0, len(table), _CALL_ROWS)
+        threads = len(os.sched_getaffinity(0)) if threads is None else threads
+        if threads == 1 or len(parts) <= 1:
+            for first in parts:
+                fill_part(first)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(fill_part, parts))
+        return out
 
     def _empty_scores(self, rows: int) -> Floats:
         shape = (rows, len(self.labels)) if len(self.labels) > 1 else (rows,)
@@ -144,34 +181,12 @@ class Model:
             return None
 
 
+def _encode(text: str | None) -> bytes | None:
+    return None if text is None else text.encode()
+
+
 def _copy(tensor: _Tensor) -> NDArray[Any]:
     shape = (tensor.rows, tensor.columns) if tensor.columns > 0 else (tensor.rows,)
     array: NDArray[Any] = numpy.empty(shape, _ELEMENTS[tensor.element])
     ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
     return array
-
-
-def _fill(
-    out: Floats,
-    table: pyarrow.Table,
-    call: Callable[[_Stream, int, int], None],
-    threads: int | None,
-) -> None:
-    """Has `call` fill each part of `out`, given its rows, their count and its address."""
-
-    def fill_part(first: int) -> None:
-        rows = table.slice(first, _CALL_ROWS)
-        try:
-            call(_Stream(rows), len(rows), out[first:].ctypes.data)
-        except InvalidError as error:
-            message = re.sub(r"^rows\[(\d+)", lambda m: f"rows[{first + int(m[1])}", str(error))
-            raise InvalidError(message) from None
-
-    parts = range(0, len(table), _CALL_ROWS)
-    threads = len(os.sched_getaffinity(0)) if threads is None else threads
-    if threads == 1 or len(parts) <= 1:
-        for first in parts:
-            fill_part(first)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fill_part, parts))

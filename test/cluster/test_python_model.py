@@ -10,13 +10,14 @@ import polars
 import pyarrow
 import pytest
 import sherd
-from harness import Cluster, clicks, frames
+from harness import Cluster, clicks, frames, matches
 from harness.exports import export
 from numpy.testing import assert_allclose, assert_array_equal
 
 pytestmark = pytest.mark.slow  # Python cannot load a sanitized libsherd.
 
 ROWS = frames.records(600, seed=2)
+MATCHES = {"data.train": "train", "data.eval": "eval", "data.items": "movies"}
 KINDS = {
     "dicts": list,
     "dicts that leave out nulls": lambda rows: [
@@ -126,6 +127,11 @@ ONNX_JOBS = {
     "every option": {},
     "plain": {"data.fields": None},
     "raw numbers": {"data.dense_transform": "log1p", "data.value_transform": "none"},
+    "attention": {
+        "data.fields": frames.FIELDS
+        | {"history": {"space": "item", "pooling": "attention", "query": "item"}}
+    },
+    "several labels": {"data.label": ["new", "clicked"], "data.sparse": ["user", "item"]},
     "max_length": {
         "data.fields": frames.FIELDS
         | {name: frames.FIELDS[name] | {"max_length": 2} for name in ("history", "genres")}
@@ -137,6 +143,8 @@ ONNX_JOBS = {
 @pytest.mark.parametrize("name", ONNX_JOBS)
 def test_onnx_runtime_matches_predict_fed_by_the_package_or_by_the_docs(cluster, monkeypatch, name):
     _, model, expected = trained(cluster, ONNX_JOBS[name])
+    assert_array_equal(model.predict(ROWS), expected, strict=True)
+    assert model.labels == ONNX_JOBS[name].get("data.label", ["clicked"])
     monkeypatch.chdir(cluster.dir)
     model.export("model.onnx")
     exec(frames.code_in("exports.md")[0], docs := {})
@@ -148,6 +156,33 @@ def test_onnx_runtime_matches_predict_fed_by_the_package_or_by_the_docs(cluster,
     empty = [dict.fromkeys(ROWS[0])]
     for inputs in model.onnx_inputs(empty), docs["onnx_inputs"](empty):
         assert_allclose(docs["session"].run(None, inputs)[0], model.predict(empty), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"model.type": "sasrec", "model.query": ["history"]}],
+    ids=["two_tower", "sasrec"],
+)
+def test_towers_embed_only_their_own_columns_here_and_in_onnx(cluster, monkeypatch, settings):
+    job = matches.job(cluster, settings)
+    monkeypatch.chdir(cluster.dir)
+    data = {key: pandas.read_csv(f"{name}.csv") for key, name in MATCHES.items()}
+    model, frame = sherd.train(job.path, data, progress=False), data["data.eval"]
+    assert 0 < model.summary["eval"]["recall_at_50"] < 1 and model.labels == []
+    assert_array_equal(model.predict(frame), frames.printed_scores(job, "eval.csv"))
+    towers = {"query": job.settings["model.query"], "item": matches.ITEM, "history": ["history"]}
+    for layer, columns in towers.items():
+        expected = matches.embed(job, layer, "eval.csv")
+        assert_array_equal(model.embed(frame[columns], layer), expected, strict=True)
+        model.export("model.onnx", layer=layer)
+        exec(frames.code_in("exports.md")[0], docs := {})
+        assert_allclose(docs["predict"](frame[columns].to_dict("records")), expected, atol=1e-5)
+        inputs = model.onnx_inputs(frame[columns], layer)
+        assert_allclose(docs["session"].run(None, inputs)[0], expected, atol=1e-5)
+    with pytest.raises(sherd.InvalidError, match="no column 'history'"):
+        model.embed(frame[["user", "hour"]], "query")
+    with pytest.raises(sherd.InvalidError, match="'itme'"):
+        model.embed(frame, "itme")
 
 
 def test_a_model_of_lines_takes_lines(cluster):

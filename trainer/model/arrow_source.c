@@ -3,16 +3,21 @@
 #include "trainer/data/input/record_reader.h"
 #include "trainer/data/parse/packed_row.h"
 
-enum status arrow_source_open(struct arrow_source *source, const struct job *job,
-                              const struct features *features, struct ArrowArrayStream *stream,
-                              struct error *err)
+enum status arrow_source_open(struct arrow_source *source, const struct setup *setup,
+                              const char *layer, struct ArrowArrayStream *stream, struct error *err)
 {
-    if (recipe_of(features)->format != NULL) {
+    if (recipe_of(setup->features)->format != NULL) {
         return FAIL(err, STATUS_INVALID,
                     "this model reads libsvm, libffm, slot or vw lines, which have no columns; "
                     "give it lines of text");
     }
-    struct layout_request request = {.job = job, .features = features, .is_for_feed = true};
+    if (layer != NULL) {
+        TRY(named_output_init(&source->output, setup, layer, err));
+    }
+    source->job = *setup->job;
+    source->job.data.unread = source->output.unread;
+    struct layout_request request = {
+        .job = &source->job, .features = setup->features, .is_for_feed = true};
     if ((source->layout = layout_create(&request)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }
@@ -28,13 +33,14 @@ enum status arrow_source_open(struct arrow_source *source, const struct job *job
     TRY(status);
     TRY(names_check_inputs(source->layout, err));
     TRY(arrow_rows_plan(&request, source->layout, err));
-    return arrow_rows_start(&source->rows, job, source->layout, stream, err);
+    return arrow_rows_start(&source->rows, &source->job, source->layout, stream, err);
 }
 
 void arrow_source_close(struct arrow_source *source)
 {
     arrow_rows_fini(&source->rows);
     layout_destroy(source->layout);
+    named_output_fini(&source->output);
 }
 
 static enum status next_row(void *context, const struct layout **layout, struct bytes *record,

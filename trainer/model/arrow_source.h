@@ -7,14 +7,17 @@
 
 /* Starts as {0}. */
 struct arrow_source {
+    struct named_output output;
+    struct job job; /* The setup's, less the inputs that the output does not read. */
     struct layout *layout;
     struct arrow_rows rows;
 };
 
-/* Takes over `stream` if it succeeds. The job and the features must outlive the source. */
-MUST_USE enum status arrow_source_open(struct arrow_source *source, const struct job *job,
-                                       const struct features *features,
-                                       struct ArrowArrayStream *stream, struct error *err);
+/* Takes over `stream` if it succeeds. With a `layer`, the stream needs only the columns of that
+ * named output. `setup` must outlive the source, which must stay in place. */
+MUST_USE enum status arrow_source_open(struct arrow_source *source, const struct setup *setup,
+                                       const char *layer, struct ArrowArrayStream *stream,
+                                       struct error *err);
 void arrow_source_close(struct arrow_source *source);
 
 struct row_source arrow_source_rows(struct arrow_source *source);

@@ -1,5 +1,7 @@
 #include "trainer/model/onnx_feed.h"
 
+#include "trainer/model/onnx_signature.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,6 +14,7 @@ struct field_entries {
 
 struct collector {
     const struct features *features;
+    struct model_output output;
     struct builder builder;
     struct batch *batch;
     struct buffer record;
@@ -53,12 +56,18 @@ static enum status keep_batch(struct collector *collector, struct error *err)
     return failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
+static bool takes_one_id(const struct collector *collector, size_t field)
+{
+    return onnx_takes_field(&collector->output, field) &&
+           !recipe_field_is_list(recipe_of(collector->features), field);
+}
+
 /* A typed column may hold lists where training saw none, and the export has no room for them. */
 static enum status check_single_fields(const struct collector *collector, struct error *err)
 {
     for (size_t i = 0; i < collector->features->field_count; i++) {
         const struct field_entries *kept = &collector->fields[i];
-        if (!recipe_field_is_list(recipe_of(collector->features), i) &&
+        if (takes_one_id(collector, i) &&
             (kept->longest > 1 || kept->ids.size != collector->rows * sizeof(uint64_t))) {
             return FAIL(err, STATUS_INVALID,
                         "'%.200s' holds lists, but the export takes one value for it in each row",
@@ -108,7 +117,7 @@ static void *add_tensor(struct collector *collector, const char *name, const cha
 /* These three are false if out of memory. */
 static bool add_dense(struct collector *collector)
 {
-    if (collector->features->dense_count == 0) {
+    if (!onnx_takes_dense(&collector->output)) {
         return true;
     }
     void *dense = add_tensor(collector, "dense", "", SHERD_FLOAT, collector->features->dense_count);
@@ -120,17 +129,16 @@ static bool add_dense(struct collector *collector)
 
 static bool add_single_fields(struct collector *collector)
 {
-    const struct recipe *recipe = recipe_of(collector->features);
     size_t columns = 0;
     for (size_t i = 0; i < collector->features->field_count; i++) {
-        columns += !recipe_field_is_list(recipe, i);
+        columns += takes_one_id(collector, i);
     }
     if (columns == 0) {
         return true;
     }
     uint64_t *ids = add_tensor(collector, "ids", "", SHERD_INT64, columns);
     for (size_t i = 0, column = 0; ids != NULL && column < columns; i++) {
-        if (recipe_field_is_list(recipe, i)) {
+        if (!takes_one_id(collector, i)) {
             continue;
         }
         const uint64_t *kept = (const void *)collector->fields[i].ids.data;
@@ -149,7 +157,7 @@ static bool add_list(struct collector *collector, size_t field)
     size_t width = MAX_OF(kept->longest, 1);
     uint64_t *ids = add_tensor(collector, name, ".ids", SHERD_INT64, width);
     float *values = add_tensor(collector, name, ".values", SHERD_FLOAT, width);
-    bool has_count = recipe_of(collector->features)->rules[field].pooling == POOLING_MEAN;
+    bool has_count = onnx_field_has_count(&collector->output, field);
     float *counts = has_count ? add_tensor(collector, name, ".count", SHERD_FLOAT, 0) : NULL;
     if (ids == NULL || values == NULL || (has_count && counts == NULL)) {
         return false;
@@ -182,16 +190,22 @@ static enum status make(struct collector *collector, const struct job *job,
     TRY(read_rows(collector, source, err));
     bool is_made = add_dense(collector) && add_single_fields(collector);
     for (size_t i = 0; is_made && i < features->field_count; i++) {
-        is_made = !recipe_field_is_list(recipe_of(features), i) || add_list(collector, i);
+        if (onnx_takes_field(&collector->output, i) && !takes_one_id(collector, i)) {
+            is_made = add_list(collector, i);
+        }
     }
     return is_made ? STATUS_OK : FAIL_NO_MEMORY(err);
 }
 
-enum status onnx_feed_make(const struct job *job, const struct features *features,
-                           struct row_source source, struct buffer *tensors, struct error *err)
+enum status onnx_feed_make(const struct setup *setup, const char *layer, struct row_source source,
+                           struct buffer *tensors, struct error *err)
 {
+    const struct features *features = setup->features;
     struct collector collector = {.features = features, .tensors = tensors};
-    enum status status = make(&collector, job, source, err);
+    enum status status = model_output_init(&collector.output, setup->model, layer, err);
+    if (status == STATUS_OK) {
+        status = make(&collector, setup->job, source, err);
+    }
     for (size_t i = 0; collector.fields != NULL && i < features->field_count; i++) {
         buffer_fini(&collector.fields[i].ids);
         buffer_fini(&collector.fields[i].values);
@@ -202,5 +216,6 @@ enum status onnx_feed_make(const struct job *job, const struct features *feature
     buffer_fini(&collector.record);
     builder_fini(&collector.builder);
     batch_destroy(collector.batch);
+    model_output_fini(&collector.output);
     return status;
 }

@@ -6,7 +6,7 @@
 #include "trainer/model/row_scorer.h"
 
 /* Appends a struct sherd_tensor for each input to `tensors`, even if it then fails. Each one's name
- * and data are the caller's to free(). */
-MUST_USE enum status onnx_feed_make(const struct job *job, const struct features *features,
+ * and data are the caller's to free(). `layer` is NULL for the export of the scores. */
+MUST_USE enum status onnx_feed_make(const struct setup *setup, const char *layer,
                                     struct row_source source, struct buffer *tensors,
                                     struct error *err);

@@ -8,7 +8,8 @@
 
 /* The caller's array. */
 struct matrix {
-    float *values; /* [rows][columns] */
+    const char *layer; /* NULL for scores. */
+    float *values;     /* [rows][columns] */
     size_t rows, columns;
     size_t filled;
 };
@@ -27,19 +28,20 @@ static enum status copy_rows(void *context, size_t first_row, const struct batch
     if (matrix->filled > matrix->rows) {
         return fail_count(matrix, err);
     }
-    memcpy(matrix->values + first_row * matrix->columns, output->scores,
+    memcpy(matrix->values + first_row * matrix->columns,
+           matrix->layer == NULL ? output->scores : output->vectors,
            batch->rows * matrix->columns * sizeof(float));
     return STATUS_OK;
 }
 
 static enum status open_source(struct arrow_source *source, const sherd_model *model,
-                               struct ArrowArrayStream *stream, struct error *err)
+                               const char *layer, struct ArrowArrayStream *stream,
+                               struct error *err)
 {
     if (model == NULL || stream == NULL || stream->release == NULL) {
         return FAIL(err, STATUS_INVALID, "model and stream must not be NULL, nor released");
     }
-    const struct setup *setup = &sherd_model_reader(model)->setup;
-    return arrow_source_open(source, setup->job, setup->features, stream, err);
+    return arrow_source_open(source, &sherd_model_reader(model)->setup, layer, stream, err);
 }
 
 static void close_source(struct arrow_source *source, struct ArrowArrayStream *stream)
@@ -50,41 +52,44 @@ static void close_source(struct arrow_source *source, struct ArrowArrayStream *s
     }
 }
 
-static enum status score(sherd_model *model, struct arrow_source *source, struct matrix *matrix,
-                         struct error *err)
+static enum status fill(sherd_model *model, struct arrow_source *source, struct matrix *matrix,
+                        struct error *err)
 {
     if (matrix->values == NULL && matrix->rows > 0) {
-        return FAIL(err, STATUS_INVALID, "scores must not be NULL");
+        return FAIL(err, STATUS_INVALID, "values must not be NULL");
     }
-    matrix->columns = MAX_OF(sherd_model_label_count(model), 1);
+    matrix->columns =
+        matrix->layer == NULL ? MAX_OF(sherd_model_label_count(model), 1) : source->output.columns;
     struct row_sink sink = {.context = matrix, .take = copy_rows};
-    TRY(sherd_model_run(model, true, arrow_source_rows(source), sink, err));
+    TRY(sherd_model_run_layer(model, matrix->layer, arrow_source_rows(source), sink, err));
     return matrix->filled == matrix->rows ? STATUS_OK : fail_count(matrix, err);
 }
 
-enum sherd_status sherd_model_score_arrow(sherd_model *model, struct ArrowArrayStream *stream,
-                                          size_t count, float *scores, struct sherd_error *err)
+enum sherd_status sherd_model_run_arrow(sherd_model *model, const char *layer,
+                                        struct ArrowArrayStream *stream, size_t count,
+                                        float *values, struct sherd_error *err)
 {
     struct error cause;
     struct arrow_source source = {0};
-    enum status status = open_source(&source, model, stream, &cause);
+    enum status status = open_source(&source, model, layer, stream, &cause);
     if (status == STATUS_OK) {
-        status = score(model, &source, &(struct matrix){.values = scores, .rows = count}, &cause);
+        struct matrix matrix = {.layer = layer, .values = values, .rows = count};
+        status = fill(model, &source, &matrix, &cause);
     }
     close_source(&source, stream);
     return sherd_report(status, &cause, err);
 }
 
-static enum status make_inputs(const sherd_model *model, struct arrow_source *source,
-                               struct sherd_tensor **tensors, size_t *count, struct error *err)
+static enum status make_inputs(const sherd_model *model, const char *layer,
+                               struct arrow_source *source, struct sherd_tensor **tensors,
+                               size_t *count, struct error *err)
 {
     if (tensors == NULL || count == NULL) {
         return FAIL(err, STATUS_INVALID, "tensors and count must not be NULL");
     }
     const struct setup *setup = &sherd_model_reader(model)->setup;
     struct buffer made = {0};
-    enum status status =
-        onnx_feed_make(setup->job, setup->features, arrow_source_rows(source), &made, err);
+    enum status status = onnx_feed_make(setup, layer, arrow_source_rows(source), &made, err);
     if (status != STATUS_OK) {
         sherd_tensors_free((void *)made.data, made.size / sizeof **tensors);
         return status;
@@ -94,15 +99,16 @@ static enum status make_inputs(const sherd_model *model, struct arrow_source *so
     return STATUS_OK;
 }
 
-enum sherd_status sherd_model_onnx_inputs(sherd_model *model, struct ArrowArrayStream *stream,
+enum sherd_status sherd_model_onnx_inputs(sherd_model *model, const char *layer,
+                                          struct ArrowArrayStream *stream,
                                           struct sherd_tensor **tensors, size_t *count,
                                           struct sherd_error *err)
 {
     struct error cause;
     struct arrow_source source = {0};
-    enum status status = open_source(&source, model, stream, &cause);
+    enum status status = open_source(&source, model, layer, stream, &cause);
     if (status == STATUS_OK) {
-        status = make_inputs(model, &source, tensors, count, &cause);
+        status = make_inputs(model, layer, &source, tensors, count, &cause);
     }
     close_source(&source, stream);
     return sherd_report(status, &cause, err);

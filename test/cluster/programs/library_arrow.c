@@ -97,7 +97,7 @@ static void print_scores(sherd_model *model, size_t count)
 {
     struct sherd_error err;
     float *scores = calloc(count, sizeof *scores);
-    if (sherd_model_score_arrow(model, open_stream(), count, scores, &err) != SHERD_OK) {
+    if (sherd_model_run_arrow(model, NULL, open_stream(), count, scores, &err) != SHERD_OK) {
         printf("%s", err.message);
         count = 0;
     }
@@ -108,12 +108,12 @@ static void print_scores(sherd_model *model, size_t count)
     free(scores);
 }
 
-static void print_shapes(sherd_model *model)
+static void print_shapes(sherd_model *model, const char *layer)
 {
     struct sherd_error err;
     struct sherd_tensor *tensors = NULL;
     size_t count = 0;
-    if (sherd_model_onnx_inputs(model, open_stream(), &tensors, &count, &err) != SHERD_OK) {
+    if (sherd_model_onnx_inputs(model, layer, open_stream(), &tensors, &count, &err) != SHERD_OK) {
         printf("%s", err.message);
     }
     for (size_t i = 0; i < count; i++) {
@@ -137,7 +137,8 @@ int main(int argc, char **argv)
     print_scores(model, ROWS);
     print_scores(model, ROWS - 1);
     print_scores(model, ROWS + 1);
-    print_shapes(model);
+    print_shapes(model, NULL);
+    print_shapes(model, "user");
     sherd_model_close(model);
     return open_streams;
 }
