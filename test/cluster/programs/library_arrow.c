@@ -8,7 +8,8 @@
 
 enum {
     ROWS = 300, /* More than a batch of the scorer's. */
-    COLUMNS = 3
+    COLUMNS = 3,
+    DIM = 4
 };
 
 static int64_t users[ROWS];
@@ -123,6 +124,29 @@ static void print_shapes(sherd_model *model, const char *layer)
     sherd_tensors_free(tensors, count);
 }
 
+/* Row 1 as a line of text: its label's name and score, and whether its vector is the stream's. */
+static void print_line(sherd_model *model)
+{
+    static const char header[] = "user,price,tags";
+    static const char *const line = "1,0.125,[1]";
+    struct sherd_error err = {""};
+    size_t dim = 0;
+    float score, vector[DIM], vectors[ROWS][DIM];
+    if (sherd_model_score_labels(model, header, &line, 1, &score, &err) != SHERD_OK ||
+        sherd_model_layer_dim(model, "tags", &dim, &err) != SHERD_OK || dim != DIM ||
+        sherd_model_embed(model, "tags", header, &line, 1, vector, &err) != SHERD_OK ||
+        sherd_model_run_arrow(model, "tags", open_stream(), ROWS, vectors[0], &err) != SHERD_OK) {
+        printf("dim %zu: %s\n", dim, err.message);
+        return;
+    }
+    int same = 0;
+    for (int i = 0; i < DIM; i++) {
+        same += vector[i] == vectors[1][i] && vector[i] != 0;
+    }
+    printf("%zu %s %.9g %d\n", sherd_model_label_count(model), sherd_model_label_name(model, 0),
+           (double)score, same);
+}
+
 int main(int argc, char **argv)
 {
     struct sherd_error err = {"usage: library_arrow JOB"};
@@ -137,6 +161,7 @@ int main(int argc, char **argv)
     print_scores(model, ROWS);
     print_scores(model, ROWS - 1);
     print_scores(model, ROWS + 1);
+    print_line(model);
     print_shapes(model, NULL);
     print_shapes(model, "user");
     sherd_model_close(model);
