@@ -189,16 +189,6 @@ static struct model_weights weights_of(sherd_model *model)
     return (struct model_weights){model->reader.dense, model, read_rows};
 }
 
-enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source source,
-                            struct row_sink sink, struct error *err)
-{
-    struct workspace *space;
-    TRY(borrow(model, NULL, &space, err));
-    struct model_weights weights = weights_of(model);
-    return give_back(model, space,
-                     row_scorer_run(&space->scorer, predicts ? &weights : NULL, source, sink, err));
-}
-
 /* The first `width` of each row's `heads` scores go to `scores`. */
 struct score_copy {
     float *scores;

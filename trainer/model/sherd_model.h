@@ -7,11 +7,8 @@
 
 const struct model_reader *sherd_model_reader(const sherd_model *model);
 
-/* As row_scorer_run, on a scorer that no other thread is using. Unless it `predicts`, it only makes
- * the batches. */
-MUST_USE enum status sherd_model_run(sherd_model *model, bool predicts, struct row_source source,
-                                     struct row_sink sink, struct error *err);
-/* The same for the vectors of a named output. */
+/* As row_scorer_run, on a scorer that no other thread is using. It gives the vectors of a named
+ * output, or the scores if `layer` is NULL. */
 MUST_USE enum status sherd_model_run_layer(sherd_model *model, const char *layer,
                                            struct row_source source, struct row_sink sink,
                                            struct error *err);
