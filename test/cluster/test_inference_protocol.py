@@ -5,9 +5,9 @@ import json
 import numpy
 import pytest
 import tritonclient.http as triton
-from harness import PATIENCE_S, serving
+from harness import PATIENCE_S, matches, serving
 from harness.serving import printed, rows_of
-from test_predict_route import rich_job, rich_rows, trained
+from test_predict_route import LABELS, rich_job, rich_rows, trained
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 INFER = "/v2/models/clicks/infer"
@@ -78,6 +78,35 @@ def test_lists_vectors_and_missing_values_score_as_in_predict(cluster, binary):
     assert printed(result.as_numpy("score")) == job.predict()
     assert result.get_response()["id"] == 'a"1'
     assert ("data" in result.get_output("score")) != binary
+
+
+def test_each_label_is_an_output(cluster):
+    job, served = trained(cluster, settings=LABELS)
+    client, inputs = client_of(served), tensors(eval_arrays(cluster))
+    expected = numpy.float32(job.predict().split()).reshape(-1, 2)
+    names = [output["name"] for output in client.get_model_metadata("clicks")["outputs"]]
+    assert names == ["score_label", "score_age"]
+    mixed = [triton.InferRequestedOutput(name, name == "score_label") for name in names[::-1]]
+    for outputs in None, mixed:
+        result = client.infer("clicks", inputs, outputs=outputs)
+        assert (numpy.stack([result.as_numpy(name) for name in names], 1) == expected).all()
+
+
+def test_a_tower_is_an_output_that_needs_only_its_own_inputs(cluster):
+    job = matches.job(cluster)
+    job.train()
+    client, rows = client_of(serving.start(job)), rows_of(cluster.dir / "eval.csv")
+    expected = {tower: matches.embed(job, tower, "eval.csv") for tower in ("query", "item")}
+    expected["score"] = numpy.float32(job.predict().split())
+    outputs = client.get_model_metadata("matches")["outputs"]
+    assert {each["name"]: each["shape"] for each in outputs} == {
+        name: [-1, *array.shape[1:]] for name, array in expected.items()
+    }
+    for columns, names in (matches.QUERY, ["query"]), (rows[0], list(expected)):
+        inputs = tensors({c: numpy.array([row[c] for row in rows], object) for c in columns})
+        outputs = [triton.InferRequestedOutput(name, name != "item") for name in names]
+        result = client.infer("matches", inputs, outputs=outputs)
+        assert all((result.as_numpy(name) == expected[name]).all() for name in names)
 
 
 def test_every_binary_datatype_means_its_number(cluster):

@@ -5,12 +5,15 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
-from harness import REPOSITORY, serving
+from harness import REPOSITORY, matches, serving
 from harness.serving import printed, rows_of
 from test_monitoring import promtool
 
-PRESETS = ["lr", "fm", "dnn", "deepfm", "wide_deep", "dcn_v2", "dlrm"]
+PRESETS = ["lr", "fm", "dnn", "deepfm", "wide_deep", "dcn_v2", "dlrm", "mmoe"]
+LABELS = {"model.type": "mmoe", "data.label": ["label", "age"], "data.dense": ["price"]}
+LABELS |= {"model.tasks": {"age": {"task": "regression"}}}
 ROW = {"user": "u1", "item": "i1", "tag": "t1", "price": 2.5, "age": 30}
 
 
@@ -64,6 +67,31 @@ def test_every_preset_is_served_with_the_bits_of_predict(cluster, preset):
     assert [served.predict([row])["scores"][0] for row in rows[:9]] == reply["scores"][:9]
 
 
+def test_each_label_has_its_score(cluster):
+    job, served = trained(cluster, settings=LABELS)
+    scores = served.predict([*rows_of(cluster.dir / "eval.csv"), ROW | {"price": "x"}])["scores"]
+    assert scores.pop() is None and list(scores[0]) == ["label", "age"]
+    assert printed(scores) == job.predict()
+
+
+@pytest.mark.parametrize("preset", ["two_tower", "sasrec"])
+def test_towers_give_the_vectors_of_embed_from_their_own_columns(cluster, preset):
+    job = matches.job(cluster, {"model.type": preset})
+    job.train()
+    served, rows = serving.start(job), rows_of(cluster.dir / "eval.csv")
+    assert printed(served.predict(rows)["scores"]) == job.predict()
+    for layer, columns in ("query", matches.QUERY), ("item", matches.ITEM), ("genre", ["genre"]):
+        reply = served.predict([{c: row[c] for c in columns} for row in rows], f"/embed/{layer}")
+        assert (numpy.float32(reply["vectors"]) == matches.embed(job, layer, "eval.csv")).all()
+    reply = served.predict([rows[0] | {"year": "x"}, rows[0] | {"hour": "x"}], "/embed/item")
+    assert reply["vectors"][0] is None and len(reply["errors"]) == 1
+    status, reply = served.request("/embed/items", {"rows": rows})
+    assert status == 404 and "query" in reply["error"]
+    metrics = served.metrics()
+    assert metrics['sherd_serve_field_values_total{field="user"}'] == 2 * len(rows)
+    assert metrics['sherd_serve_column_absent_rows_total{column="user"}'] == 0
+
+
 def test_rows_mean_what_they_do_in_json_lines(cluster):
     job = rich_job(cluster)
     served, rows, expected = serving.start(job), list(rich_rows(600)), job.predict()
@@ -97,7 +125,7 @@ def test_a_bad_row_fails_only_itself(cluster):
         "'item' is an object": ROW | {"item": {"id": 1}},
         "'tag' is a list of lists": ROW | {"tag": [[1]]},
         "'tag': a string is not valid": ROW | {"tag": "\ud800"},
-        "has 'usr', but none of the model's columns": {"usr": "u1"},
+        "has 'usr', but none of the columns": {"usr": "u1"},
         "must be an object": "u1,i1,t1,2.5,30",
         "must be an obj": None,
     }

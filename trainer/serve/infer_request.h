@@ -1,14 +1,13 @@
-/* infer_request.h: an inference request of the Open Inference Protocol, as a source of rows. One
+/* infer_request.h: an inference request of the Open Inference Protocol. One
  * thread at a time. */
 #pragma once
 
-#include "trainer/serve/input_tensor.h"
 #include "trainer/serve/request_scorer.h"
 
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
 
 enum {
-    OUTPUTS_MAX = 64
+    OUTPUTS_MAX = JOB_LABELS_MAX + 16
 };
 
 struct wanted_output {
@@ -23,16 +22,17 @@ struct infer_request {
     struct wanted_output outputs[OUTPUTS_MAX];
     size_t output_count; /* 0 for all. */
 
-    struct request_columns *columns;
-    struct input_tensor *tensors; /* One for each column; without a name if it was not given. */
-    uint64_t rows, rows_taken;
+    struct json_entry inputs;
+    struct bytes binary; /* The rest of the body. */
 };
 
-/* STATUS_INVALID unless it has each of the model's columns, with one count of rows. Other inputs
- * are ignored. Call infer_request_fini whatever the result. */
+/* Reads all but the inputs. Call infer_request_fini whatever the result. */
 MUST_USE enum status infer_request_read(struct infer_request *request,
-                                        const struct scoring_call *call, struct error *err);
+                                        const struct http_request *http, struct error *err);
 void infer_request_fini(struct infer_request *request);
 
-/* Data that do not fit their shape end it with STATUS_PROTOCOL. */
-struct row_source infer_request_rows(struct infer_request *request);
+/* Runs the scorer on the inputs. It fails unless they have each of the scorer's columns, with one
+ * count of rows. Other inputs are ignored. */
+MUST_USE enum status infer_request_score(const struct infer_request *request,
+                                         const struct scoring_call *call,
+                                         struct request_scorer *scorer, struct error *err);

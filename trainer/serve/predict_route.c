@@ -98,17 +98,22 @@ static void write_row(const struct request_scorer *scorer, size_t row, const cha
                       struct buffer *out)
 {
     const float *values = request_scorer_row(scorer, row);
-    if (names == NULL || isnan(values[0])) {
+    bool is_vector = scorer->core.layer != NULL;
+    if ((!is_vector && scorer->width == 1) || isnan(values[0])) {
         request_scorer_write(values[0], out);
         return;
     }
-    for (size_t i = 0; i < scorer->width; i++, names += strlen(names) + 1) {
-        put(out, i == 0 ? "{" : ",");
-        put(out, names);
-        put(out, ":");
+    put(out, is_vector ? "[" : "{");
+    for (size_t i = 0; i < scorer->width; i++) {
+        buffer_append(out, ",", i > 0);
+        if (!is_vector) {
+            put(out, names);
+            put(out, ":");
+            names += strlen(names) + 1;
+        }
         request_scorer_write(values[i], out);
     }
-    put(out, "}");
+    put(out, is_vector ? "]" : "}");
 }
 
 static void write_reply(const struct request_scorer *scorer, struct buffer *out)
@@ -116,10 +121,10 @@ static void write_reply(const struct request_scorer *scorer, struct buffer *out)
     struct buffer names = {0};
     quote_labels(scorer->view->setup->features, &names);
     out->failed |= names.failed;
-    put(out, "{\"scores\":[");
+    put(out, scorer->core.layer != NULL ? "{\"vectors\":[" : "{\"scores\":[");
     for (size_t row = 0; row < scorer->rows && !out->failed; row++) {
         buffer_append(out, ",", row > 0);
-        write_row(scorer, row, (const char *)names.data, out);
+        write_row(scorer, row, buffer_text(&names), out);
     }
     buffer_fini(&names);
     put(out, "],\"step\":");

@@ -1,5 +1,5 @@
-/* predict_route.h: POST /predict, from rows as JSON objects to their scores. One thread for each
- * call. */
+/* predict_route.h: POST /predict and /embed, from rows as JSON objects to their scores or vectors.
+ * One thread for each call. */
 #pragma once
 
 #include "trainer/serve/request_scorer.h"

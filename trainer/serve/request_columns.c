@@ -39,6 +39,13 @@ static enum status add_numbers(struct request_columns *columns, struct error *er
     for (size_t first = 0, count; first < features->dense_count; first += count) {
         count = routes_count_parts(features->dense_names + first, features->dense_count - first);
         count = MAX_OF(count, 1);
+        bool is_read = false;
+        for (size_t i = first; i < first + count; i++) {
+            is_read |= request_columns_read(columns, i);
+        }
+        if (!is_read) {
+            continue;
+        }
         struct request_column *vector = NULL;
         if (count > 1) {
             struct bytes slot = routes_slot_of(features->dense_names[first]);
@@ -48,17 +55,15 @@ static enum status add_numbers(struct request_columns *columns, struct error *er
                 return FAIL_NO_MEMORY(err);
             }
             vector = add_column(columns, name);
-            *vector = (struct request_column){.name = name,
-                                              .is_number = true,
-                                              .part_count = count,
-                                              .first_input = first,
-                                              .first_part = columns->count};
+            *vector = (struct request_column){
+                .name = name, .is_number = true, .part_count = count, .first_input = first};
             columns->layout->has_vectors = true;
         }
         for (size_t i = first; i < first + count; i++) {
             struct request_column *column = add_input(columns, i, features->dense_names[i]);
             column->is_number = true;
             column->vector = vector;
+            columns->dense_columns[i] = columns->layout->inputs[i];
         }
     }
     return STATUS_OK;
@@ -70,8 +75,7 @@ static void add_fields(struct request_columns *columns)
     for (size_t i = 0; i < features->field_count; i++) {
         const struct field_rule *rule = &recipe_of(features)->rules[i];
         size_t input = features->dense_count + i;
-        if (rule->crossed_count > 0) {
-            columns->layout->inputs[input] = LAYOUT_ABSENT;
+        if (rule->crossed_count > 0 || !request_columns_read(columns, input)) {
             continue;
         }
         struct request_column *column = add_input(columns, input, features->fields[i].name);
@@ -82,20 +86,23 @@ static void add_fields(struct request_columns *columns)
 }
 
 enum status request_columns_init(struct request_columns *columns, const struct setup *setup,
-                                 struct error *err)
+                                 const bool *unread, struct error *err)
 {
     const struct features *features = setup->features;
     size_t most = 2 * features->dense_count + features->field_count + 1;
     struct layout *layout =
         layout_create(&(struct layout_request){.job = setup->job, .features = features});
     *columns = (struct request_columns){.setup = setup,
+                                        .unread = unread,
                                         .items = calloc(most, sizeof *columns->items),
                                         .values = calloc(most, sizeof *columns->values),
                                         .are_lines = recipe_of(features)->format != NULL,
+                                        .dense_columns = calloc(most, sizeof(uint32_t)),
                                         .layout = layout,
                                         .successors = calloc(most + 1, sizeof(size_t))};
     if (columns->items == NULL || columns->values == NULL || columns->successors == NULL ||
-        layout == NULL || (layout->named = calloc(most, sizeof *layout->named)) == NULL) {
+        columns->dense_columns == NULL || layout == NULL ||
+        (layout->named = calloc(most, sizeof *layout->named)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     TRY(name_index_init(&layout->index, &exact_names, most, err));
@@ -103,6 +110,10 @@ enum status request_columns_init(struct request_columns *columns, const struct s
     if (columns->are_lines) {
         add_column(columns, LINE_COLUMN);
         return STATUS_OK;
+    }
+    layout->has_unread_inputs = unread != NULL;
+    for (size_t i = 0; i < layout->input_count; i++) {
+        layout->inputs[i] = LAYOUT_ABSENT;
     }
     TRY(add_numbers(columns, err));
     add_fields(columns);
@@ -116,6 +127,7 @@ void request_columns_fini(struct request_columns *columns)
 {
     free(columns->items);
     free(columns->values);
+    free(columns->dense_columns);
     free(columns->successors);
     layout_destroy(columns->layout);
     name_index_fini(&columns->loose);
@@ -211,14 +223,15 @@ static void place_vector(struct request_columns *columns, size_t place)
     if (value->shape == SHAPE_OBJECT) {
         *value = (struct json_entry){0};
     }
+    const uint32_t *parts = columns->dense_columns + vector->first_input;
     bool has_parts = false;
     for (size_t i = 0; i < vector->part_count; i++) {
-        has_parts |= columns->values[vector->first_part + i].name.data != NULL;
+        has_parts |= columns->values[parts[i]].name.data != NULL;
     }
     vector->absences += !has_parts && value->name.data == NULL;
     for (size_t i = 0; i < vector->part_count; i++) {
         columns->layout->inputs[vector->first_input + i] =
-            (uint32_t)(has_parts && value->shape == SHAPE_NULL ? vector->first_part + i : place);
+            has_parts && value->shape == SHAPE_NULL ? parts[i] : (uint32_t)place;
     }
 }
 
@@ -231,7 +244,7 @@ enum status request_columns_end_row(struct request_columns *columns, const struc
     }
     if (columns->last == columns->count && columns->unknown_key[0] != '\0') {
         return FAIL(err, STATUS_INVALID,
-                    "the row has '%s', but none of the model's columns, such as '%.200s'",
+                    "the row has '%s', but none of the columns that are read, such as '%.200s'",
                     columns->unknown_key, columns->items[0].name);
     }
     for (size_t i = 0; i < columns->count; i++) {

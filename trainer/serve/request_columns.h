@@ -12,18 +12,20 @@ struct request_column {
     const char *name;
     bool is_number, is_list;
     /* A vector stands for the columns NAME.1 to NAME.N, which are its parts. */
-    size_t part_count, first_input, first_part;
+    size_t part_count, first_input;
     struct request_column *vector; /* Of a part. */
     uint64_t absences;             /* Rows without its key. The owner may take the count. */
 };
 
 struct request_columns {
     const struct setup *setup;
+    const bool *unread;
     struct request_column *items;
     size_t count;
     /* The row. One whose name is not set is absent, and its value is missing. */
     struct json_entry *values;
     bool are_lines;
+    uint32_t *dense_columns; /* [dense_count]: the column that has each one's own name. */
 
     struct layout *layout;
     struct name_index loose;
@@ -34,13 +36,20 @@ struct request_columns {
     struct buffer text, line;
 };
 
-/* request_columns_fini is safe after a failure, and on zeroed memory. */
+/* `unread` is as in job_data: those inputs get no column. request_columns_fini is safe after a
+ * failure, and on zeroed memory. */
 MUST_USE enum status request_columns_init(struct request_columns *columns,
-                                          const struct setup *setup, struct error *err);
+                                          const struct setup *setup, const bool *unread,
+                                          struct error *err);
 void request_columns_fini(struct request_columns *columns);
 
 /* As in a file's header, letter case, '_' and '-' do not matter. `count` if there is none. */
 size_t request_columns_find(const struct request_columns *columns, struct bytes name);
+
+static inline bool request_columns_read(const struct request_columns *columns, size_t input)
+{
+    return columns->unread == NULL || !columns->unread[input];
+}
 
 void request_columns_start_row(struct request_columns *columns);
 /* A json_visitor, whose context is the columns. It never fails. */

@@ -9,13 +9,15 @@
 
 void request_scorer_destroy(void *scratch)
 {
-    struct request_scorer *scorer = scratch;
-    row_scorer_fini(&scorer->core);
-    request_columns_fini(&scorer->columns);
-    buffer_fini(&scorer->values);
-    buffer_fini(&scorer->errors);
-    free((void *)scorer->counts);
-    free(scorer);
+    for (struct request_scorer *scorer = scratch, *next; scorer != NULL; scorer = next) {
+        next = scorer->next;
+        row_scorer_fini(&scorer->core);
+        request_columns_fini(&scorer->columns);
+        buffer_fini(&scorer->values);
+        buffer_fini(&scorer->errors);
+        free((void *)scorer->counts);
+        free(scorer);
+    }
 }
 
 /* Under the metrics' lock. */
@@ -37,12 +39,12 @@ static enum status find_counts(struct request_scorer *scorer, struct error *err)
     return STATUS_OK;
 }
 
-static enum status prepare(struct request_scorer *scorer, struct error *err)
+static enum status prepare(struct request_scorer *scorer, const char *layer, struct error *err)
 {
     const struct setup *setup = scorer->view->setup;
-    scorer->width = MAX_OF(setup->features->label_count, 1);
-    TRY(row_scorer_init(&scorer->core, setup, err));
-    TRY(request_columns_init(&scorer->columns, setup, err));
+    TRY(row_scorer_init_layer(&scorer->core, setup, layer, err));
+    scorer->width = program_columns(scorer->core.program);
+    TRY(request_columns_init(&scorer->columns, setup, scorer->core.output.unread, err));
     scorer->counts = (struct input_counts **)calloc(
         setup->features->field_count + scorer->columns.count, sizeof(struct input_counts *));
     if (scorer->counts == NULL) {
@@ -54,20 +56,30 @@ static enum status prepare(struct request_scorer *scorer, struct error *err)
     return status;
 }
 
+static bool is_for(const struct request_scorer *scorer, const char *layer)
+{
+    const char *own = scorer->core.layer;
+    return own == NULL || layer == NULL ? own == layer : strcmp(own, layer) == 0;
+}
+
 enum status request_scorer_of(struct model_view *view, struct serve_metrics *metrics,
-                              struct request_scorer **out, struct error *err)
+                              const char *layer, struct request_scorer **out, struct error *err)
 {
     struct request_scorer *scorer = view->scratch;
+    while (scorer != NULL && !is_for(scorer, layer)) {
+        scorer = scorer->next;
+    }
     if (scorer == NULL) {
         if ((scorer = malloc(sizeof *scorer)) == NULL) {
             return FAIL_NO_MEMORY(err);
         }
         *scorer = (struct request_scorer){.view = view, .metrics = metrics};
-        enum status status = prepare(scorer, err);
+        enum status status = prepare(scorer, layer, err);
         if (status != STATUS_OK) {
             request_scorer_destroy(scorer);
             return status;
         }
+        scorer->next = view->scratch;
         view->scratch = scorer;
     }
     scorer->view = view;
@@ -93,7 +105,8 @@ static enum status take(void *context, size_t first_row, const struct batch *bat
     if (values == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    memcpy(values, output->scores, batch->rows * width * sizeof *values);
+    memcpy(values, scorer->core.layer != NULL ? output->vectors : output->scores,
+           batch->rows * width * sizeof *values);
     for (size_t row = 0; row < batch->rows; row++, values += width) {
         bool is_skipped = batch_row_is_skipped(batch, row);
         bool is_finite = true;
@@ -118,15 +131,18 @@ static enum status read_rows(void *view, const struct rows *rows, struct error *
 
 static void publish_counts(const struct request_scorer *scorer)
 {
-    size_t fields = scorer->view->setup->features->field_count;
+    const struct features *features = scorer->view->setup->features;
+    size_t fields = features->field_count;
     const char *newly_absent = NULL;
     monitor_lock(&scorer->metrics->monitor);
     scorer->metrics->rows += scorer->rows;
     scorer->metrics->bad_rows += scorer->bad_rows;
     for (size_t i = 0; i < fields; i++) {
         const struct unseen_field *field = &scorer->core.unseen.fields[i];
-        scorer->counts[i]->values += field->values + field->missing;
-        scorer->counts[i]->unseen += field->values_unseen + field->missing_unseen;
+        if (request_columns_read(&scorer->columns, features->dense_count + i)) {
+            scorer->counts[i]->values += field->values + field->missing;
+            scorer->counts[i]->unseen += field->values_unseen + field->missing_unseen;
+        }
     }
     for (size_t i = 0; i < scorer->columns.count; i++) {
         struct input_counts *counts = scorer->counts[fields + i];

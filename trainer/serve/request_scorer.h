@@ -7,9 +7,10 @@
 #include "trainer/serve/serve_metrics.h"
 
 struct request_scorer {
+    struct request_scorer *next; /* The view's scratch is a list, with one for each layer in use. */
     struct model_view *view;
     struct request_columns columns;
-    size_t width; /* Of a row's results. */
+    size_t width; /* Of a row's results: its scores, or its vector. */
 
     size_t rows, bad_rows;
     struct buffer values; /* Of float: [rows][width]. Those of a bad row are NAN. */
@@ -20,9 +21,11 @@ struct request_scorer {
     struct input_counts **counts; /* For each field, and then for each column. */
 };
 
-/* Finds the view's scorer, or makes it. */
+/* Finds or makes the view's scorer for a layer, a tower or a field, or with NULL that for scores.
+ * STATUS_INVALID, with the names that there are, if the model has no such layer. */
 MUST_USE enum status request_scorer_of(struct model_view *view, struct serve_metrics *metrics,
-                                       struct request_scorer **out, struct error *err);
+                                       const char *layer, struct request_scorer **out,
+                                       struct error *err);
 /* For live_model_options.destroy_scratch. */
 void request_scorer_destroy(void *scratch);
 
@@ -43,7 +46,7 @@ void request_scorer_write(float value, struct buffer *out);
 struct scoring_call {
     const struct http_request *request;
     struct http_reply *reply;
-    struct request_scorer *scorer;
+    struct request_scorer *scorer; /* Of the layer that the path names, or else of the scores. */
     const char *model_name;
     size_t rows_max;
 };

@@ -49,12 +49,15 @@ struct route_rule {
     enum status (*call)(const struct scoring_call *call, struct error *err);
     enum route_kind kind;
     bool is_post, is_of_model;
-    bool is_open;    /* To anybody: a probe has no secret, and runs as a user of its own. */
-    bool is_monitor; /* The port of --metrics has it too. */
+    bool names_layer; /* In the rest of its path. */
+    bool is_open;     /* To anybody: a probe has no secret, and runs as a user of its own. */
+    bool is_monitor;  /* The port of --metrics has it too. */
 };
 
 static const struct route_rule rules[] = {
     {"/predict", .call = predict_route_answer, .kind = ROUTE_PREDICT, .is_post = true},
+    {"/embed/", .call = predict_route_answer, .kind = ROUTE_EMBED, .is_post = true,
+     .names_layer = true},
     {"/infer", .call = inference_infer, .kind = ROUTE_INFER, .is_post = true, .is_of_model = true},
     {"", .call = inference_describe, .is_of_model = true},
     {"/ready", .call = inference_say_ready, .is_of_model = true},
@@ -70,6 +73,7 @@ struct match {
     const struct route_rule *rule; /* NULL if there is none. */
     bool is_of_model, has_version;
     uint64_t version;
+    const char *layer;
 };
 
 /* Moves `*path` past `start`, if it begins so. */
@@ -95,8 +99,9 @@ static struct match match_path(const struct routes_context *context, const char 
     for (const struct route_rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
         const char *rest = path;
         if (rule->is_of_model == match.is_of_model && skip(&rest, rule->path) &&
-            (*rest == '\0' || strcmp(rest, "/") == 0)) {
+            (rule->names_layer || *rest == '\0' || strcmp(rest, "/") == 0)) {
             match.rule = rule;
+            match.layer = rule->names_layer ? rest : NULL;
             break;
         }
     }
@@ -124,8 +129,13 @@ static enum status call_with_view(struct routes_context *context, const struct m
                     "the model's version is its step, now %" PRIu64 "; leave it out to get any",
                     view->step);
     }
-    TRY(request_scorer_of(view, &context->metrics, &call->scorer, err));
-    enum status status = match->rule->call(call, err);
+    enum status status =
+        request_scorer_of(view, &context->metrics, match->layer, &call->scorer, err);
+    if (status != STATUS_OK) {
+        call->reply->code = status == STATUS_INVALID ? HTTP_NOT_FOUND : HTTP_OK;
+        return status;
+    }
+    status = match->rule->call(call, err);
     if (status == STATUS_NO_MEMORY) {
         request_scorer_destroy(view->scratch);
         view->scratch = NULL;
@@ -191,7 +201,8 @@ void routes_answer(void *context, const struct http_request *request, struct htt
         follow(routes, &match, request, reply);
         return;
     }
-    http_fail(reply, HTTP_NOT_FOUND, "there is no %s; try POST /predict, " MODELS "%s or /metrics",
+    http_fail(reply, HTTP_NOT_FOUND,
+              "there is no %s; try /predict, /embed/LAYER, " MODELS "%s or /metrics",
               match.is_of_model ? "such model, or it has no such path" : "such path",
               routes->model_name);
 }

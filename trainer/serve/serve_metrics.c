@@ -45,8 +45,10 @@ static const enum http_code failure_codes[SERVE_CODE_COUNT] = {
     HTTP_BAD_REQUEST, HTTP_UNAUTHORIZED, HTTP_FORBIDDEN, HTTP_NOT_FOUND,  HTTP_BAD_METHOD,
     HTTP_TOO_LARGE,   HTTP_BAD_ENCODING, HTTP_FAILED,    HTTP_UNAVAILABLE};
 
-static const char *const route_names[ROUTE_KIND_COUNT] = {
-    [ROUTE_PREDICT] = "predict", [ROUTE_INFER] = "infer", [ROUTE_OTHER] = "other"};
+static const char *const route_names[ROUTE_KIND_COUNT] = {[ROUTE_PREDICT] = "predict",
+                                                          [ROUTE_EMBED] = "embed",
+                                                          [ROUTE_INFER] = "infer",
+                                                          [ROUTE_OTHER] = "other"};
 
 void serve_metrics_init(struct serve_metrics *metrics)
 {

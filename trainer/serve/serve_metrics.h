@@ -8,6 +8,7 @@
 enum route_kind {
     ROUTE_OTHER,
     ROUTE_PREDICT,
+    ROUTE_EMBED,
     ROUTE_INFER,
     ROUTE_KIND_COUNT
 };
