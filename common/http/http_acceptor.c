@@ -12,7 +12,7 @@ enum {
     TICK_MS = 50,
     PAUSE_MS = 5,
     LINGER_MS = 2000,
-    DISCARD_BYTES = 1 << 20,
+    DISCARD_BYTES = 64 << 10,
     /* A client that has just had a reply may have sent its next request. */
     DRAINED_AFTER_MS = 200
 };
@@ -39,10 +39,8 @@ static size_t tend_lingering(struct http_acceptor *acceptor, struct pollfd *watc
     size_t kept = 0;
     for (size_t i = 0; i < acceptor->lingering_count; i++) {
         struct lingering socket = acceptor->lingering[i];
-        ssize_t size = recvmsg(
-            socket.fd,
-            &(struct msghdr){.msg_iov = &(struct iovec){NULL, DISCARD_BYTES}, .msg_iovlen = 1},
-            MSG_TRUNC | MSG_DONTWAIT);
+        char discarded[DISCARD_BYTES];
+        ssize_t size = recv(socket.fd, discarded, sizeof discarded, MSG_DONTWAIT);
         if ((size > 0 || (size < 0 && errno == EAGAIN)) && clock_ms() < socket.until_ms) {
             watched[kept] = (struct pollfd){.fd = socket.fd, .events = POLLIN};
             acceptor->lingering[kept++] = socket;

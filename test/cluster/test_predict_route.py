@@ -218,7 +218,7 @@ def test_the_metrics_count_exactly_and_are_clean_under_promtool(cluster):
         ("model_step", done["checkpoint"]),
     }
     assert 0 < metrics["model_age_seconds"] < time.time() - started
-    assert "a row has no key 'price'" in served.process.stderr
+    assert "a row has no key 'price', 'age', 'item', 'tag';" in served.process.stderr
 
     page = served.request("/metrics")[1]
     promtool("check", "metrics", text=page)

@@ -218,10 +218,12 @@ static json_t *describe_reply(const struct scoring_call *call, const struct infe
         json_put(&parameters, "errors",
                  json_sprintf("[%.*s]", (int)errors->size, buffer_text(errors)));
     }
-    /* kserve's client wants an id in any case. */
-    return JSON_MEMBERS({"model_name", json_text(call->model_name)},
-                        {"model_version", version_of(call)},
-                        {"id", json_bytes(buffer_bytes(&request->id))}, {"parameters", parameters});
+    json_t *reply = JSON_MEMBERS({"model_name", json_text(call->model_name)},
+                                 {"model_version", version_of(call)}, {"parameters", parameters});
+    if (request->id.size > 0) {
+        json_put(&reply, "id", json_bytes(buffer_bytes(&request->id)));
+    }
+    return reply;
 }
 
 static void write_reply(const struct scoring_call *call, const struct infer_request *request,

@@ -133,7 +133,7 @@ static void publish_counts(const struct request_scorer *scorer)
 {
     const struct features *features = scorer->view->setup->features;
     size_t fields = features->field_count;
-    const char *newly_absent = NULL;
+    struct buffer newly_absent = {0};
     monitor_lock(&scorer->metrics->monitor);
     scorer->metrics->rows += scorer->rows;
     scorer->metrics->bad_rows += scorer->bad_rows;
@@ -147,17 +147,18 @@ static void publish_counts(const struct request_scorer *scorer)
     for (size_t i = 0; i < scorer->columns.count; i++) {
         struct input_counts *counts = scorer->counts[fields + i];
         uint64_t absences = scorer->columns.items[i].absences;
-        if (absences > 0 && counts->absences == 0 && newly_absent == NULL) {
-            newly_absent = counts->name;
+        if (absences > 0 && counts->absences == 0) {
+            buffer_printf(&newly_absent, "%s'%s'", newly_absent.size > 0 ? ", " : "", counts->name);
         }
         counts->absences += absences;
     }
     monitor_unlock(&scorer->metrics->monitor);
-    if (newly_absent != NULL) {
-        log_warning("a row has no key '%.200s', so that value counts as missing; "
-                    "sherd_serve_column_absent_rows_total counts such rows",
-                    newly_absent);
+    if (newly_absent.size > 0) {
+        log_warning("a row has no key %.1000s; such values count as missing, and show in "
+                    "sherd_serve_column_absent_rows_total",
+                    buffer_text(&newly_absent));
     }
+    buffer_fini(&newly_absent);
 }
 
 enum status request_scorer_run(struct request_scorer *scorer, struct row_source source,
