@@ -141,6 +141,17 @@ def test_a_bad_row_fails_only_itself(cluster):
     assert served.predict([])["scores"] == []
 
 
+def test_rows_with_huge_lists_keep_their_places(cluster):
+    served = serving.start(rich_job(cluster))
+    rows = [{"user": n, "tags": ["t1,"] * 30_000} for n in range(8)]
+    rows[6]["tags"] *= 2
+    reply = served.predict(rows)
+    assert reply["scores"] == [served.predict([row])["scores"][0] for row in rows]
+    assert len(set(reply["scores"])) == len(rows)
+    (error,) = reply["errors"]
+    assert error["row"] == 6 and "limit of 65536 values" in error["message"]
+
+
 def test_a_wrong_request_names_its_cause_and_spoils_no_other(cluster):
     _, served = trained(cluster)
     connection, expected = served.connection(), served.predict([ROW])
