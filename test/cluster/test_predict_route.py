@@ -143,8 +143,8 @@ def test_a_bad_row_fails_only_itself(cluster):
 
 def test_rows_with_huge_lists_keep_their_places(cluster):
     served = serving.start(rich_job(cluster))
-    rows = [{"user": n, "tags": ["t1,"] * 30_000} for n in range(8)]
-    rows[6]["tags"] *= 2
+    rows = [{"user": n, "tags": ["t1,"] * 20_000} for n in range(10)]
+    rows[6]["tags"] *= 4
     reply = served.predict(rows)
     assert reply["scores"] == [served.predict([row])["scores"][0] for row in rows]
     assert len(set(reply["scores"])) == len(rows)
