@@ -130,11 +130,8 @@ enum status row_scorer_run(struct row_scorer *scorer, const struct model_weights
         }
         TRY(builder_finish(&scorer->builder, err));
         struct program_output output;
-        if (weights != NULL) {
-            TRY(predict(scorer, weights, &output, err));
-        }
-        TRY(sink.take(sink.context, first_row, scorer->batch, weights == NULL ? NULL : &output,
-                      err));
+        TRY(predict(scorer, weights, &output, err));
+        TRY(sink.take(sink.context, first_row, scorer->batch, &output, err));
     }
     return status == STATUS_END ? STATUS_OK : status;
 }

@@ -44,7 +44,7 @@ MUST_USE enum status row_source_add(struct row_source source, struct builder *bu
 
 struct row_sink {
     void *context;
-    /* Is given each batch in order. `output` is NULL in a run with no weights. */
+    /* Is given each batch in order. */
     enum status (*take)(void *context, size_t first_row, const struct batch *batch,
                         const struct program_output *output, struct error *err);
     /* Is told of a wrong row, which keeps its place as a skipped one. If this is NULL, a wrong row
@@ -61,7 +61,7 @@ MUST_USE enum status row_scorer_init_layer(struct row_scorer *scorer, const stru
                                            const char *layer, struct error *err);
 void row_scorer_fini(struct row_scorer *scorer);
 
-/* With NULL for `weights`, it only makes the batches. After STATUS_NO_MEMORY the scorer's buffers
+/* After STATUS_NO_MEMORY the scorer's buffers
  * remember the failure, so it must be made anew. */
 MUST_USE enum status row_scorer_run(struct row_scorer *scorer, const struct model_weights *weights,
                                     struct row_source source, struct row_sink sink,
