@@ -61,8 +61,7 @@ MUST_USE enum status row_scorer_init_layer(struct row_scorer *scorer, const stru
                                            const char *layer, struct error *err);
 void row_scorer_fini(struct row_scorer *scorer);
 
-/* After STATUS_NO_MEMORY the scorer's buffers
- * remember the failure, so it must be made anew. */
+/* After STATUS_NO_MEMORY the scorer's buffers remember the failure, so it must be made anew. */
 MUST_USE enum status row_scorer_run(struct row_scorer *scorer, const struct model_weights *weights,
                                     struct row_source source, struct row_sink sink,
                                     struct error *err);
