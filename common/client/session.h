@@ -33,9 +33,8 @@ struct session_hooks {
 
 /* What session_copies.c goes by. */
 struct copy_keeping {
-    uint64_t wanted;        /* Disks for each share; 0 for the default. The owner sets it. */
-    uint64_t complete_step; /* Of the newest checkpoint that is known to have all its copies. */
-    uint64_t silent_list;   /* A hash of addresses, of which no former server has answered. */
+    uint64_t wanted;      /* Disks for each share; 0 for the default. The owner sets it. */
+    uint64_t silent_list; /* A hash of addresses, of which no former server has answered. */
     bool has_one_disk, has_restored, has_told_of_disks;
 };
 

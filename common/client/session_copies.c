@@ -49,6 +49,42 @@ size_t session_copies_wanted(const struct session *session)
     return session->copies.wanted != 0 ? session->copies.wanted : COPIES_DEFAULT;
 }
 
+struct copied_search {
+    struct session *session;
+    const char *dir;
+    uint64_t newest_step, found_step;
+};
+
+/* STATUS_END unless it has all its copies. */
+static enum status take_if_copied(void *context, const struct manifest *manifest, struct error *err)
+{
+    struct copied_search *search = context;
+    if (manifest->step > search->newest_step) {
+        return STATUS_END;
+    }
+    struct copy_survey survey = {0};
+    enum status status = copy_survey_take(&survey, search->session, search->dir, manifest, err);
+    if (status == STATUS_OK &&
+        copy_map_all_missing(&survey.map, session_copies_wanted(search->session), true) > 0) {
+        status = STATUS_END;
+    }
+    search->found_step = status == STATUS_OK ? manifest->step : 0;
+    copy_survey_fini(&survey);
+    return status;
+}
+
+enum status session_find_copied(struct session *session, const char *dir, uint64_t newest_step,
+                                uint64_t *step, struct error *err)
+{
+    struct copied_search search = {session, dir, newest_step, 0};
+    enum status status =
+        session->link->servers == 1
+            ? STATUS_END
+            : session_try_checkpoints(session, dir, NULL, false, take_if_copied, &search, err);
+    *step = search.found_step;
+    return status == STATUS_END || status == STATUS_CORRUPT ? STATUS_OK : status;
+}
+
 static void name_directory(const struct session *session, size_t depth, char *dir, size_t size)
 {
     snprintf(dir, size, "%s%s%s", session->join.dir, depth > 0 ? "/" PREVIOUS_NAME : "",
@@ -207,19 +243,12 @@ static enum status restore(struct session *session, const struct manifest *manif
 {
     bool is_complete;
     enum status status = copy_checkpoint(session, manifest, depth, true, &is_complete, err);
-    if (is_complete && depth == 0) {
-        session->copies.complete_step = MAX_OF(session->copies.complete_step, manifest->step);
-    }
     return status == STATUS_CORRUPT ? STATUS_OK : status;
 }
 
 enum status session_restore_checkpoint(struct session *session, const struct manifest *manifest,
                                        struct error *err)
 {
-    /* After a fall-back, a later checkpoint is of no use, whatever copies it has. */
-    if (session->copies.complete_step > manifest->step) {
-        session->copies.complete_step = 0;
-    }
     return is_embedded(session) ? STATUS_OK : restore(session, manifest, 0, err);
 }
 

@@ -11,6 +11,10 @@ MUST_USE enum status session_load_checkpoint(struct session *session, const char
 
 /* The disks that should hold each share. */
 size_t session_copies_wanted(const struct session *session);
+/* The newest checkpoint up to `newest_step` that has all its copies, which is not to be pruned. 0
+ * if there is none, or only one server. */
+MUST_USE enum status session_find_copied(struct session *session, const char *dir,
+                                         uint64_t newest_step, uint64_t *step, struct error *err);
 
 /* In the rest, a copy that cannot be made is a warning, and no failure. */
 

@@ -245,14 +245,17 @@ static enum status commit(struct session *session, struct pending_save *pending,
         return FAIL_NO_MEMORY(err);
     }
     TRY(copy_before_commit(session, pending, err));
+    /* Whoever has that disk has all, and must never be sent to addresses that others may hold now.
+     */
+    if (session->copies.has_one_disk && manifest->servers.size > 0) {
+        manifest->servers = (struct bytes){0};
+        manifest_encode(manifest, &pending->encoded);
+    }
     struct message request = {.type = MESSAGE_COMMIT,
                               .commit.manifest = buffer_bytes(&pending->encoded)};
     TRY(session_call(session, &request, err));
     session->validation = manifest->validation;
     session->saved_step = manifest->step;
-    if (pending->was_copied && !pending->lacks_copies) {
-        session->copies.complete_step = manifest->step;
-    }
     manifest_fini(&session->last_save);
     return manifest_decode(request.commit.manifest, &session->last_save, err);
 }
@@ -302,8 +305,7 @@ static struct message sweep_after(const struct session *session, const struct ma
                   .has_run = true,
                   .run = manifest->run.id,
                   .keep = manifest->cause == SAVE_REGULAR ? session->keep : 0,
-                  .best_step = best_step != 0 ? best_step : session->spared_step,
-                  .copied_step = session->copies.complete_step}};
+                  .best_step = best_step != 0 ? best_step : session->spared_step}};
 }
 
 bool session_can_retry_save(enum status status)
@@ -367,6 +369,11 @@ static enum status tidy_up(struct session *session, const struct pending_save *p
         tolerate_restoring(session_restore_checkpoint(session, newest, &cause), &cause);
     }
     struct message request = sweep_after(session, newest);
+    if ((!pending->was_copied || pending->lacks_copies) &&
+        session_find_copied(session, session->join.dir, newest->step, &request.sweep.copied_step,
+                            &cause) != STATUS_OK) {
+        request.sweep.keep = 0; /* The sweep must still end the save. */
+    }
     request.sweep.replaced_step = pending->replaced_step;
     request.sweep.was_interrupted = pending->reason == REASON_INTERRUPTED;
     enum status status = session_call(session, &request, err);
@@ -425,6 +432,8 @@ enum status session_seal(struct session *session, const struct manifest *manifes
     TRY(session_restore_checkpoint(session, manifest, err));
     struct message request = sweep_after(session, manifest);
     request.sweep.is_finished = true;
+    TRY(session_find_copied(session, session->join.dir, manifest->step, &request.sweep.copied_step,
+                            err));
     TRY(session_call(session, &request, err));
     return session_restore_all(session, manifest, err);
 }

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from checkpoint_reader import Checkpoint, steps
-from harness import tls
+from harness import REPOSITORY, tls
 from harness.library import Client
 from harness.proxy import Proxy
 from harness.shims import Fault
@@ -230,6 +230,8 @@ def test_a_save_that_cannot_copy_commits_warns_and_keeps_the_last_that_could(clu
     assert "No space left" in log and "training goes on" not in log
     assert copies_of(job) == {20: (2, 0), 63: (1, 1)}
     assert job.run("checkpoints", "prune", "--json").done["kept"] == [20, 63]
+    job.train()
+    assert copies_of(job) == {20: (2, 0), 63: (1, 1)}
     full.disarm()
     job.train()
     assert copies_of(job) == {63: (2, 0)}
@@ -324,4 +326,20 @@ def test_servers_that_share_a_disk_copy_nothing(cluster):
     job = cluster.job(EVERY_20, cluster.servers(3, env=reads.env))
     assert "warning" not in job.train()[0].stderr and reads.hits == []
     assert set(copies_of(job).values()) == {(1, 0)}
+    assert "servers" not in Checkpoint(job.checkpoints).manifest
     assert "cop" not in job.run("checkpoints", "verify").stdout
+
+
+@pytest.mark.parametrize("sample", ["v1", "v1-incremental"])
+def test_a_version_1_checkpoint_gets_its_copies(cluster, sample):
+    shutil.copytree(REPOSITORY / "test/checkpoints" / sample, cluster.dir, dirs_exist_ok=True)
+    stored = Checkpoint(cluster.dir / "model")
+    servers = own_disks(cluster, 2)
+    for index, server in enumerate(servers):
+        others = shutil.ignore_patterns(f"*_{1 - index}")
+        shutil.copytree(cluster.dir / "model", server.root / "model", ignore=others)
+    flags = ["--conf", "job.yaml", "--set", f"cluster.pservers={[s.address for s in servers]}"]
+    assert "MISSING" in cluster.run("trainer", "checkpoints", "list", *flags).stdout
+    cluster.run("trainer", *flags)
+    for server in servers:
+        assert Checkpoint(server.root / "model").fingerprint() == stored.fingerprint()

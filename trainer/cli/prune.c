@@ -28,24 +28,6 @@ static enum status take_as_newest(void *context, const struct manifest *manifest
     return STATUS_OK;
 }
 
-/* STATUS_END unless it has all its copies. */
-static enum status take_as_copied(void *context, const struct manifest *manifest, struct error *err)
-{
-    struct pruning *pruning = context;
-    struct copy_survey survey = {0};
-    enum status status =
-        manifest->step > pruning->request.catalog.prune.step
-            ? STATUS_END
-            : copy_survey_take(&survey, pruning->session, pruning->dir, manifest, err);
-    if (status == STATUS_OK &&
-        copy_map_all_missing(&survey.map, session_copies_wanted(pruning->session), true) > 0) {
-        status = STATUS_END;
-    }
-    pruning->copied_step = status == STATUS_OK ? manifest->step : 0;
-    copy_survey_fini(&survey);
-    return status;
-}
-
 static enum status decide(struct pruning *pruning, uint64_t keep, struct error *err)
 {
     enum status status = session_try_checkpoints(pruning->session, pruning->dir, NULL, true,
@@ -53,11 +35,8 @@ static enum status decide(struct pruning *pruning, uint64_t keep, struct error *
     if (status != STATUS_OK && status != STATUS_END) {
         return status;
     }
-    status = session_try_checkpoints(pruning->session, pruning->dir, NULL, false, take_as_copied,
-                                     pruning, err);
-    if (status != STATUS_OK && status != STATUS_END && status != STATUS_CORRUPT) {
-        return status;
-    }
+    TRY(session_find_copied(pruning->session, pruning->dir, pruning->request.catalog.prune.step,
+                            &pruning->copied_step, err));
     TRY(session_list(pruning->session, pruning->dir, &pruning->listed, err));
     uint64_t counted = 0;
     for (size_t i = pruning->listed.size / sizeof(uint64_t); i-- > 0;) {
