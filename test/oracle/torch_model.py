@@ -40,6 +40,9 @@ class Model:
         if self.preset in ("dnn", "deepfm"):
             self._add_layers(settings["model.hidden"])
         self.rows = {row_id: self._first_row(row_id) for row_id in set(self._ids(rows))}
+        self._make_optimizers(settings)
+
+    def _make_optimizers(self, settings):
         self.optimizers = [
             OPTIMIZERS[settings[f"train.{kind}_optimizer.type"]](
                 list(parameters.values()), settings[f"train.{kind}_optimizer.lr"]
@@ -90,9 +93,12 @@ class Model:
             z = z + value[:, 0]
         return z
 
-    def step(self, rows):
+    def loss(self, rows):
         labels = parameter([float(row["label"]) for row in rows])
-        torch.nn.functional.binary_cross_entropy_with_logits(self.logits(rows), labels).backward()
+        return torch.nn.functional.binary_cross_entropy_with_logits(self.logits(rows), labels)
+
+    def step(self, rows):
+        self.loss(rows).backward()
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad(set_to_none=True)
