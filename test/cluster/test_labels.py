@@ -45,7 +45,9 @@ def test_every_ranking_preset_learns_each_label(cluster, preset):
 @pytest.mark.parametrize("mode", ["async", "geo"])
 def test_the_other_modes_learn_each_label(cluster, mode):
     settings = {"model.type": "mmoe", "train.mode": mode, "train.epochs": 4}
-    job = objectives.job(cluster, settings | {"train.dense_optimizer.lr": 0.005}, cluster.servers(2))
+    job = objectives.job(
+        cluster, settings | {"train.dense_optimizer.lr": 0.005}, cluster.servers(2)
+    )
     check_learnt(job.train()[0].done["eval"])
 
 
@@ -99,7 +101,7 @@ def test_each_label_is_measured_on_the_rows_that_have_it(cluster):
     for name, key, cause in (("click", "auc_fall", "user"), ("seconds", "rmse_rise", "tag")):
         inputs = {each["name"]: each["labels"][name][key] for each in done["importance"]["inputs"]}
         assert max(inputs, key=inputs.get) == cause
-    assert f"eval: 600 rows\n  click: 600 rows, AUC 0." in job.run("eval").stdout
+    assert "eval: 600 rows\n  click: 600 rows, AUC 0." in job.run("eval").stdout
 
 
 @pytest.mark.parametrize("metric", ["auc", "logloss"])
@@ -113,7 +115,9 @@ def test_early_stopping_goes_by_the_weighted_mean_of_the_labels(cluster, metric)
 
     def merit(event):
         *binary, seconds = event["labels"].values()
-        values = [b["auc"] if metric == "auc" else -b[metric] / b["constant_logloss"] for b in binary]
+        values = [
+            b["auc"] if metric == "auc" else -b[metric] / b["constant_logloss"] for b in binary
+        ]
         return sum(values) - 0.5 * seconds["rmse"] / seconds["constant_rmse"]
 
     assert rank.done["eval"]["step"] == max(events, key=merit)["step"] == events[-3]["step"]
@@ -186,7 +190,10 @@ def as_parquet(folder, rows):
     from pyarrow import parquet
 
     # As pandas has them: a boolean, and floats with NaN.
-    typed = [r | {"click": r["click"] == 1, "buy": float(r["buy"] if r["click"] else "nan")} for r in rows]
+    typed = [
+        r | {"click": r["click"] == 1, "buy": float(r["buy"] if r["click"] else "nan")}
+        for r in rows
+    ]
     parquet.write_table(pyarrow.Table.from_pylist(typed), folder / "other")
     return {}
 
@@ -328,7 +335,10 @@ def test_libsherd_gives_the_first_score_or_all(cluster):
     def score(call):
         header, *rows = (cluster.dir / "held.csv").read_bytes().splitlines()
         out = (ctypes.c_float * 1800)()
-        assert call(model, header, (ctypes.c_char_p * 600)(*rows), ctypes.c_size_t(600), out, None) == 0
+        assert (
+            call(model, header, (ctypes.c_char_p * 600)(*rows), ctypes.c_size_t(600), out, None)
+            == 0
+        )
         return list(out)
 
     expected = numpy.float32(objectives.scores(job))
@@ -356,6 +366,19 @@ def test_exports_describe_the_labels_and_onnx_scores_as_predict_does(cluster, pr
         assert sorted(tensors["embedding.linear"].tolist()) == sorted(weights[:, -3:].tolist())
     from_text = exports.read_text(exports.export(job, "text"))[1]
     assert all(numpy.array_equal(from_text[name], tensors[name]) for name in tensors)
+
+
+@pytest.mark.parametrize("kind", ["text", "safetensors"])
+@pytest.mark.parametrize(("old", "new"), [(LABELS, ["click"]), (["click"], LABELS)])
+def test_pretrained_rows_bring_no_linear_weight_of_another_label(cluster, kind, old, new):
+    source = with_labels(objectives.job(cluster), old)
+    source.train()
+    settings = {"table.init_from": {"user": {"file": exports.export(source, kind)}}}
+    settings |= {"checkpoint.dir": "next", "train.sparse_optimizer.lr": 1e-12}
+    job = with_labels(source, new, settings)
+    job.train()
+    before, after = (Checkpoint(j.checkpoints).tables["embedding"].weights for j in (source, job))
+    assert_allclose(after, numpy.pad(before[:, :4], ((0, 0), (0, len(new)))), atol=1e-8)
 
 
 def with_labels(job, labels, settings=None):

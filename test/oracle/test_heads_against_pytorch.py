@@ -17,7 +17,13 @@ TASKS = {
 
 @pytest.mark.parametrize(
     ("preset", "optimizer", "servers"),
-    [("mmoe", "sgd", 0), ("mmoe", "adam", 2), ("dnn", "adagrad", 0), ("deepfm", "sgd", 2), ("lr", "adam", 0)],
+    [
+        ("mmoe", "sgd", 0),
+        ("mmoe", "adam", 2),
+        ("dnn", "adagrad", 0),
+        ("deepfm", "sgd", 2),
+        ("lr", "adam", 0),
+    ],
 )
 def test_several_heads_match_pytorch(cluster, preset, optimizer, servers):
     pytest.importorskip("torch").set_num_threads(1)

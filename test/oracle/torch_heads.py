@@ -72,7 +72,9 @@ class ModelWithHeads(Model):
                 top = torch.cat([sum((a * b).sum(1, keepdim=True) for a, b in pairs), top], 1)
             tops = [{"weight": top}] * len(biases)
         heads = zip(self.tasks, tops, biases, strict=True)
-        return z + torch.cat([self._layer(f"output-{n}", top, 1, shift=b) for n, top, b in heads], 1)
+        return z + torch.cat(
+            [self._layer(f"output-{n}", top, 1, shift=b) for n, top, b in heads], 1
+        )
 
     def scores(self, rows):
         columns = [
@@ -89,6 +91,8 @@ class ModelWithHeads(Model):
             if "task" in task:
                 losses = (z - (y - task["label_center"]) / task["label_scale"]) ** 2
             else:
-                losses = torch.nn.functional.binary_cross_entropy_with_logits(z, y, reduction="none")
+                losses = torch.nn.functional.binary_cross_entropy_with_logits(
+                    z, y, reduction="none"
+                )
             total = total + task.get("weight", 1) * losses.sum()
         return total / len(rows)

@@ -56,8 +56,10 @@ static void lay_out(struct header *header, const struct model_reader *reader,
         if (dim > 0) {
             header->tables[t].embeddings = add_part(header, reader, t, EXPORT_EMBEDDINGS, dim);
         }
-        if (model->tables[t].width > dim) {
-            header->tables[t].linear = add_part(header, reader, t, EXPORT_LINEAR, 0);
+        size_t linear = model->tables[t].width - dim;
+        if (linear > 0) {
+            header->tables[t].linear =
+                add_part(header, reader, t, EXPORT_LINEAR, linear > 1 ? linear : 0);
         }
     }
     header->variables = header->end;

@@ -39,7 +39,7 @@ static enum status read_file(void *context, struct error *err)
     uint64_t size;
     TRY(source_open_regular(source->file, &fd, &size, err));
     enum status status;
-    if ((vectors->row = calloc(vectors->dim + 1, sizeof(float))) == NULL) {
+    if ((vectors->row = calloc(vectors->dim + JOB_LABELS_MAX, sizeof(float))) == NULL) {
         status = FAIL_NO_MEMORY(err);
     } else if (is_safetensors(fd)) {
         status = vectors_read_safetensors(vectors, fd, size, err);

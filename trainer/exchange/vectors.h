@@ -17,8 +17,15 @@ struct vectors {
     enum status (*take)(void *context, uint64_t id, const float *row, struct error *err);
     void *context;
 
-    float *row; /* The embedding, and then a linear weight: 0 unless an export has one. */
+    float *row; /* The embedding, and then each label's linear weight, which starts as 0. */
 };
+
+/* How many of an export's `count` linear weights the row takes. Each belongs to a label, so they
+ * pass only from a model of one label to another. */
+static inline size_t vectors_linear_taken(const struct vectors *vectors, size_t count)
+{
+    return count == 1 && vectors->features->label_count == 1;
+}
 
 /* Call records_fini afterwards, whatever the result. */
 MUST_USE enum status vectors_open_lines(const struct vectors *vectors, const char *path,

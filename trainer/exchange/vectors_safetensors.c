@@ -34,6 +34,9 @@ static enum status read_export(const struct vectors *vectors, const struct safet
     }
     TRY(vectors_check_dim(vectors, parts[1] == NULL ? 0 : parts[1]->shape[1], err));
     uint64_t rows = parts[0]->shape[0];
+    if (parts[2] != NULL && vectors_linear_taken(vectors, parts[2]->shape[1]) == 0) {
+        parts[2] = NULL;
+    }
     const size_t widths[] = {1, vectors->dim, parts[2] != NULL};
     struct tensor_stream streams[COUNT_OF(parts)];
     for (size_t i = 0; i < COUNT_OF(parts); i++) {

@@ -20,7 +20,7 @@ struct reading {
     bool has_header;
     uint64_t promised_rows; /* By word2vec's header. */
     bool is_export, is_in_table, has_table, has_ended;
-    size_t linear; /* The export's table has so many linear weights: 0 or 1. */
+    size_t linear; /* The export's table has so many linear weights. */
 };
 
 static bool is_blank(char byte)
@@ -108,7 +108,7 @@ static enum status read_numbers(const struct vectors *vectors, struct bytes text
             return FAIL(err, STATUS_INVALID, "'%.*s' is not a finite number such as -0.25",
                         QUOTED(token));
         }
-        if (count < vectors->dim + extra) {
+        if (count < vectors->dim + vectors_linear_taken(vectors, extra)) {
             vectors->row[count] = number;
         }
     }
@@ -116,7 +116,7 @@ static enum status read_numbers(const struct vectors *vectors, struct bytes text
         return FAIL(err, STATUS_INVALID,
                     "a line needs a value and its numbers, with spaces or tabs between them");
     }
-    return vectors_check_dim(vectors, count - extra, err);
+    return vectors_check_dim(vectors, count - MIN_OF(extra, count), err);
 }
 
 static bool take_integer(struct bytes *rest, uint64_t *value)
@@ -154,8 +154,8 @@ static enum status start_table(struct reading *reading, struct bytes rest, struc
 {
     uint64_t dim;
     uint64_t linear;
-    if (!take_integer(&rest, &dim) || !take_integer(&rest, &linear) || linear > 1) {
-        return FAIL(err, STATUS_INVALID, "expected '" EXPORT_TABLE_LINE " DIM 0|1 NAME'");
+    if (!take_integer(&rest, &dim) || !take_integer(&rest, &linear) || linear > JOB_LABELS_MAX) {
+        return FAIL(err, STATUS_INVALID, "expected '" EXPORT_TABLE_LINE " DIM LINEAR NAME'");
     }
     if (!bytes_equal(trim(rest), text_bytes(vectors_table_name(reading->vectors)))) {
         return STATUS_OK;

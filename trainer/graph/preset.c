@@ -42,12 +42,15 @@ static size_t pairwise_term(struct graph *graph, size_t embedded)
     return graph_pairs(graph, embedded, one_dim(graph, "the pairwise term"));
 }
 
+struct layer_name preset_output_name(const struct features *features, size_t label)
+{
+    return features->label_count == 1 ? layer_name("output")
+                                      : layer_name("output-%.200s", features->labels[label].name);
+}
+
 static size_t output_of(struct graph *graph, size_t input, size_t label)
 {
-    const struct features *features = graph->features;
-    struct layer_name name = features->label_count == 1
-                                 ? layer_name("output")
-                                 : layer_name("output-%.200s", features->labels[label].name);
+    struct layer_name name = preset_output_name(graph->features, label);
     return graph_affine(graph, input, &(struct graph_layer){.name = name.text, .columns = 1});
 }
 

@@ -4,6 +4,7 @@
 #include "common/base/name_index.h"
 #include "common/base/text.h"
 #include "trainer/data/parse/field_meaning.h"
+#include "trainer/graph/preset.h"
 #include "trainer/job/stored.h"
 
 #include <stdio.h>
@@ -225,8 +226,46 @@ static size_t find_old_label(const struct model_change *change, size_t index)
                : labels_find(old, now->labels.items[index]);
 }
 
+static bool has_linear_weights(const struct model_side *side)
+{
+    const struct model_table *tables = model_parameters(side->model)->tables;
+    return side->features->field_count > 0 && tables[0].width > tables[0].random_width;
+}
+
+/* A row's linear weights and the columns of model.layers go by a label's place, not by its name. */
+static enum status check_label_places(const struct model_change *change, struct error *err)
+{
+    const struct job *job = change->setup->job;
+    const struct conf_strings *now = &job->data.labels;
+    const struct conf_strings *old = &change->old_job.data.labels;
+    size_t shared = MIN_OF(now->count, old->count);
+    size_t same = 0;
+    while (same < shared && find_old_label(change, same) == same) {
+        same++;
+    }
+    bool is_linear = job->model.layers.count == 0 &&
+                     (job->model.type == MODEL_LR || job->model.type == MODEL_FM ||
+                      job->model.type == MODEL_DEEPFM || job->model.type == MODEL_WIDE_DEEP);
+    if (same < MAX_OF(now->count, old->count) && (is_linear || has_linear_weights(&change->old))) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: " MISFIT ", as the model has a linear weight for each label in every row, "
+                    "and data.label has changed. Keep the checkpoint's labels and their order, or "
+                    "train a new model; dnn, mmoe, dcn_v2 and dlrm can gain and lose labels",
+                    job_origin(job, "data.label"));
+    }
+    if (same < shared && job->model.layers.count > 0) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: " MISFIT ", as model.layers gives each label the column of its place in "
+                    "data.label, and '%.200s' has the place that '%.200s' had. Add or remove "
+                    "labels at the end",
+                    job_origin(job, "data.label"), now->items[same], old->items[same]);
+    }
+    return STATUS_OK;
+}
+
 static enum status check_labels(const struct model_change *change, struct error *err)
 {
+    TRY(check_label_places(change, err));
     const struct job *job = change->setup->job;
     for (size_t i = 0; i < job->data.labels.count; i++) {
         size_t place = find_old_label(change, i);
@@ -330,8 +369,11 @@ static enum status match_variable(struct model_change *change, size_t index, siz
         return FAIL_NO_MEMORY(err);
     }
     size_t *columns = rows + now->rows;
-    enum status status =
-        columns_match(old_axes.columns, old->columns, axes.columns, now->columns, columns, err);
+    /* Only an output of one unit is ever renamed. */
+    bool is_renamed = strcmp(old->name, now->name) != 0;
+    enum status status = is_renamed ? STATUS_OK
+                                    : columns_match(old_axes.columns, old->columns, axes.columns,
+                                                    now->columns, columns, err);
     if (status == STATUS_OK && axes.rows != NULL && old_axes.rows != NULL) {
         status = columns_match(old_axes.rows, old->rows, axes.rows, now->rows, rows, err);
     } else {
@@ -342,7 +384,7 @@ static enum status match_variable(struct model_change *change, size_t index, siz
     if (status != STATUS_OK) {
         return status == STATUS_END ? fail_misfit(old, now, err) : status;
     }
-    if (!is_identity(rows, now->rows, old->rows) ||
+    if (is_renamed || !is_identity(rows, now->rows, old->rows) ||
         !is_identity(columns, now->columns, old->columns)) {
         struct variable_move move = {index, old, rows, columns, true};
         buffer_append(&change->moves, &move, sizeof move);
@@ -353,6 +395,27 @@ static enum status match_variable(struct model_change *change, size_t index, siz
 static struct bytes layer_of(const struct model_variable *variable)
 {
     return (struct bytes){variable->name, strcspn(variable->name, ".")};
+}
+
+/* A preset's output is named after its label only if there are several. NULL if out of memory. */
+static const char *former_name(struct model_change *change, const char *name)
+{
+    const struct features *old = change->old.features;
+    const struct features *now = change->now.features;
+    if (change->setup->job->model.layers.count > 0 || change->old_job.model.layers.count > 0 ||
+        (old->label_count == 1) == (now->label_count == 1)) {
+        return name;
+    }
+    for (size_t i = 0; i < now->label_count; i++) {
+        struct layer_name layer = preset_output_name(now, i);
+        size_t size = strlen(layer.text);
+        size_t place = find_old_label(change, i);
+        if (place < old->label_count && strncmp(name, layer.text, size) == 0 && name[size] == '.') {
+            return arena_printf(&change->arena, "%s%s", preset_output_name(old, place).text,
+                                name + size);
+        }
+    }
+    return name;
 }
 
 static enum status match_variables(struct model_change *change, struct error *err)
@@ -370,7 +433,12 @@ static enum status match_variables(struct model_change *change, struct error *er
         name_index_add(&layers, layer_of(&old->variables[i]), i);
     }
     for (size_t i = 0; status == STATUS_OK && i < now->variable_count; i++) {
-        struct name_entry found = name_index_find(&names, bytes_of(now->variables[i].name));
+        const char *name = former_name(change, now->variables[i].name);
+        if (name == NULL) {
+            status = FAIL_NO_MEMORY(err);
+            break;
+        }
+        struct name_entry found = name_index_find(&names, bytes_of(name));
         if (found.count > 0) {
             status = match_variable(change, i, found.first, err);
         } else {

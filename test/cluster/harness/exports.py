@@ -39,7 +39,8 @@ def read_text(path):
         if int(a):
             tensors[f"{name}.embeddings"] = numpy.float32([row[1 : 1 + int(a)] for row in rows])
         if int(b):
-            tensors[f"{name}.linear"] = numpy.float32([row[-1] for row in rows])
+            linear = numpy.float32([row[1 + int(a) :] for row in rows])
+            tensors[f"{name}.linear"] = linear if int(b) > 1 else linear[:, 0]
     return json.loads(first.split(" ", 2)[2]), tensors
 
 

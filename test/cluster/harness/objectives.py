@@ -1,4 +1,4 @@
-"""Generated rows with three labels: a click, a purchase that is known only after one, and a time."""
+"""Generated rows with three labels: a click, a purchase that only follows one, and a time."""
 
 import math
 import random
@@ -25,7 +25,13 @@ def rows(count, seed=1):
         buy = int(draw.random() < 1 / (1 + math.exp(-2.5 * math.cos(item * 2.3))))
         seconds = round(500 + 100 * tag + draw.gauss(0, 30), 1)
         labels = [click, buy if click else None, seconds if draw.random() < 0.9 else None]
-        inputs = [f"u{user}", f"i{item}", f"t{tag}", round(20 * draw.random(), 2), draw.randrange(70)]
+        inputs = [
+            f"u{user}",
+            f"i{item}",
+            f"t{tag}",
+            round(20 * draw.random(), 2),
+            draw.randrange(70),
+        ]
         yield dict(zip(COLUMNS, labels + inputs, strict=True))
 
 
