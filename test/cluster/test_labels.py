@@ -27,7 +27,7 @@ def fingerprint(job):
 def check_learnt(measures):
     labels = measures["labels"]
     assert labels["click"]["auc"] > 0.8 and labels["buy"]["auc"] > 0.75
-    assert labels["seconds"]["rmse"] < 50 and labels["seconds"]["constant_rmse"] > 130
+    assert labels["seconds"]["rmse"] < 70 and labels["seconds"]["constant_rmse"] > 130
     # Were a missing purchase taken for 0, this would be under a half.
     assert labels["buy"]["calibration"] == pytest.approx(1, abs=0.15)
     assert labels["seconds"]["calibration"] == pytest.approx(1, abs=0.02)

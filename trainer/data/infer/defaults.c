@@ -24,6 +24,7 @@ enum {
     BATCH_SIZE_MAX = 16384,
     BATCH_SIZE_OF_STREAMS = 512,
     WARMUP_STEPS_MAX = 20,
+    LABEL_SQUARE_RATIO_MAX = 32,
     /* The rows of a slice are each other's negatives. */
     RETRIEVAL_BATCH_SIZE_MIN = 256,
     RETRIEVAL_SLICE_ROWS = 512,
@@ -243,6 +244,22 @@ static enum status decide_slices(struct job *job, const struct sample *sample, s
     return STATUS_OK;
 }
 
+/* What a row adds to the squared gradient of a linear weight. Of several labels the weakest counts,
+ * since a larger start would keep it from learning; one that is far weaker would leave no start. */
+static double row_square(const struct job *job)
+{
+    double least = INFINITY;
+    double most = 0;
+    for (size_t i = 0; i < job->data.labels.count; i++) {
+        struct job_label label = job_label(job, i);
+        double rate = 1 / (1 + exp(-label.output_bias));
+        double square = label.weight * label.weight * (label.is_regression ? 4 : rate * (1 - rate));
+        least = fmin(least, square);
+        most = fmax(most, square);
+    }
+    return clamp(least, most / LABEL_SQUARE_RATIO_MAX, most);
+}
+
 /* Adagrad's first step is as long as its rate, whatever the gradient, unless the sum of squares
  * starts above 0. It starts at what a few rows add to a linear weight's, in a mean over the batch.
  */
@@ -257,17 +274,11 @@ static enum status decide_sparse_rate(struct job *job, struct error *err)
         TRY(job_decide(job, SPARSE_KEY "lr", err, "0.05"));
         return job_decide(job, SPARSE_KEY "initial_accumulator", err, "0");
     }
-    double row_square = 0;
-    for (size_t i = 0; i < job->data.labels.count; i++) {
-        struct job_label label = job_label(job, i);
-        double rate = 1 / (1 + exp(-label.output_bias));
-        row_square += label.weight * label.weight * (label.is_regression ? 4 : rate * (1 - rate));
-    }
     double rows = job->model.layers.count == 0 && job->model.type == MODEL_LR ? 1 : 8;
     double batch_size = (double)job->train.batch_size;
     TRY(job_decide(job, SPARSE_KEY "lr", err, "0.03"));
     return job_decide(job, SPARSE_KEY "initial_accumulator", err, "%.2g",
-                      rows * row_square / (batch_size * batch_size));
+                      rows * row_square(job) / (batch_size * batch_size));
 }
 
 static bool lacks_dense_rate(const struct job *job)
