@@ -7,5 +7,6 @@ data:
   exclude: [long_history]
 model:
   type: mmoe
+  tasks: {is_like: {weight: 4}} # Likes are rare, so their loss is small beside the others.
 checkpoint:
   dir: out/kuairand_mmoe

@@ -37,8 +37,8 @@ def check_learnt(measures):
     "preset", ["lr", "fm", "dnn", "deepfm", "wide_deep", "dcn_v2", "dlrm", "mmoe"]
 )
 def test_every_ranking_preset_learns_each_label(cluster, preset):
-    settings = {"model.type": preset, "train.epochs": 3, "train.batch_size": None}
-    job = objectives.job(cluster, settings | {"train.virtual_workers": None})
+    settings = {"model.type": preset, "train.epochs": 3}
+    job = objectives.job(cluster, settings | dict.fromkeys(["model.dim", "model.hidden", "train.virtual_workers"]))
     check_learnt(job.train()[0].done["eval"])
 
 

@@ -21,7 +21,7 @@ TASKS = {
         ("mmoe", "sgd", 0),
         ("mmoe", "adam", 2),
         ("dnn", "adagrad", 0),
-        ("deepfm", "sgd", 2),
+        ("deepfm", "adagrad", 2),
         ("lr", "adam", 0),
     ],
 )

@@ -66,11 +66,12 @@ class ModelWithHeads(Model):
         if self.preset == "mmoe":
             tops = self._towers(inputs)
         else:
-            top = self._network("hidden", inputs, self.hidden)["weight"]
+            top = self._network("hidden", inputs, self.hidden)
             if self.preset == "deepfm":
                 pairs = itertools.combinations(v.unbind(1), 2)
-                top = torch.cat([sum((a * b).sum(1, keepdim=True) for a, b in pairs), top], 1)
-            tops = [{"weight": top}] * len(biases)
+                pairwise = sum((a * b).sum(1, keepdim=True) for a, b in pairs)
+                top = {"weight": pairwise, "weight.2": top["weight"]}
+            tops = [top] * len(biases)
         heads = zip(self.tasks, tops, biases, strict=True)
         return z + torch.cat(
             [self._layer(f"output-{n}", top, 1, shift=b) for n, top, b in heads], 1
