@@ -38,7 +38,9 @@ def check_learnt(measures):
 )
 def test_every_ranking_preset_learns_each_label(cluster, preset):
     settings = {"model.type": preset, "train.epochs": 3}
-    job = objectives.job(cluster, settings | dict.fromkeys(["model.dim", "model.hidden", "train.virtual_workers"]))
+    job = objectives.job(
+        cluster, settings | dict.fromkeys(["model.dim", "model.hidden", "train.virtual_workers"])
+    )
     check_learnt(job.train()[0].done["eval"])
 
 
