@@ -4,7 +4,7 @@ _sherd_trainer_flags() {
     case $1 in
     launch) echo --conf --set --pservers --trainers --fresh --resume ;;
     check) echo --conf --set --graph ;;
-    eval) echo --conf --set --input --checkpoint ;;
+    eval) echo --conf --set --input --checkpoint --by --importance ;;
     predict) echo --conf --set --input --output --keep --checkpoint ;;
     serve)
         echo --conf --set --checkpoint --listen --metrics --secret-file --tls-cert --tls-key \
