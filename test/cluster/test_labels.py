@@ -63,6 +63,24 @@ def test_the_model_has_the_same_bits_on_any_hardware(cluster, settings):
     assert fingerprint(alone) == fingerprint(threads) == fingerprint(spread)
 
 
+@pytest.mark.parametrize("dense_sync", ["servers", "nccl"])
+def test_emulated_gpus_train_the_model_of_the_cpu(cluster, monkeypatch, dense_sync):
+    monkeypatch.setenv("SHERD_CUDA_LIBRARY", str(BUILD / "emulation/libsherd_cuda.so"))
+    settings = {"model.type": "mmoe", "data.train": "held.csv", "data.keep_negatives": 0.5}
+    cpu = objectives.job(cluster, settings | {"train.virtual_workers": 2})
+    cuda = {"train.device": "cuda", "train.devices": [0, 1], "train.dense_sync": dense_sync}
+    gpu = cpu.but(cuda | {"checkpoint.dir": "gpu"})
+    assert cpu.train()[0].done["loss"] == pytest.approx(gpu.train()[0].done["loss"], rel=1e-4)
+    assert_allclose(objectives.scores(gpu), objectives.scores(cpu), rtol=1e-4)
+
+
+def test_launch_reports_each_label(cluster):
+    job = objectives.job(cluster)
+    launched = job.run("launch", "--json", "--trainers", "2").done["eval"]
+    assert launched == job.run("eval", "--json").done["eval"]
+    assert list(launched["labels"]) == LABELS
+
+
 def test_fewer_negatives_leave_every_head_calibrated(cluster):
     settings = {"model.type": "lr", "data.keep_negatives": 0.2, "train.epochs": 3}
     job = objectives.job(cluster, settings | {"train.virtual_workers": None})
