@@ -93,6 +93,34 @@ def test_strays_are_known_where_files_have_no_header(cluster, watched, format):
     assert set(left_aside(trainer)) == strays
 
 
+@pytest.mark.parametrize("kind", ["several labels", "no label"])
+def test_strays_are_known_whatever_the_labels(cluster, watched, kind):
+    (cluster.dir / "items.csv").write_text("item\n" + "".join(f"i{i}\n" for i in range(200)))
+    settings = {
+        "several labels": {
+            "data.label": ["label", "age"],
+            "data.dense": ["price"],
+            "model.tasks": {"age": {"task": "regression"}},
+        },
+        "no label": {
+            "data.dense": None,
+            "data.sparse": None,
+            "data.items": "items.csv",
+            "model.type": "two_tower",
+            "model.query": ["user"],
+            "model.item": ["item"],
+        },
+    }[kind]
+    watched.write("0.json", '{"rows": 45}')
+    strays = add_strays(watched) | {f"{watched.path}/0.json"}
+    watched.drop("z.csv")
+    watch = {key: value for key, value in WATCH.items() if key.startswith("data.")}
+    trainer = cluster.job(watch | {"data.sparse": ["user", "item"]} | settings).start()
+    watched.await_rest(trainer)
+    stop(trainer)
+    assert set(left_aside(trainer)) == strays
+
+
 def test_a_stray_that_is_mended_is_trained_on(cluster, watched):
     job = cluster.job(WATCH)
     watched.drop("a.csv")

@@ -3,6 +3,7 @@
 #include "common/base/log.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/data/parse/builder.h"
+#include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/line.h"
 #include "trainer/data/probe.h"
 
@@ -14,6 +15,27 @@ enum {
 
 /* Each of these is STATUS_INVALID for a stray. Any other failure is for the real read to meet. */
 
+/* In place of a label, a retrieval job's file has a column of its item or of data.sparse. */
+static enum status find_input(const struct job *job, const struct layout *layout, const char *path,
+                              struct error *err)
+{
+    const struct conf_strings lists[] = {job->model.item, job->data.sparse};
+    struct name_index names;
+    TRY(name_index_init(&names, &value_loose_names, layout->named_count, err));
+    for (size_t i = 0; i < layout->named_count; i++) {
+        name_index_add(&names, text_bytes(layout->named[i].name), i);
+    }
+    bool has_input = false;
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        for (size_t i = 0; i < lists[list].count; i++) {
+            has_input |= name_index_find(&names, text_bytes(lists[list].items[i])).count > 0;
+        }
+    }
+    name_index_fini(&names);
+    return has_input ? STATUS_OK
+                     : FAIL(err, STATUS_INVALID, "%s has no column of model.item", path);
+}
+
 static enum status find_label(const struct job *job, const char *path, uint64_t size,
                               struct error *err)
 {
@@ -21,6 +43,9 @@ static enum status find_label(const struct job *job, const char *path, uint64_t 
     struct probe probe = {0};
     struct layout_request request = {job, &no_inputs, true, .lists_columns = true};
     enum status status = probe_open(&probe, &request, path, size, err);
+    if (status == STATUS_OK && job->data.labels.count == 0 && probe.layout->named_count > 0) {
+        status = find_input(job, probe.layout, path, err);
+    }
     probe_fini(&probe);
     return status;
 }
@@ -89,7 +114,7 @@ bool stray_is(const struct job *job, bool knows_inputs, const char *path, uint64
     if (job->data.format == FORMAT_AUTO && job->data.pipe_command == NULL) {
         copy.data.format = line_format_by_name(job->data.train.items[0]);
     }
-    if (!knows_inputs) {
+    if (!knows_inputs && job->data.labels.count > 0) {
         forget_inputs(&copy);
     }
     enum status status = find_label(&copy, path, size, cause);

@@ -2,7 +2,8 @@
  * schema or a README. Any thread, under stall_run.
  *
  * A file is stray if nothing at its start is a row with the job's label. One that has such rows is
- * data, whatever else is wrong with it, and reading it reports that. */
+ * data, whatever else is wrong with it, and reading it reports that. In a job with no label,
+ * the item stands for it. */
 #pragma once
 
 #include "trainer/data/input/watched_files.h"
