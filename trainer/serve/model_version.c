@@ -172,9 +172,10 @@ enum status model_version_load(struct model_version *next, const struct model_ve
                                    .saved_at_us = manifest->saved_at_us,
                                    .table_rows = manifest_lookup_rows(manifest)};
     enum status status = choose_reader(next, current, source, manifest, err);
-    if (status == STATUS_OK && (status = load(next, current, source, err)) == STATUS_IO &&
-        next->reader->lacks_file) {
-        status = STATUS_CORRUPT;
+    if (status == STATUS_OK) {
+        status = load(next, current, source, err);
+        /* It may have connections, which must not outlive the source's. */
+        copy_survey_fini(&next->reader->copies);
     }
     if (status != STATUS_OK) {
         model_version_fini(next, current);
