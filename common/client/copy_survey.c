@@ -138,6 +138,22 @@ static enum status ask_former_servers(struct copy_survey *survey, const struct m
     return STATUS_OK;
 }
 
+/* A job that saves increments prunes a step's folder, while later ones have links to its files.
+ * False if there is no later one. */
+static bool turn_to_newest_folder(struct copy_survey *survey)
+{
+    struct buffer steps = {0};
+    struct error unused;
+    uint64_t before = survey->folder_step;
+    if (session_list(survey->session, survey->dir, &steps, &unused) == STATUS_OK &&
+        steps.size > 0) {
+        uint64_t newest = integer_at(buffer_bytes(&steps), steps.size / sizeof newest - 1);
+        survey->folder_step = MAX_OF(before, newest);
+    }
+    buffer_fini(&steps);
+    return survey->folder_step > before;
+}
+
 static enum status ask_for_rows(void *context, size_t server, const struct message *request,
                                 const struct message **reply, struct error *err)
 {
@@ -147,9 +163,20 @@ static enum status ask_for_rows(void *context, size_t server, const struct messa
     }
     struct message addressed = *request;
     addressed.catalog.read_rows.server = server;
-    TRY(session_check_stop(survey->session, err));
-    TRY(session_call(survey->session, &addressed, err));
-    *reply = survey->session->call->replies[0];
+    uint64_t first_step = survey->folder_step;
+    do {
+        addressed.catalog.read_rows.step = survey->folder_step;
+        TRY(session_check_stop(survey->session, err));
+        TRY(session_call(survey->session, &addressed, err));
+        *reply = survey->session->call->replies[0];
+        if ((*reply)->rows_reply.file_bytes > 0) {
+            return STATUS_OK;
+        }
+    } while (turn_to_newest_folder(survey));
+    /* Another server may have it there. The listing has taken the reply's place. */
+    static const struct message missing = {.type = MESSAGE_READ_ROWS};
+    survey->folder_step = first_step;
+    *reply = &missing;
     return STATUS_OK;
 }
 
@@ -178,6 +205,7 @@ enum status copy_survey_take(struct copy_survey *survey, struct session *session
     *survey = (struct copy_survey){.session = session,
                                    .dir = dir,
                                    .step = manifest->step,
+                                   .folder_step = manifest->step,
                                    .dialer = peer_link_dialer(session->link->tls)};
     encode_outline(manifest, &survey->outline);
     size_t servers = list_servers(survey, manifest);

@@ -11,6 +11,7 @@ struct copy_survey {
     struct session *session;
     const char *dir;
     uint64_t step, save_id;
+    uint64_t folder_step; /* Where the files are read: `step`, until that is pruned. */
     struct copy_map map;
     struct buffer addresses; /* Of the map's servers. Empty if the shard is embedded. */
     struct buffer sources;   /* Of all shares. */

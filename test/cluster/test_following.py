@@ -8,6 +8,7 @@ import threading
 import pytest
 from checkpoint_reader import Checkpoint, steps
 from harness import clicks, serving, wait_until
+from harness.shims import Fault
 from harness.watching import WatchedFolder, stop
 
 WATCH = {
@@ -198,6 +199,23 @@ def test_a_damaged_checkpoint_leaves_the_last_good_model(cluster, step, damaged)
     replay.show(step)
     replay.assert_served(served, step)
     await_stale(served, False)
+
+
+def test_a_load_goes_on_in_a_later_folder_when_its_own_is_pruned(cluster):
+    """Or a large table could never be loaded beside a job that saves often."""
+    replay = Replay(cluster, CHAINS | {"model.dim": 512})  # It takes several reads.
+    replay.show(10)
+    fault = Fault(cluster, "hold", "read", path="embedding_0", nth=3)
+    command = ["trainer", "serve", "--conf", replay.job.path, "--listen", "127.0.0.1:0"]
+    process = cluster.start(*command, "--checkpoint", "latest", env=fault.env)
+    fault.wait(process)
+    replay.show(20)
+    replay.hide(10)
+    fault.disarm()
+    served = serving.Served(cluster, process)
+    assert served.metrics()[STEP] == 10
+    replay.assert_served(served, 10)
+    served.stop()
 
 
 def test_a_pinned_checkpoint_stays(cluster):
