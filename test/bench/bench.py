@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import follow
 import growth
 import harness
 import histories
@@ -39,6 +40,7 @@ PARTS = {
 }
 # These run only when named, and print their own figures.
 EXTRA_PARTS = {
+    "follow": follow.run,
     "histories": histories.run,
     "modes": modes.run,
     "save": save.run,
@@ -60,7 +62,7 @@ def parse_options():
         "--table-rows",
         type=positive,
         default=10_000_000,
-        help="the size of the table to save or export",
+        help="the size of the table to save, export or follow",
     )
     add("--no-peers", action="store_true", help="measure sherd alone")
     options = parser.parse_args()
