@@ -101,10 +101,15 @@ static size_t first_lost_share(const struct copy_map *map)
     return share;
 }
 
+/* STATUS_CORRUPT if a share has no copy to read. */
 static enum status take_stock(struct copying *copying, struct error *err)
 {
     struct copy_map *map = &copying->survey.map;
     TRY(copy_survey_take(&copying->survey, copying->session, copying->dir, copying->manifest, err));
+    if (first_lost_share(map) < map->shares) {
+        return FAIL(err, STATUS_CORRUPT, "share %zu of %s/step-%" PRIu64 " is gone from its disk",
+                    first_lost_share(map), copying->dir, copying->manifest->step);
+    }
     for (size_t server = 0; server < map->job_servers; server++) {
         map->holders[server].has_failed = copying->has_failed[server];
     }
@@ -151,11 +156,6 @@ static enum status make_copies(struct copying *copying, struct error *err)
 {
     TRY(take_stock(copying, err));
     copying->missing_before = copying->missing;
-    const struct copy_map *map = &copying->survey.map;
-    if (first_lost_share(map) < map->shares) {
-        return FAIL(err, STATUS_CORRUPT, "share %zu of %s/step-%" PRIu64 " is gone from its disk",
-                    first_lost_share(map), copying->dir, copying->manifest->step);
-    }
     bool has_work = copying->tasks.size > 0 || lacks_a_manifest(copying);
     size_t rounds_left = session_copies_wanted(copying->session) + FAILED_ROUNDS_MAX;
     for (size_t failed = 0; has_work && failed < FAILED_ROUNDS_MAX && rounds_left-- > 0;) {
@@ -196,7 +196,6 @@ static void note_too_few_disks(struct session *session, size_t disks)
     }
 }
 
-/* STATUS_CORRUPT if a share has no copy to read. Nothing is copied then. */
 static enum status copy_checkpoint(struct session *session, const struct manifest *manifest,
                                    size_t depth, bool is_committed, bool *is_complete,
                                    struct error *err)
@@ -234,7 +233,13 @@ enum status session_copy_save(struct session *session, const struct manifest *ma
         return STATUS_OK;
     }
     enum status status = copy_checkpoint(session, manifest, 0, false, is_complete, err);
-    return status == STATUS_CORRUPT ? STATUS_IO : status;
+    if (status != STATUS_CORRUPT) {
+        return status;
+    }
+    /* If its server has come back empty, the job must roll back rather than save again. */
+    struct error loss = *err;
+    TRY(session_state(session, &(struct job_state){0}, err));
+    return FAIL(err, STATUS_IO, "%s", loss.message);
 }
 
 /* A checkpoint that is beyond repair is for `checkpoints list` to show, and for a load to name. */

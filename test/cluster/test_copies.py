@@ -1,6 +1,8 @@
 """Each share of a checkpoint is on two disks, so that the loss of one loses nothing."""
 
 import collections
+import os
+import random
 import shutil
 import signal
 
@@ -120,6 +122,39 @@ def test_a_running_job_rides_out_the_loss_of_each_disk_in_turn(cluster):
     assert "falling back" not in [rank.wait() for rank in ranks][0].stderr
     assert ranks[0].stderr.count("resuming from out/step-40") >= 2
     assert gathered(cluster, servers) == undisturbed(job)
+
+
+@pytest.mark.parametrize("step", [20, 63])
+def test_a_save_that_loses_a_share_before_it_is_copied_is_not_committed(cluster, step):
+    death = Fault(cluster, signal.SIGKILL, "read", path=f"/step-{step}/embedding_0/rows-")
+    servers = [cluster.server(root="disk-0", env=death.env), cluster.server(root="disk-1")]
+    job = cluster.job(EVERY_20, servers)
+    trainer = job.start()
+    servers[0].process.wait(-signal.SIGKILL)
+    wipe(servers[0])
+    assert "rolling back" in trainer.wait().stderr and "falling back" not in trainer.stderr
+    assert gathered(cluster, servers) == undisturbed(job)
+    assert copies_of(job, "verify") == {40: (2, 0), 60: (2, 0), 63: (2, 0)}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SHERD_WIPE_SEEDS", 2))))
+def test_a_disk_may_be_lost_at_any_call_of_a_save(cluster, seed):
+    draw = random.Random(seed)
+    calls = "open,read,write,fsync,rename,mkdir,hardlink,unlink"
+    death = Fault(cluster, signal.SIGKILL, calls, path="/step-", nth=draw.randint(1, 400))
+    count = draw.randint(2, 3)
+    lost = draw.randrange(count)
+    servers = [
+        cluster.server(root=f"disk-{i}", env=death.env if i == lost else None) for i in range(count)
+    ]
+    settings = {"checkpoint.keep": draw.randint(1, 2), "checkpoint.full_every": draw.choice([1, 3])}
+    job = cluster.job(settings | {"checkpoint.every": 10}, servers)
+    trainer = job.start()
+    servers[lost].process.wait(-signal.SIGKILL)
+    wipe(servers[lost])
+    assert "falling back" not in trainer.wait().stderr
+    assert gathered(cluster, servers) == undisturbed(job)
+    assert set(copies_of(job, "verify").values()) == {(2, 0)}
 
 
 def test_the_next_save_restores_a_disk_that_is_wiped_under_its_server(cluster):
@@ -255,18 +290,6 @@ def test_a_peer_whose_disk_hangs_holds_up_no_save_and_no_event_loop(cluster):
     assert [server.jobs()[0]["step"] for server in servers] == [63, 63]
     assert f"server {servers[0].address}: no answer within" in trainer.wait().stderr
     assert copies_of(job) == {63: (1, 1)}
-
-
-def test_a_peer_that_dies_while_it_is_read_costs_only_that_save(cluster):
-    death = Fault(cluster, signal.SIGKILL, "read", path="/step-40/embedding_0/rows-")
-    servers = [cluster.server(root="disk-0", env=death.env), cluster.server(root="disk-1")]
-    job = cluster.job(EVERY_20, servers)
-    trainer = job.start()
-    servers[0].process.wait(-signal.SIGKILL)
-    wipe(servers[0])
-    assert "resuming from out/step-20" in trainer.wait().stderr
-    assert gathered(cluster, servers) == undisturbed(job)
-    assert copies_of(job, "verify") == {40: (2, 0), 60: (2, 0), 63: (2, 0)}
 
 
 def test_a_last_save_has_its_copies_before_its_server_stops(cluster):
