@@ -9,7 +9,7 @@ import signal
 import time
 
 import pytest
-from harness import BUILD, clicks
+from harness import BUILD, clicks, matches
 from harness.shims import Fault
 from harness.watching import WATCH, WatchedFolder, stop
 
@@ -477,3 +477,16 @@ def test_the_self_test_fails_before_any_row_is_read(cluster, fault, message):
     (cluster.dir / "train.csv").write_text(clicks.text(3) + "a bad row\n")
     log = job.start(env={"SHERD_EMULATED_FAULT": fault}).wait(1).stderr
     assert re.search(rf"rank \d of 2, on GPU \d, failed .*{message}.*NCCL_DEBUG", log)
+
+
+@pytest.mark.parametrize("preset", ["two_tower", "sasrec"])
+def test_retrieval_trains_ranks_and_embeds_as_on_the_cpu(cluster, preset):
+    settings = {f"train.{kind}_optimizer.type": "sgd" for kind in ("dense", "sparse")}
+    job = matches.job(cluster, settings | sync(2) | {"model.type": preset, "model.dropout": 0})
+    matches.write(cluster.dir / "train.csv", matches.rows(160, seed=1))
+    gpu = on_gpus(job, 2)
+    expected = job.train()[0].done["eval"]
+    assert gpu.train()[0].done["eval"] == pytest.approx(expected, abs=0.011)
+    for tower in ("query", "item"):
+        vectors = matches.embed(job, tower, "eval.csv")
+        assert matches.embed(gpu, tower, "eval.csv") == pytest.approx(vectors, abs=1e-3)

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 from checkpoint_reader import Checkpoint, id_of
 from harness import exports, matches
+from harness.watching import WatchedFolder, stop
 from numpy.testing import assert_allclose
 
 PRESETS = ["two_tower", "sasrec"]
@@ -208,3 +209,66 @@ def test_a_wrong_job_is_refused_before_it_trains(cluster, settings, cause):
 def test_a_job_with_a_label_refuses_the_keys_of_retrieval(cluster):
     for settings in ({"data.items": "eval.csv"}, {"train.eval_metric": "recall_at_10"}):
         assert "belongs to retrieval" in cluster.job(settings).train(status=2)[0].stderr
+
+
+def test_eval_by_a_column_equals_an_eval_of_each_part(cluster):
+    job = matches.job(cluster, {"data.items": "movies.csv"})
+    job.train()
+    rows = matches.read(cluster.dir / "eval.csv")
+    matches.write(cluster.dir / "part.csv", [row for row in rows if row["genre"] == "g3"])
+    part = job.run("eval", "--input", "part.csv", "--json").done["eval"]
+    segments = job.run("eval", "--by", "genre", "--json").done["by"]["values"]
+    del part["step"]
+    assert part | {"value": "g3"} in segments
+    assert "needs a model with labels" in job.run("eval", "--importance", status=2).stderr
+
+
+def test_layers_may_be_the_towers_and_an_item_may_bring_a_list_of_numbers(cluster):
+    def widened(row):
+        angle = int(row["genre"][1:])
+        return row | {"look": f"[{numpy.sin(angle):.3f}, {numpy.cos(angle):.3f}]"}
+
+    preset = {"data.dense": ["look"], "model.query": ["history"], "model.item": ["movie", "look"]}
+    job = matches.job(cluster, preset | {"data.items": "movies.csv", "model.temperature": 0.5})
+    for name in ("train.csv", "eval.csv", "movies.csv"):
+        matches.write(cluster.dir / name, map(widened, matches.read(cluster.dir / name)))
+    layers = [
+        {"name": "seen", "type": "embedding", "inputs": "history"},
+        {"name": "query", "type": "fc", "units": 4},
+        {"name": "look", "type": "dense"},
+        {"name": "item", "type": "fc", "units": 4},
+    ]
+    spelled = {"model.layers": layers, "checkpoint.dir": "layers"}
+    spelled |= dict.fromkeys(["model.type", "model.query", "model.temperature"])
+    for each in (job, job.but(spelled)):
+        assert measured(each.train()[0])["recall_at_50"] > 0.3
+
+
+def test_a_watched_job_ranks_among_the_candidates_of_the_day(cluster):
+    folder = WatchedFolder(cluster)
+    settings = {"data.train": "in", "data.watch": True, "data.watch_settle": "10ms"}
+    job = matches.job(cluster, settings | {"train.eval_every": "epoch"})
+    rows = (cluster.dir / "train.csv").read_text()
+    folder.write("1.csv", rows)
+    assert "data.items: name a file" in job.train(status=2)[0].stderr
+    trainer = job.but({"data.items": "movies.csv"}).start()
+    folder.await_rest(trainer, files=1)
+    matches.write(cluster.dir / "movies.csv", map(matches.movie, range(matches.MOVIES + 7)))
+    folder.write("2.csv", rows)
+    folder.await_rest(trainer, files=2)
+    stop(trainer)
+    assert f"among {matches.MOVIES + 7} candidates" in trainer.stderr
+    first, second = trainer.events("eval")
+    assert first["ndcg_at_50"] < second["ndcg_at_50"]
+
+
+def test_a_ranking_model_and_a_retrieval_model_can_start_from_each_other(cluster):
+    towers = matches.job(cluster, {"data.eval": None})
+    (first,) = towers.train()
+    ranking = {"model.type": "dnn", "model.query": None, "model.item": None, "data.label": "hour"}
+    ranking |= {"data.positive_from": 12, "data.dense": ["year"], "checkpoint.dir": "ranking"}
+    ranking = towers.but(ranking | {"checkpoint.init_from": "out"})
+    ranking.train()
+    again = towers.but({"checkpoint.dir": "again", "checkpoint.init_from": "ranking"})
+    assert again.train()[0].done["loss"] < first.done["loss"]
+    assert "item_frequency" not in Checkpoint(ranking.checkpoints).tables

@@ -4,6 +4,7 @@
 #include "trainer/data/dataset_files.h"
 #include "trainer/data/feed.h"
 #include "trainer/data/input/source.h"
+#include "trainer/data/parse/towers.h"
 
 #include <inttypes.h>
 
@@ -135,6 +136,26 @@ static enum status read_items(struct listing *listing, const struct dataset *eva
     return STATUS_OK;
 }
 
+static void announce(const struct recipe *recipe, size_t count)
+{
+    struct buffer names = {0};
+    for (size_t field = 0; field < recipe->features.field_count; field++) {
+        if (towers_field_is_history(recipe, field)) {
+            buffer_printf(&names, "%s%s", names.size > 0 ? ", " : "",
+                          recipe->features.fields[field].name);
+        }
+    }
+    if (names.size > 0) {
+        log_info("ranking among %zu candidates, less those in the row's %s", count,
+                 buffer_text(&names));
+    } else {
+        log_info("ranking among %zu candidates; to leave out a row's history, give that field "
+                 "`space: %s` in data.fields",
+                 count, recipe->rules[recipe->item_id].space);
+    }
+    buffer_fini(&names);
+}
+
 enum status candidates_list(const struct dataset *eval, const struct features *features,
                             const bool *unread, const atomic_bool *stop,
                             const struct item_list **out, struct error *err)
@@ -151,6 +172,6 @@ enum status candidates_list(const struct dataset *eval, const struct features *f
                                    : FAIL(err, STATUS_INVALID, "there are no candidates to rank");
     }
     *eval->candidates = listing.items;
-    log_info("ranking among %zu candidates", listing.items.count);
+    announce(recipe_of(features), listing.items.count);
     return STATUS_OK;
 }
