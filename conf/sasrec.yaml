@@ -7,6 +7,6 @@ model:
   query: [history]
   item: [movie]
 train:
-  epochs: 5
+  epochs: 4
 checkpoint:
   dir: out/sasrec

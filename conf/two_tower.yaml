@@ -9,6 +9,6 @@ model:
   query: [history]
   item: [movie]
 train:
-  epochs: 5
+  epochs: 4
 checkpoint:
   dir: out/two_tower

@@ -271,7 +271,7 @@ static enum status decide_sparse_rate(struct job *job, struct error *err)
     }
     /* The loss of retrieval has no linear weights, and rare items gain from a long first step. */
     if (job_is_retrieval(job)) {
-        TRY(job_decide(job, SPARSE_KEY "lr", err, "0.05"));
+        TRY(job_decide(job, SPARSE_KEY "lr", err, "0.1"));
         return job_decide(job, SPARSE_KEY "initial_accumulator", err, "0");
     }
     double rows = job->model.layers.count == 0 && job->model.type == MODEL_LR ? 1 : 8;
