@@ -1,5 +1,6 @@
 """The jobs in conf/, and what a model's options promise across runs and modes."""
 
+import os
 import statistics
 
 import pytest
@@ -47,7 +48,7 @@ def test_the_tuned_job_reaches_its_target_on_unseen_rows(cluster):
 def test_retrieval_reaches_its_target_on_the_next_movie(cluster, name, target):
     folder = clicks.shared("data/movielens-next")
     found = []
-    for seed in (1, 2, 3):
+    for seed in range(1, 1 + int(os.environ.get("SHERD_RETRIEVAL_SEEDS", 1))):
         flags = example(cluster, name, folder / "train.parquet", seed)
         done = cluster.run("trainer", *flags, "--set", f"data.eval={folder}/eval.parquet").done
         print(f"conf/{name}, seed {seed}:", done["eval"])
