@@ -15,6 +15,7 @@ enum {
 static uint64_t ids[ITEMS_MAX], own[ROWS], histories[ROWS * HISTORY_MAX];
 static float items[ITEMS_MAX][DIM], queries[ROWS][DIM], ranks[ROWS];
 static size_t starts[ROWS + 1];
+static _Atomic bool stop;
 
 /* Small whole numbers, so that every score is exact and many tie. */
 static void draw(float *values, size_t count, uint64_t seed)
@@ -78,7 +79,7 @@ static size_t check_ranks(size_t count)
     search_index_set(&index, 0, count / 3, items[0]);
     search_index_set(&index, count / 3, count - count / 3, items[count / 3]);
     struct search_queries wanted = {ROWS, queries[0], own, histories, starts};
-    ASSERT_OK(search_ranks(&index, &wanted, scratch, &(_Atomic bool){false}, ranks, &err));
+    ASSERT_OK(search_ranks(&index, &wanted, scratch, &stop, ranks, &err));
     size_t found = 0;
     for (size_t row = 0; row < ROWS; row++) {
         ck_assert_msg(ranks[row] == rank_by_counting(row, count), "row %zu", row);
