@@ -246,6 +246,7 @@ static enum status publish_all(struct onnx *onnx, const struct onnx_data *data,
     TRY(publish(onnx, data, &indexing->rows, &out->rows, err));
     out->prime = ONNX_INTEGERS(onnx, (int64_t)indexing->prime);
     out->end = ONNX_INTEGERS(onnx, (int64_t)indexing->row_count);
+    out->no_step = ONNX_INTEGERS(onnx, (int64_t)indexing->longest);
     int64_t *steps = memory_aligned(indexing->longest, sizeof *steps);
     if (steps == NULL) {
         return FAIL_NO_MEMORY(err);
@@ -296,11 +297,16 @@ const char *onnx_table_lookup(struct onnx *onnx, const struct onnx_table *table,
     const char *places =
         ONNX_OP(onnx, "Min", ONNX_OP(onnx, "Add", start, table->steps), table->end);
     const char *matches = ONNX_OP(onnx, "Equal", onnx_gather(onnx, table->ids, 0, places), wanted);
-    const char *hits = ONNX_OP(onnx, "Where", matches, places, table->end);
-    /* [a][b] */
-    const char *place = onnx_node(
+    /* Some runtimes reduce integers as floats, so the least is taken of steps, which are small. */
+    const char *hits = ONNX_OP(onnx, "Where", matches, table->steps, table->no_step);
+    const char *step = onnx_node(
         onnx, &(struct onnx_node){.op = "ReduceMin",
                                   .inputs = ONNX_INPUTS(hits),
-                                  .attributes = {{"axes", {2}, 1}, {"keepdims", {0}, 0}}});
+                                  .attributes = {{"axes", {2}, 1}, {"keepdims", {1}, 0}}});
+    const char *is_absent = ONNX_OP(onnx, "Equal", step, table->no_step);
+    const char *found =
+        ONNX_OP(onnx, "Where", is_absent, table->end, ONNX_OP(onnx, "Add", start, step));
+    /* [a][b] */
+    const char *place = ONNX_OP(onnx, "Squeeze", found, ONNX_INTEGERS(onnx, 2));
     return onnx_gather(onnx, table->weights, 0, onnx_gather(onnx, table->rows, 0, place));
 }

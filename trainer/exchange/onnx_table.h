@@ -21,6 +21,7 @@ struct onnx_table {
     const char *ids, *rows;  /* [rows + 1] */
     const char *prime, *end; /* The counts of buckets and of rows. */
     const char *steps;       /* 0, 1, ..., as many as the fullest bucket has ids. */
+    const char *no_step;     /* The count of those. */
 };
 
 /* About what a table adds to the data. */
