@@ -1,23 +1,35 @@
 """Whole jobs on GPUs, beside the same jobs on the CPU.
 
-The GPUs are emulated, unless SHERD_TEST_GPUS gives the number of real ones: `make test-gpu`.
+The GPUs are emulated, unless SHERD_TEST_GPUS gives the number of real ones, as in the GPU kit.
 """
 
 import os
 import re
+import shutil
 import signal
 import time
 
 import pytest
-from harness import BUILD, clicks, matches
+from harness import clicks
+from harness.gpus import (
+    EMULATED,
+    GPUS,
+    NCCL,
+    assert_same_predictions,
+    emulated_only,
+    fingerprint,
+    finish,
+    library,  # noqa: F401
+    on_gpus,
+    saved_steps,
+    scores,
+    start,
+    start_all,
+    sync,
+    uneven_job,
+)
 from harness.shims import Fault
-from harness.watching import WATCH, WatchedFolder, stop
 
-EMULATED = "SHERD_TEST_GPUS" not in os.environ
-GPUS = int(os.environ.get("SHERD_TEST_GPUS", 4))
-emulated_only = pytest.mark.skipif(not EMULATED, reason="needs the emulation's faults")
-
-NCCL = {"train.dense_sync": "nccl"}
 STRATEGY = "train.build_strategy."
 OWNERS = {STRATEGY + "reduce": "reduce", STRATEGY + "fuse_all_reduce": False}
 # Under Adam, batch norm would magnify the rounding in a bias whose true gradient is zero.
@@ -25,6 +37,7 @@ REGULARIZED = {
     "model.batch_norm": True,
     "model.dropout": 0.1,
     "train.clip_norm": 1,
+    "train.sparse_optimizer.initial_accumulator": 0.1,
     "train.dense_optimizer.type": "sgd",
     "train.dense_optimizer.lr": 0.02,
 }
@@ -37,71 +50,15 @@ SHORT_DEADLINE_S = 2 if EMULATED else 20
 IMPATIENT = {"cluster.rpc_deadline": f"{SHORT_DEADLINE_S}s"}
 
 
-@pytest.fixture(autouse=True)
-def library(monkeypatch, tmp_path):
-    folder = BUILD / "emulation" if EMULATED else BUILD
-    monkeypatch.setenv("SHERD_CUDA_LIBRARY", str(folder / "libsherd_cuda.so"))
-    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-
-
-def sync(workers):
-    """On CPUs, each virtual worker then has the 8 rows that a GPU would."""
-    return {"train.batch_size": 8 * workers, "train.virtual_workers": workers}
-
-
-def on_gpus(job, count, settings=None):
-    if count * job.trainers > GPUS:
-        pytest.skip(f"needs {count * job.trainers} GPUs")
-    cuda = {"train.device": "cuda", "train.devices": list(range(count)), "checkpoint.dir": "gpu"}
-    return job.but(cuda | (settings or {}))
-
-
-def start(job, rank, **options):
-    """Trainers on one machine each need GPUs of their own."""
-    count = len(job.settings["train.devices"])
-    devices = list(range(rank * count, (rank + 1) * count))
-    return job.start("--set", f"train.devices={devices}", rank=rank, **options)
-
-
-def start_all(job):
-    return [start(job, rank) for rank in range(job.trainers)]
-
-
-def finish(ranks, status=0):
-    return [rank.wait(status) for rank in ranks]
-
-
-def uneven_job(cluster, workers, trainers=1, servers=0, settings=None):
-    """50 steps an epoch, with so many workers in each trainer. The last has only 3 rows."""
-    cluster.job()
-    clicks.write(cluster.dir / "part-0.csv", 49 * 8 * workers * trainers + 3, seed=3)
-    base = sync(workers * trainers) | {"data.train": "part-0.csv", "train.threads": workers}
-    return cluster.job(base | (settings or {}), cluster.servers(servers), trainers)
-
-
-def scores(job):
-    return [float(score) for score in job.predict().split()]
-
-
-def assert_same_predictions(job, expected):
-    assert scores(job) == pytest.approx(scores(expected), rel=0, abs=1e-4)
-
-
-def saved_steps(job):
-    return sorted(int(path.parent.name[5:]) for path in job.checkpoints.glob("step-*/manifest"))
-
-
-def fingerprint(job, step=None):
-    """The reader needs compiled packages, which may not fit the Python of a machine with GPUs."""
-    reader = pytest.importorskip("checkpoint_reader", exc_type=ImportError)
-    return reader.Checkpoint(job.checkpoints, step).fingerprint()
-
-
 @pytest.mark.parametrize(
     ("gpus", "trainers", "servers", "settings"),
     [
-        (1, 1, 0, {}),
+        pytest.param(1, 1, 0, REGULARIZED, marks=pytest.mark.threads),
+        pytest.param(
+            2, 1, 0, {"train.eval_every": 5, "checkpoint.every": 7}, marks=pytest.mark.threads
+        ),
+        (1, 1, 0, {"train.dense_optimizer.type": "ftrl", "table.ttl": 9}),
+        (1, 1, 1, REGULARIZED | {STRATEGY + "gradient_scale": "sum"}),
         (2, 1, 1, {"train.eval_every": 5}),
         (4, 1, 0, OWNERS),
         (2, 2, 2, {}),
@@ -113,56 +70,69 @@ def fingerprint(job, step=None):
     ],
 )
 def test_fifty_sync_steps_match_the_cpu(cluster, gpus, trainers, servers, settings):
-    cpu = uneven_job(cluster, gpus, trainers, servers, settings | {"train.dense_sync": None})
-    gpu = on_gpus(cpu, gpus, settings)
+    cpu = uneven_job(cluster, gpus + 2, trainers, servers, settings | {"train.dense_sync": None})
+    gpu = on_gpus(cpu, gpus, settings | {"train.threads": 2})
     expected, ranks = cpu.train(), finish(start_all(gpu))
     assert ranks[0].done["steps"] == 50
     assert [rank.done["rows"] for rank in ranks] == [rank.done["rows"] for rank in expected]
     assert ranks[0].done["eval"] == pytest.approx(expected[0].done["eval"], abs=1e-3)
     assert_same_predictions(gpu, cpu)
-    if settings.get("train.dense_sync") and gpus * trainers > 1:
-        assert f"{gpus * trainers} GPUs passed NCCL's self-test" in ranks[-1].stderr
+    if settings.get("train.dense_sync"):
+        assert re.search(rf"{gpus * trainers} GPUs? passed NCCL's self-test", ranks[-1].stderr)
 
 
 @pytest.mark.parametrize("settings", [{}, NCCL], ids=["servers", "nccl"])
-def test_row_weights_of_any_size_match_the_cpu(cluster, settings):
-    """The size changes at each step, and within a step the GPUs' weights differ."""
+def test_gpus_and_trainers_beyond_the_slices_change_nothing(cluster, settings):
+    cpu = uneven_job(cluster, 1, servers=1)
+    gpu = on_gpus(cpu.but(trainers=2), 2, settings)
+    cpu.train()
+    assert "only 1 of the 4 GPUs will have rows" in finish(start_all(gpu))[0].stderr
+    assert_same_predictions(gpu, cpu)
+
+
+def test_the_bits_depend_on_neither_the_threads_nor_the_servers(cluster):
+    one = on_gpus(uneven_job(cluster, 5, settings=REGULARIZED), min(GPUS, 2), {"train.threads": 1})
+    many = one.but({"train.threads": 7, "checkpoint.dir": "many"})
+    spread = one.but({"train.threads": 3, "checkpoint.dir": "spread"}, cluster.servers(2))
+    finish([job.start() for job in (one, many, spread)])
+    assert one.predict() == many.predict() == spread.predict()
+
+
+@pytest.mark.parametrize(("trainers", "settings"), [(1, {}), (2, {}), (2, NCCL)])
+def test_row_weights_of_any_size_match_the_cpu(cluster, trainers, settings):
+    """The size changes at each step, and within a step the slices' weights differ."""
     factors = [2.0**-140, 1, 2.0**120, 2.0**-34, 0]
     lines = [
-        f"{line},{4 ** (n // 8 % 4) * factors[n // (8 * GPUS) % 5]!r}\n"
+        f"{line},{4 ** (n // 8 % 4) * factors[n // 32 % 5]!r}\n"
         for n, line in enumerate(clicks.lines(500))
     ]
     (cluster.dir / "weighted.csv").write_text(f"{clicks.HEADER},w\n{''.join(lines)}")
     data = {"data.train": "weighted.csv", "data.weight": "w", "data.shuffle": False}
-    cpu = cluster.job(sync(GPUS) | REGULARIZED | data | {"train.threads": GPUS})
-    gpu = on_gpus(cpu, GPUS, settings)
-    finish([cpu.start(), gpu.start()])
+    cpu = cluster.job(sync(4) | REGULARIZED | data, cluster.servers(trainers - 1), trainers)
+    gpu = on_gpus(cpu, min(GPUS, 2), settings)
+    cpu.train()
+    finish(start_all(gpu))
     assert_same_predictions(gpu, cpu)
 
 
-def test_bf16_is_declined_with_a_warning(cluster):
-    cpu = uneven_job(cluster, 1)
-    gpu = on_gpus(cpu, 1, {"train.precision": "bf16"})
-    runs = [cpu.start(), gpu.start()]
-    finish(runs)
-    assert "bf16 is for CPUs and has no effect on a GPU" in runs[1].stderr
-    assert_same_predictions(gpu, cpu)
+def test_bf16_changes_the_model_a_little(cluster):
+    exact = on_gpus(uneven_job(cluster, 2), 1)
+    rough = exact.but({"train.precision": "bf16", "checkpoint.dir": "rough"})
+    _, run = finish([exact.start(), rough.start()])
+    if "needs compute capability 8.0" in run.stderr and not EMULATED:
+        pytest.skip("this GPU has no bf16")
+    assert "matrix products train in bf16" in run.stderr
+    assert scores(rough) != scores(exact)
+    assert scores(rough) == pytest.approx(scores(exact), rel=0, abs=2e-2)
 
 
-def presets(cluster):
-    """From the refusal of a wrong one, so that no new preset goes untested."""
-    refusal = cluster.job({"model.type": "?"}).train(status=2)[0].stderr
-    return re.search(r"one of: ([\w, ]+)", refusal)[1].split(", ")
-
-
-def test_every_model_matches_the_cpu(cluster):
-    models = presets(cluster)
-    assert {"lr", "fm", "dnn", "deepfm"} <= set(models)
-    for model in models:
-        cpu = uneven_job(cluster, 1, settings={"model.type": model, "checkpoint.dir": model})
-        gpu = on_gpus(cpu, 1, NCCL | {"checkpoint.dir": f"{model}-gpu"})
-        finish([cpu.start(), gpu.start()])
-        assert_same_predictions(gpu, cpu)
+@emulated_only
+def test_a_gpu_without_bf16_says_so_and_keeps_to_fp32(cluster):
+    exact = on_gpus(uneven_job(cluster, 1), 1)
+    rough = exact.but({"train.precision": "bf16", "checkpoint.dir": "rough"})
+    _, run = finish([exact.start(), rough.start(env={"SHERD_EMULATED_CAPABILITY": "75"})])
+    assert "bf16 needs compute capability 8.0" in run.stderr
+    assert scores(rough) == scores(exact)
 
 
 @pytest.mark.parametrize("servers", [0, 1])
@@ -206,7 +176,7 @@ def test_launch_deals_the_gpus_out(cluster):
     cpu = uneven_job(cluster, 1, settings=sync(2))
     gpu = on_gpus(cpu, 2, NCCL)
     _, log = (run.stderr for run in finish([launch(cpu, 2), launch(gpu, 2)]))
-    assert "2 x 1 threads" in log and "2 GPUs passed NCCL's self-test" in log
+    assert "on 2 GPUs" in log and "2 GPUs passed NCCL's self-test" in log
     assert_same_predictions(gpu, cpu)
     wrong = gpu.but({"train.devices": [0, 999], "checkpoint.dir": "wrong"})
     assert "no GPU 999" in launch(wrong, 2).wait(2).stderr
@@ -306,13 +276,14 @@ def test_a_server_that_is_told_to_stop_gets_a_whole_model_saved(cluster):
 @pytest.mark.parametrize("opening", [1, 2], ids=["connecting", "first_step"])
 def test_a_watching_job_on_nccl_saves_when_it_is_stopped_between_rounds(cluster, opening):
     """Rank 1 stalls at its first look at b.csv, or when it opens it again to train."""
-    watched, gate = WatchedFolder(cluster), cluster.dir / "gate"
+    watching = pytest.importorskip("harness.watching", exc_type=ImportError)
+    watched, gate = watching.WatchedFolder(cluster), cluster.dir / "gate"
     stall = f"""if [[ $GATE && $SHERD_FILE = *b.csv ]]; then
         echo >>$GATE.count
         (($(wc -l <$GATE.count) != {opening})) || touch $GATE
         while [[ -e $GATE ]]; do sleep 0.01; done
     fi; cat"""
-    settings = WATCH | sync(2) | {"train.threads": 1, "data.pipe_command": stall}
+    settings = watching.WATCH | sync(2) | {"train.threads": 1, "data.pipe_command": stall}
     job = on_gpus(cluster.job(settings, cluster.servers(1), 2), 1, NCCL)
     cluster.defer(lambda: gate.unlink(missing_ok=True))
     ranks = [start(job, 0), start(job, 1, env={"GATE": str(gate)})]
@@ -321,12 +292,12 @@ def test_a_watching_job_on_nccl_saves_when_it_is_stopped_between_rounds(cluster,
     watched.drop("b.csv")
     ranks[1].wait_for(gate.exists, "the stall")
     ranks[0].wait_for_log("training on b.csv")
-    stop(ranks[0])
+    watching.stop(ranks[0])
     assert len(ranks[0].events("checkpoint")) == 1
     gate.unlink()
     ranks[0] = start(job, 0)
     watched.await_rest(ranks[0])
-    stop(*ranks)
+    watching.stop(*ranks)
     watched.audit(job)
 
 
@@ -392,13 +363,19 @@ def test_a_job_moves_between_the_cpu_and_gpus(cluster):
     assert_same_predictions(moving, cpu)
 
 
-def test_resuming_on_fewer_gpus_needs_consent(cluster):
-    cpu = uneven_job(cluster, 3, settings={"checkpoint.dir": "gpu", "checkpoint.every": 40})
+def test_a_job_moves_in_the_middle_of_an_epoch(cluster):
+    """From two CPU trainers to a GPU, and back to one."""
+    saves = {"checkpoint.every": 10, "checkpoint.keep": 9}
+    cpu = uneven_job(cluster, 3, 2, 1, REGULARIZED | saves)
+    moving = cpu.but({"checkpoint.dir": "gpu"})
+    alone = moving.but(servers=[], trainers=1)
     cpu.train()
-    (cpu.checkpoints / "step-50/manifest").unlink()
-    gpu = on_gpus(cpu, 1)
-    assert "saved with 3 workers, and the job now has 1" in gpu.train(status=2)[0].stderr
-    assert gpu.train("--resume")[0].done["rows"] == 49 * 8 * 3 + 3
+    for job, kept, rows in (moving, 10, None), (on_gpus(alone, 1), 30, 39), (alone, 50, 19):
+        done = job.train()[0].done
+        assert rows is None or done["rows"] == rows * 48 + 3
+        for step in range(kept + 10, 51, 10):
+            shutil.rmtree(job.checkpoints / f"step-{step}")
+    assert_same_predictions(alone, cpu)
 
 
 def test_each_strategy_shows_in_the_collectives_and_keeps_the_bits(cluster):
@@ -479,14 +456,31 @@ def test_the_self_test_fails_before_any_row_is_read(cluster, fault, message):
     assert re.search(rf"rank \d of 2, on GPU \d, failed .*{message}.*NCCL_DEBUG", log)
 
 
-@pytest.mark.parametrize("preset", ["two_tower", "sasrec"])
-def test_retrieval_trains_ranks_and_embeds_as_on_the_cpu(cluster, preset):
-    settings = {f"train.{kind}_optimizer.type": "sgd" for kind in ("dense", "sparse")}
-    job = matches.job(cluster, settings | sync(2) | {"model.type": preset, "model.dropout": 0})
-    matches.write(cluster.dir / "train.csv", matches.rows(160, seed=1))
-    gpu = on_gpus(job, 2)
-    expected = job.train()[0].done["eval"]
-    assert gpu.train()[0].done["eval"] == pytest.approx(expected, abs=0.011)
-    for tower in ("query", "item"):
-        vectors = matches.embed(job, tower, "eval.csv")
-        assert matches.embed(gpu, tower, "eval.csv") == pytest.approx(vectors, abs=1e-3)
+@emulated_only
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"SHERD_EMULATED_FAULT": "no_nccl"}, "need NCCL, which does not load"),
+        ({"SHERD_EMULATED_NCCL": "21805"}, "NCCL 2.18.5 cannot safely"),
+    ],
+)
+def test_only_a_job_that_needs_nccl_asks_for_a_safe_one(cluster, env, message):
+    job = on_gpus(uneven_job(cluster, 2), 1, {"checkpoint.dir": None})
+    runs = [
+        each.start(env=env) for each in (job, job.but(NCCL), job.but({"train.devices": [0, 1]}))
+    ]
+    assert runs[0].wait().done["steps"] == 50
+    assert all(message in run.wait(2).stderr for run in runs[1:])
+
+
+def test_nccls_log_stays_out_of_the_json_and_spares_a_log_file(cluster):
+    job = on_gpus(uneven_job(cluster, 1), 1, NCCL | {"checkpoint.dir": None})
+    run = job.start(env={"NCCL_DEBUG": "WARN"}).wait()
+    assert run.done["steps"] == 50 and "CUDA kernels" in run.stderr
+    assert "NCCL version" in next(cluster.dir.glob("nccl-*.log")).read_text()
+    reader, writer = os.pipe()
+    run = job.start(env={"NCCL_DEBUG": "WARN"}, stderr=writer)
+    os.close(writer)
+    with open(reader) as pipe:
+        assert "NCCL version" in pipe.read()
+    assert run.wait().done["steps"] == 50

@@ -36,15 +36,19 @@ static cudaError_t allocate(void **out, size_t bytes, int device)
     if (emulation_enter() != cudaSuccess) {
         return cudaErrorUnknown;
     }
+    emulation_count(COUNT_ALLOCATIONS, 1);
     size_t limit = emulation_setting("SHERD_EMULATED_BYTES", (size_t)1 << 30);
     pthread_mutex_lock(&lock);
-    bool fits = device == PINNED || bytes + bytes_in_use(device) <= limit;
+    bool fits =
+        device == PINNED ? !emulation_plants("no_pinning") : bytes + bytes_in_use(device) <= limit;
+    bool runs = emulation_schedule() != SCHEDULE_NEVER;
     struct allocation *allocation = fits ? malloc(sizeof *allocation) : NULL;
-    char *memory = allocation != NULL ? malloc(bytes) : NULL;
+    char *memory = allocation != NULL ? calloc(bytes, 1) : NULL;
     if (memory == NULL) {
         free(allocation);
     } else {
-        memset(memory, 0xff, bytes); /* As floats these are NaN, so that unset memory shows. */
+        /* As floats these are NaN, so that unset memory shows. */
+        memset(memory, 0xff, runs ? bytes : 0);
         uintptr_t address = device == PINNED ? (uintptr_t)memory : next_address;
         *allocation = (struct allocation){allocations, address, memory, bytes, device};
         allocations = allocation;
@@ -150,6 +154,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaM
     struct transfer transfer = {.to = resolve(to, bytes, up ? emulation_device() : PINNED),
                                 .bytes = bytes};
     transfer.from = resolve(from, bytes, up ? PINNED : emulation_device());
+    emulation_count(up ? COUNT_BYTES_UP : COUNT_BYTES_DOWN, bytes);
     return emulation_enqueue(stream, run_transfer, &transfer, sizeof transfer);
 }
 

@@ -16,6 +16,7 @@
 
 enum {
     RANKS_MAX = 16,
+    GROUP_MAX = 1024,
     PIECE_FLOATS = 8192,
     LATE_PIECES = 20 /* Well past the self-test. */
 };
@@ -56,15 +57,20 @@ struct emulated_comm {
     ncclUniqueId id;
     struct seat *seats; /* [RANKS_MAX] */
     int ranks, rank, device;
-    ncclResult_t state;
-    bool connected, finalized, aborted;
-    /* Reaches its stream only when the host polls, as if NCCL's own thread were slow. */
-    struct operation pending;
+    _Atomic(ncclResult_t) state; /* Any thread of the GPU may run its stream. */
+    atomic_bool aborted;
+    bool connected, finalized;
+    pid_t owner; /* The thread that made it. */
+    /* A group reaches its stream only when the host polls, as if NCCL's own thread were slow. */
+    struct operation pending[GROUP_MAX];
+    size_t pending_count;
     cudaStream_t pending_stream;
 };
 
 static const size_t file_bytes = RANKS_MAX * sizeof(struct seat);
-static _Thread_local const char *last_error = "";
+static const char *_Atomic last_error = "";
+static _Thread_local bool is_in_group;
+static _Thread_local ncclComm_t grouped;
 
 static ncclResult_t refuse(ncclResult_t result, const char *why)
 {
@@ -75,6 +81,38 @@ static ncclResult_t refuse(ncclResult_t result, const char *why)
 static ncclResult_t cuda_failed(void)
 {
     return refuse(ncclUnhandledCudaError, cudaGetErrorString(cudaErrorUnknown));
+}
+
+static int version(void)
+{
+    return (int)emulation_setting("SHERD_EMULATED_NCCL", 22809);
+}
+
+ncclResult_t ncclGetVersion(int *out)
+{
+    *out = version();
+    return ncclSuccess;
+}
+
+/* NCCL 2.23 to 2.25 keep a pointer into the local storage of the thread that called last. */
+static void check_thread(const struct emulated_comm *comm)
+{
+    if (comm->owner != gettid()) {
+        emulation_fault("a communicator is used by another thread than the one that made it");
+    }
+}
+
+/* As NCCL does, it empties the file, and falls back to stdout. */
+static void log_if_asked(void)
+{
+    const char *path = getenv("NCCL_DEBUG_FILE");
+    if (getenv("NCCL_DEBUG") != NULL) {
+        FILE *file = path == NULL ? NULL : fopen(path, "w");
+        fprintf(file == NULL ? stdout : file, "NCCL version %d\n", version());
+        if (file != NULL) {
+            fclose(file);
+        }
+    }
 }
 
 const char *ncclGetErrorString(ncclResult_t result)
@@ -93,6 +131,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     if (emulation_enter() != cudaSuccess) {
         return cuda_failed();
     }
+    log_if_asked();
     const char *network = getenv("NCCL_SOCKET_IFNAME");
     if (emulation_plants("loopback_only") && (network == NULL || strcmp(network, "lo") != 0)) {
         return refuse(ncclSystemError, "cannot listen beyond loopback");
@@ -134,6 +173,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int ranks, ncclUniqueId id,
                                    .ranks = ranks,
                                    .rank = rank,
                                    .device = emulation_device(),
+                                   .owner = gettid(),
                                    .state = ncclInProgress};
     if (seats[rank].claims++ == 0) {
         seats[rank].process = getpid();
@@ -234,8 +274,21 @@ static bool has_lost_a_peer(const struct emulated_comm *comm)
     return false;
 }
 
+static void launch_group(struct emulated_comm *comm)
+{
+    comm->state = ncclSuccess;
+    for (size_t i = 0; i < comm->pending_count; i++) {
+        if (emulation_enqueue(comm->pending_stream, run_operation, &comm->pending[i],
+                              sizeof *comm->pending) != cudaSuccess) {
+            comm->state = cuda_failed();
+        }
+    }
+    comm->pending_count = 0;
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
 {
+    check_thread(comm);
     if (emulation_enter() != cudaSuccess) {
         return cuda_failed();
     }
@@ -247,9 +300,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
         } else if (emulation_plants("shared_memory")) {
             comm->state = refuse(ncclSystemError, "no room for a shared memory segment");
         } else {
-            cudaError_t result = emulation_enqueue(comm->pending_stream, run_operation,
-                                                   &comm->pending, sizeof comm->pending);
-            comm->state = result == cudaSuccess ? ncclSuccess : cuda_failed();
+            launch_group(comm);
         }
     }
     if (comm->connected && emulation_plants("remote_error") && has_lost_a_peer(comm)) {
@@ -259,9 +310,33 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
     return ncclSuccess;
 }
 
+ncclResult_t ncclGroupStart(void)
+{
+    ASSERT(!is_in_group);
+    is_in_group = true;
+    grouped = NULL;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    ASSERT(is_in_group);
+    is_in_group = false;
+    if (grouped == NULL) {
+        return ncclSuccess;
+    }
+    grouped->state = emulation_enter() == cudaSuccess ? ncclInProgress : cuda_failed();
+    return grouped->state;
+}
+
+/* NCCL would take a call outside a group too, but would start a thread for each. */
 static ncclResult_t start(ncclComm_t comm, struct signature signature, const void *from, void *to,
                           cudaStream_t stream)
 {
+    check_thread(comm);
+    if (!is_in_group) {
+        return refuse(ncclInvalidUsage, "a collective is called outside a group");
+    }
     if (comm->state != ncclSuccess || comm->finalized) {
         return refuse(ncclInvalidUsage, "the communicator is not ready for a call");
     }
@@ -269,11 +344,13 @@ static ncclResult_t start(ncclComm_t comm, struct signature signature, const voi
         return refuse(ncclInvalidArgument, "another GPU's communicator, or a root out of range");
     }
     size_t bytes = signature.count * sizeof(float);
-    comm->pending = (struct operation){comm, signature, emulation_resolve(from, bytes),
-                                       emulation_resolve(to, bytes), 0};
+    ASSERT(comm->pending_count < GROUP_MAX && (grouped == NULL || grouped == comm));
+    comm->pending[comm->pending_count++] = (struct operation){
+        comm, signature, emulation_resolve(from, bytes), emulation_resolve(to, bytes), 0};
     comm->pending_stream = stream;
-    comm->state = emulation_enter() == cudaSuccess ? ncclInProgress : cuda_failed();
-    return comm->state;
+    grouped = comm;
+    emulation_count(COUNT_COLLECTIVES, 1);
+    return emulation_enter() == cudaSuccess ? ncclSuccess : cuda_failed();
 }
 
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
@@ -299,6 +376,7 @@ ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataTyp
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
+    check_thread(comm);
     if (comm->state != ncclSuccess) {
         return refuse(ncclInvalidUsage, "the communicator is not ready for a call");
     }
@@ -316,6 +394,9 @@ static void hang(void)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
+    if (version() < 21901 || tgkill(getpid(), comm->owner, 0) != 0) {
+        check_thread(comm);
+    }
     if (emulation_plants("stuck_release")) {
         unlink(comm->id.internal);
         atexit(hang); /* As the libraries' own clean-up may. */
@@ -329,8 +410,10 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     return ncclSuccess;
 }
 
+/* The last may be slow, so it must not run on a thread that is given up after a while. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
+    check_thread(comm);
     if (!comm->finalized || comm->state != ncclSuccess) {
         emulation_fault("ncclCommDestroy may block on a communicator that is not finalized");
     }

@@ -64,6 +64,11 @@ int emulation_device(void)
     return current_device;
 }
 
+int emulation_capability(void)
+{
+    return (int)emulation_setting("SHERD_EMULATED_CAPABILITY", 90);
+}
+
 static int device_count(void)
 {
     size_t count = emulation_setting("SHERD_EMULATED_GPUS", 4);
@@ -96,8 +101,8 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
     if (device < 0 || device >= device_count()) {
         return emulation_fault("there is no GPU %d", device);
     }
-    int minor = emulation_plants("old_gpu") ? 0 : 5;
-    *value = attribute == cudaDevAttrComputeCapabilityMajor ? 7 : minor;
+    int capability = emulation_capability();
+    *value = attribute == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10;
     return emulation_enter();
 }
 

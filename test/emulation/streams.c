@@ -1,7 +1,8 @@
-/* Streams, events and kernel launches. A stream runs as late and as little as CUDA allows: only
- * when the host waits, and only the work that the wait depends on. A missing wait gives wrong
- * numbers. */
+/* Streams, events and kernel launches, in any order that CUDA allows. The lazy schedule shows a
+ * read that comes too early, the eager one a write that comes too late, and the random one what
+ * only two streams that overtake each other can. */
 #include "common/base/clock.h"
+#include "common/base/hash.h"
 #include "test/emulation/emulation.h"
 
 #include <pthread.h>
@@ -38,6 +39,8 @@ struct emulated_event {
 
 static struct emulated_stream *streams[EMULATED_GPUS_MAX];
 static atomic_long kernels_run;
+static _Atomic(enum schedule) schedules[EMULATED_GPUS_MAX];
+static uint64_t draws[EMULATED_GPUS_MAX];
 /* Each guards a GPU's streams: a wait for the whole GPU runs those of other threads too. */
 static pthread_mutex_t locks[EMULATED_GPUS_MAX];
 
@@ -65,22 +68,30 @@ static cudaError_t enter_stream(cudaStream_t stream)
     return emulation_enter();
 }
 
-cudaError_t emulation_enqueue(cudaStream_t stream, emulation_work *run, const void *state,
-                              size_t state_bytes)
+enum schedule emulation_schedule(void)
 {
-    if (enter_stream(stream) != cudaSuccess) {
-        return cudaErrorUnknown;
+    return schedules[emulation_device()];
+}
+
+/* A number is the seed of a random schedule. */
+static void choose_schedule(int device)
+{
+    const char *name = getenv("SHERD_EMULATED_SCHEDULE");
+    char *end = NULL;
+    draws[device] = hash_draw(name == NULL ? 0 : strtoull(name, &end, 10), (uint64_t)device);
+    schedules[device] = name == NULL || strcmp(name, "lazy") == 0 ? SCHEDULE_LAZY
+                        : strcmp(name, "eager") == 0              ? SCHEDULE_EAGER
+                        : strcmp(name, "never") == 0              ? SCHEDULE_NEVER
+                                                                  : SCHEDULE_RANDOM;
+    if (schedules[device] == SCHEDULE_RANDOM && (end == name || *end != '\0')) {
+        emulation_fault("there is no schedule called '%s'", name);
     }
-    struct work *work = malloc(sizeof *work + state_bytes);
-    ASSERT(work != NULL);
-    *work = (struct work){.run = run};
-    memcpy(work->state, state, state_bytes);
-    pthread_mutex_lock(&locks[stream->device]);
-    *(stream->first == NULL ? &stream->first : &stream->last->next) = work;
-    stream->last = work;
-    stream->queued++;
-    pthread_mutex_unlock(&locks[stream->device]);
-    return cudaSuccess;
+}
+
+static size_t draw(int device, size_t below)
+{
+    draws[device] = hash_draw(draws[device], 0);
+    return draws[device] % below;
 }
 
 /* Runs a stream up to a point. After a fault, work is dropped instead. */
@@ -100,6 +111,51 @@ static bool reach(void *state)
     return true;
 }
 
+/* Needs the lock. Runs what the schedule wants although nobody waits for it. A random schedule
+ * mostly lets work pile up, and now and then sends one stream some way ahead. */
+static void run_ahead(int device, bool before_wait)
+{
+    for (cudaStream_t stream = streams[device]; stream != NULL; stream = stream->next) {
+        uint64_t count = stream->queued - stream->done;
+        if (schedules[device] == SCHEDULE_RANDOM) {
+            count = draw(device, before_wait ? 2 : 8) == 0 ? draw(device, count + 1) : 0;
+        }
+        if (schedules[device] != SCHEDULE_LAZY) {
+            reach(&(struct point){stream, stream->done + count});
+        }
+    }
+}
+
+/* `after` gets the point at which the work is done. */
+static cudaError_t enqueue(cudaStream_t stream, emulation_work *run, const void *state,
+                           size_t state_bytes, struct point *after)
+{
+    if (enter_stream(stream) != cudaSuccess) {
+        return cudaErrorUnknown;
+    }
+    if (emulation_schedule() == SCHEDULE_NEVER) {
+        *after = (struct point){stream, 0};
+        return cudaSuccess;
+    }
+    struct work *work = malloc(sizeof *work + state_bytes);
+    ASSERT(work != NULL);
+    *work = (struct work){.run = run};
+    memcpy(work->state, state, state_bytes);
+    pthread_mutex_lock(&locks[stream->device]);
+    *(stream->first == NULL ? &stream->first : &stream->last->next) = work;
+    stream->last = work;
+    *after = (struct point){stream, ++stream->queued};
+    run_ahead(stream->device, false);
+    pthread_mutex_unlock(&locks[stream->device]);
+    return cudaSuccess;
+}
+
+cudaError_t emulation_enqueue(cudaStream_t stream, emulation_work *run, const void *state,
+                              size_t state_bytes)
+{
+    return enqueue(stream, run, state, state_bytes, &(struct point){0});
+}
+
 static cudaError_t drain(cudaStream_t stream)
 {
     struct point end = {stream, stream->queued};
@@ -115,7 +171,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     if (enter_stream(stream) != cudaSuccess) {
         return cudaErrorUnknown;
     }
+    emulation_count(COUNT_WAITS, 1);
     pthread_mutex_lock(&locks[stream->device]);
+    run_ahead(stream->device, true);
     cudaError_t result = drain(stream);
     pthread_mutex_unlock(&locks[stream->device]);
     return result;
@@ -127,9 +185,11 @@ cudaError_t cudaStreamQuery(cudaStream_t stream)
         return cudaErrorUnknown;
     }
     pthread_mutex_lock(&locks[stream->device]);
+    run_ahead(stream->device, true);
     bool is_idle = reach(&(struct point){stream, stream->queued});
     cudaError_t result = is_idle ? drain(stream) : cudaErrorNotReady;
     pthread_mutex_unlock(&locks[stream->device]);
+    emulation_count(COUNT_WAITS, is_idle);
     return result;
 }
 
@@ -157,6 +217,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags)
     pthread_mutex_lock(&locks[device]);
     **out = (struct emulated_stream){.next = streams[device], .device = device};
     streams[device] = *out;
+    choose_schedule(device);
     pthread_mutex_unlock(&locks[device]);
     return cudaSuccess;
 }
@@ -206,11 +267,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
         return emulation_fault("an event of GPU %d is recorded on GPU %d", event->device,
                                emulation_device());
     }
-    cudaError_t result = emulation_enqueue(stream, stamp, &event, sizeof(cudaEvent_t));
-    if (result == cudaSuccess) {
-        event->point = (struct point){stream, stream->queued};
-    }
-    return result;
+    return enqueue(stream, stamp, &event, sizeof(cudaEvent_t), &event->point);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
@@ -268,5 +325,6 @@ cudaError_t emulation_launch(cudaStream_t stream, unsigned blocks, unsigned thre
     struct launch launch = {.blocks = blocks, .threads = threads, .run = run};
     ASSERT(closure_bytes <= sizeof launch.closure);
     memcpy(launch.closure, closure, closure_bytes);
+    emulation_count(COUNT_LAUNCHES, 1);
     return emulation_enqueue(stream, run_kernel, &launch, sizeof launch);
 }

@@ -1,6 +1,8 @@
 #include "test/unit/gpus.h"
 
+#include "test/unit/sample.h"
 #include "test/unit/unit.h"
+#include "trainer/graph/core/graph.h"
 
 #include <libgen.h>
 #include <limits.h>
@@ -38,6 +40,34 @@ void gpus_assign(struct job *job, size_t first, size_t count)
     ASSERT(first + count <= COUNT_OF(ordinals));
     job->train.device = DEVICE_CUDA;
     job->train.devices = (struct conf_integers){ordinals + first, count};
+}
+
+enum status gpus_stage(struct staged_step *step, const struct model *model,
+                       const float *const *rows, struct error *err)
+{
+    size_t tables = step->count == 0 ? 0 : model_graph(model)->features->table_count;
+    size_t distinct[SAMPLE_TABLES_MAX];
+    for (size_t t = 0; t < tables; t++) {
+        distinct[t] = step->slices[0]->tables[t].count;
+    }
+    if (!staged_step_lay_out(step, distinct, 1)) {
+        TRY(staged_step_reserve(step, err));
+    }
+    for (size_t i = 0; i < step->count; i++) {
+        TRY(staged_step_pack(step, i, err));
+    }
+    for (size_t t = 0; t < tables; t++) {
+        struct staged_table table = staged_step_table(step, t);
+        size_t copies = step->count * distinct[t];
+        for (size_t i = 0; i < copies; i++) {
+            table.first_copies[i % distinct[t]] = i % distinct[t];
+            table.copies[i] =
+                (struct id_copy){i, i + distinct[t] < copies ? i + distinct[t] : NO_COPY};
+        }
+        memcpy(table.rows, rows[t],
+               distinct[t] * model_parameters(model)->tables[t].width * sizeof(float));
+    }
+    return staged_step_upload(step, err);
 }
 
 void assert_close(const float *values, const float *expected, size_t count, double tolerance)

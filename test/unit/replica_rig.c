@@ -1,5 +1,6 @@
 #include "test/unit/replica_rig.h"
 
+#include "test/unit/gpus.h"
 #include "test/unit/unit.h"
 
 #include <stdlib.h>
@@ -19,6 +20,7 @@ struct replica_rig *replica_rig_create(size_t ranks, enum optimizer_type optimiz
     const struct sample *first = rig->members[0].sample;
     rig->job = first->job;
     rig->job.cluster.trainers = 1;
+    rig->job.train.dense_sync = DENSE_SYNC_NCCL;
     struct optimizer *rule = &rig->job.train.dense_optimizer;
     *rule = (struct optimizer){optimizer, 0.01, 1e-4, 0.9, 0.999, .initial_accumulator = 0.1};
     rig->options = (struct replicas_options){.resident = true, .deadline_ms = 60000};
@@ -54,11 +56,26 @@ enum status replica_rig_compile(struct replica_rig *rig, struct error *err)
     return program_compile(&rig->job, rig->members[0].sample->model, &options, &rig->program, err);
 }
 
+static size_t rows_of(const struct replica_rig *rig, size_t rank, size_t step)
+{
+    return step + 7 * rank < rig->steps ? RIG_ROWS - rank - step % 5 : 0;
+}
+
 static struct program_input input_of(struct member *member, size_t step, const float *dense)
 {
-    bool has_data = step + 7 * member->rank < member->rig->steps;
-    member->sample->batch.rows = has_data ? RIG_ROWS - member->rank - step % 5 : 0;
+    member->sample->batch.rows = rows_of(member->rig, member->rank, step);
     return (struct program_input){&member->sample->batch, member->sample->input.rows, dense};
+}
+
+static double trainer_weight(const struct replica_rig *rig, size_t step)
+{
+    double weight = 0;
+    for (size_t i = 0; i < places_of(rig); i++) {
+        size_t rank = rig->trainer * places_of(rig) + i;
+        weight += batch_weight(&(struct batch){.rows = rows_of(rig, rank, step),
+                                               .weights = rig->members[rank].sample->weights});
+    }
+    return weight;
 }
 
 static struct program_input scored_input(struct member *member, const float *dense)
@@ -67,11 +84,11 @@ static struct program_input scored_input(struct member *member, const float *den
     return (struct program_input){&member->sample->batch, member->sample->input.rows, dense};
 }
 
-static void update_table(struct member *member, const struct program_output *output, float scale)
+static void update_table(struct member *member, const float *gradients, float scale)
 {
     size_t floats = SAMPLE_IDS * model_parameters(member->sample->model)->tables[0].width;
-    for (size_t i = 0; output->row_gradients != NULL && i < floats; i++) {
-        member->sample->rows[0][i] -= 0.1F * scale * output->row_gradients[0][i];
+    for (size_t i = 0; i < floats; i++) {
+        member->sample->rows[0][i] -= 0.1F * scale * gradients[i];
     }
 }
 
@@ -82,18 +99,40 @@ static void update_dense(struct replica_rig *rig, const float *gradient, float s
     updater_apply(&updater, rig->row, gradient);
 }
 
-static enum status end_step(struct replica_rig *rig, size_t place, struct replicas_totals *totals,
-                            struct error *err)
+static enum status update(struct replica_rig *rig, size_t rank,
+                          const struct replicas_totals *totals, struct error *err)
 {
     if (rig->options.resident) {
-        return replicas_update(rig->replicas, place, totals, err);
+        return replicas_update(rig->replicas, rank % places_of(rig), totals, err);
     }
-    const float *gradient;
-    TRY(replicas_reduce(rig->replicas, place, &gradient, totals, err));
-    if (gradient != NULL && totals->weight > 0) {
+    float *gradient;
+    if (rank == 0 && totals->weight > 0) {
+        TRY(replicas_read_gradient(rig->replicas, &gradient, err));
         update_dense(rig, gradient, totals->scale);
     }
     pthread_barrier_wait(&rig->updated);
+    return STATUS_OK;
+}
+
+static enum status take_step(struct member *member, size_t step, const float *dense,
+                             struct error *err)
+{
+    struct replica_rig *rig = member->rig;
+    size_t place = member->step.place;
+    struct program_input input = input_of(member, step, dense);
+    member->step.slices[0] = input.batch;
+    member->step.count = input.batch->rows > 0;
+    TRY(gpus_stage(&member->step, member->sample->model, input.rows, err));
+    struct replica_input staged = {&member->step, dense, trainer_weight(rig, step)};
+    TRY(replicas_train(rig->replicas, place, &staged, err));
+    struct program_output output;
+    struct replicas_totals totals;
+    TRY(replicas_sum(rig->replicas, place, 1U << rig->trainer, &output, &totals, err));
+    TRY(update(rig, member->rank, &totals, err));
+    if (member->step.count > 0) {
+        update_table(member, staged_step_table(&member->step, 0).gradients, totals.scale);
+    }
+    member->first = step == 0 ? totals : member->first;
     return STATUS_OK;
 }
 
@@ -107,24 +146,17 @@ static enum status work(struct member *member, struct error *err)
     if (rig->options.resident) {
         TRY(replicas_upload(rig->replicas, place, member->rank == 0 ? rig->row : NULL, err));
     }
-    struct program_output output;
-    struct replicas_totals totals = {.active = 1};
-    for (size_t step = 0; totals.active > 0; step++) {
+    TRY(staged_step_init(&member->step, rig->program, place, 1, err));
+    /* The last has no rows at all, and must change nothing. */
+    for (size_t step = 0; step <= rig->steps; step++) {
         if (step > 0 && step == member->leaves_after) {
             return STATUS_OK;
         }
-        struct program_input input = input_of(member, step, dense);
-        TRY(replicas_train(rig->replicas, place, &input, &output, err));
-        TRY(end_step(rig, place, &totals, err));
-        update_table(member, &output, totals.scale);
-        member->first = step == 0 ? totals : member->first;
+        TRY(take_step(member, step, dense, err));
     }
     struct program_input input = scored_input(member, dense);
-    enum status status = program_predict(rig->program, place, &input, &output, err);
-    if (status != STATUS_OK) {
-        replicas_abort(rig->replicas, err->message);
-        return status;
-    }
+    struct program_output output;
+    TRY(program_predict(rig->program, place, &input, &output, err));
     memcpy(member->scores, output.scores, input.batch->rows * sizeof(float));
     return dense == NULL ? replicas_download(rig->replicas, place, rig->row, err) : STATUS_OK;
 }
@@ -132,7 +164,19 @@ static enum status work(struct member *member, struct error *err)
 static void *run_member(void *argument)
 {
     struct member *member = argument;
-    member->status = member->absent ? STATUS_OK : work(member, &member->err);
+    struct replica_rig *rig = member->rig;
+    if (member->absent) {
+        return NULL;
+    }
+    member->status = work(member, &member->err);
+    if (member->status != STATUS_OK) {
+        replicas_abort(rig->replicas, member->err.message);
+    }
+    if (member->leaves_after == 0) {
+        replicas_leave(rig->replicas, member->rank % places_of(rig));
+    }
+    staged_step_fini(&member->step);
+    member->step = (struct staged_step){0};
     return NULL;
 }
 
@@ -154,7 +198,7 @@ enum status replica_rig_run(struct replica_rig *rig, struct error *err)
     enum status status = STATUS_OK;
     for (size_t i = 0; i < places; i++) {
         thread_join(&members[i].thread);
-        if (status == STATUS_OK && members[i].status != STATUS_OK) {
+        if ((status == STATUS_OK || status == STATUS_CANCELLED) && members[i].status != STATUS_OK) {
             status = members[i].status;
             *err = members[i].err;
         }
@@ -183,7 +227,10 @@ void replica_rig_run_by_hand(struct replica_rig *rig)
         }
         update_dense(rig, sum, (float)(1 / weight));
         for (size_t rank = 0; rank < rig->ranks; rank++) {
-            update_table(&rig->members[rank], &outputs[rank], (float)(1 / weight));
+            if (outputs[rank].row_gradients != NULL) {
+                update_table(&rig->members[rank], outputs[rank].row_gradients[0],
+                             (float)(1 / weight));
+            }
         }
     }
     for (size_t rank = 0; rank < rig->ranks; rank++) {

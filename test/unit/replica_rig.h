@@ -21,6 +21,7 @@ struct member {
     bool absent;         /* Never calls replicas_join. */
     size_t leaves_after; /* Stops calling after so many steps, unless 0. */
 
+    struct staged_step step;
     struct thread thread;
     enum status status;
     struct error err;

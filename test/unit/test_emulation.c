@@ -5,7 +5,10 @@
 #include <cublas_v2.h>
 #include <math.h>
 #include <nccl.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -83,15 +86,75 @@ START_TEST(a_race_between_threads_shows_in_reverse)
 }
 END_TEST
 
-static int multiply(const float *a, int leading)
+/* [rows][1] += [rows][4] * [4][1] */
+static int multiply(const float *a, int rows, int leading, cudaDataType type)
 {
     static cublasHandle_t handle;
     const float one = 1;
     OK(cublasCreate(&handle));
     OK(cublasSetStream(handle, streams[0]));
-    return cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 1, 2, &one, a, leading, memory[0], 2,
-                       &one, memory[0] + 2, 2);
+    return cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, rows, 1, FLOATS, &one, a, type, leading,
+                        memory[0], type, FLOATS, &one, memory[0], CUDA_R_32F, rows,
+                        CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
+
+START_TEST(a_product_must_be_aligned_and_of_a_type_that_the_gpu_has)
+{
+    static float *large;
+    OK(cudaMalloc((void **)&large, 64 * sizeof(float)));
+    OK(multiply(large, 4, 4, CUDA_R_32F));
+    if (_i == 3) {
+        setenv("SHERD_EMULATED_CAPABILITY", "75", 1);
+        CAUGHT(multiply(large, 4, 8, CUDA_R_16BF), "no product of these types");
+    } else {
+        CAUGHT(multiply(large + (_i == 0 ? 2 : 0), _i == 1 ? 2 : 4, _i == 2 ? 6 : 4, CUDA_R_32F),
+               "not aligned");
+    }
+}
+END_TEST
+
+static void use_schedule(const char *name)
+{
+    static cudaStream_t unused;
+    setenv("SHERD_EMULATED_SCHEDULE", name, 1);
+    OK(cudaStreamCreateWithFlags(&unused, cudaStreamNonBlocking));
+}
+
+START_TEST(filling_a_buffer_after_its_copy_was_queued_shows_when_eager)
+{
+    use_schedule(_i ? "eager" : "lazy");
+    upload(0, streams[0]);
+    pinned[0][0] = 9;
+    ck_assert_float_eq(download(0)[0], _i ? 1 : 9);
+}
+END_TEST
+
+/* One stream reads a buffer, and another fills it for the next step without waiting for that. */
+static bool is_overwritten(const char *schedule)
+{
+    use_schedule(schedule);
+    pinned[0][0] = 1;
+    upload(0, streams[0]);
+    OK(cudaStreamSynchronize(streams[0]));
+    OK(cudaMemcpyAsync(pinned[0], memory[0], BYTES, cudaMemcpyDeviceToHost, streams[0]));
+    OK(cudaMemsetAsync(memory[0], 0, BYTES, spare_streams[0]));
+    OK(cudaStreamSynchronize(streams[0]));
+    OK(cudaDeviceSynchronize());
+    return pinned[0][0] == 0;
+}
+
+START_TEST(a_stream_that_overtakes_a_reader_shows_only_at_random)
+{
+    ck_assert(!is_overwritten("lazy") && !is_overwritten("eager"));
+    int caught = 0;
+    for (int i = 0; i < 40; i++) {
+        char seed[16];
+        snprintf(seed, sizeof seed, "%d", i);
+        caught += is_overwritten(seed);
+    }
+    ck_assert(caught > 0 && caught < 40);
+}
+END_TEST
 
 START_TEST(a_wrong_argument_is_caught)
 {
@@ -101,7 +164,7 @@ START_TEST(a_wrong_argument_is_caught)
         CAUGHT(planted_shift(streams[0], pinned[0], 1), "is not device memory");
         break;
     case 1:
-        CAUGHT(multiply(pageable, 2), "is not device memory");
+        CAUGHT(multiply(pageable, 4, 4, CUDA_R_32F), "is not device memory");
         break;
     case 2:
         CAUGHT(planted_shift(streams[0], memory[1], 1), "memory of GPU 1 is used on GPU 0");
@@ -114,10 +177,10 @@ START_TEST(a_wrong_argument_is_caught)
                "is not pinned memory");
         break;
     case 5:
-        CAUGHT(multiply(memory[0], 1), "leading dimension 1");
+        CAUGHT(multiply(memory[0], 4, 1, CUDA_R_32F), "leading dimension 1");
         break;
     case 6:
-        CAUGHT(multiply(memory[0], 3), "run past their allocation");
+        CAUGHT(multiply(memory[0], 4, 4, CUDA_R_32F), "run past their allocation");
         break;
     case 7:
         CAUGHT(planted_shift(streams[0], memory[0], 1025), "1025 threads");
@@ -168,7 +231,16 @@ static ncclResult_t all_reduce(int rank, size_t count)
 {
     OK(cudaSetDevice(rank));
     upload(rank, streams[rank]);
-    return ncclAllReduce(memory[rank], memory[rank], count, ncclFloat, ncclSum, comms[rank],
+    OK(ncclGroupStart());
+    ncclResult_t result = ncclAllReduce(memory[rank], memory[rank], count, ncclFloat, ncclSum,
+                                        comms[rank], streams[rank]);
+    ncclResult_t ended = ncclGroupEnd();
+    return result != ncclSuccess ? result : ended;
+}
+
+static ncclResult_t broadcast(int rank)
+{
+    return ncclBroadcast(memory[rank], memory[rank], FLOATS, ncclFloat, 0, comms[rank],
                          streams[rank]);
 }
 
@@ -187,10 +259,13 @@ START_TEST(collectives_must_match)
 {
     connect_and_start();
     OK(cudaSetDevice(1));
-    ncclResult_t result =
-        _i < 2 ? all_reduce(1, FLOATS - _i)
-               : ncclBroadcast(memory[1], memory[1], FLOATS, ncclFloat, 0, comms[1], streams[1]);
-    ck_assert_int_eq(result, ncclInProgress);
+    if (_i < 2) {
+        ck_assert_int_eq(all_reduce(1, FLOATS - _i), ncclInProgress);
+    } else {
+        OK(ncclGroupStart());
+        OK(broadcast(1));
+        ck_assert_int_eq(ncclGroupEnd(), ncclInProgress);
+    }
     OK(state_of(1));
     if (_i == 0) {
         ck_assert_float_eq(download(1)[3], 8);
@@ -221,6 +296,49 @@ START_TEST(a_call_before_the_communicator_is_ready_fails)
 }
 END_TEST
 
+START_TEST(a_collective_needs_a_group)
+{
+    connect_and_start();
+    ck_assert_int_eq(broadcast(0), ncclInvalidUsage);
+    ASSERT_CONTAINS(ncclGetLastError(comms[0]), "outside a group");
+}
+END_TEST
+
+static void *start_on_a_thread(void *unused)
+{
+    start_ranks(1);
+    return unused;
+}
+
+static void *abort_on_a_thread(void *unused)
+{
+    OK(ncclCommAbort(comms[0]));
+    return unused;
+}
+
+static void run_on_a_thread(void *(*run)(void *))
+{
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, run, NULL));
+    OK(pthread_join(thread, NULL));
+}
+
+START_TEST(a_communicator_needs_the_thread_that_made_it)
+{
+    run_on_a_thread(start_on_a_thread);
+    CAUGHT(ncclCommGetAsyncError(comms[0], &(ncclResult_t){0}), "another thread");
+}
+END_TEST
+
+START_TEST(another_thread_may_abort_only_since_2_19_1)
+{
+    setenv("SHERD_EMULATED_NCCL", _i ? "21901" : "21900", 1);
+    start_ranks(1);
+    run_on_a_thread(abort_on_a_thread);
+    ck_assert_int_eq(cudaSetDevice(0) == cudaSuccess, _i);
+}
+END_TEST
+
 START_TEST(two_ranks_cannot_share_a_gpu)
 {
     start_ranks(0);
@@ -239,5 +357,11 @@ void unit_register(TCase *tests)
     tcase_add_loop_test(tests, collectives_must_match, 0, 3);
     tcase_add_loop_test(tests, blocking_on_an_absent_rank_is_caught_unless_aborted, 0, 2);
     tcase_add_test(tests, a_call_before_the_communicator_is_ready_fails);
+    tcase_add_loop_test(tests, a_product_must_be_aligned_and_of_a_type_that_the_gpu_has, 0, 4);
+    tcase_add_loop_test(tests, filling_a_buffer_after_its_copy_was_queued_shows_when_eager, 0, 2);
+    tcase_add_test(tests, a_stream_that_overtakes_a_reader_shows_only_at_random);
+    tcase_add_test(tests, a_collective_needs_a_group);
+    tcase_add_test(tests, a_communicator_needs_the_thread_that_made_it);
+    tcase_add_loop_test(tests, another_thread_may_abort_only_since_2_19_1, 0, 2);
     tcase_add_test(tests, two_ranks_cannot_share_a_gpu);
 }

@@ -3,6 +3,7 @@
 #include "test/unit/graphs.h"
 #include "test/unit/sample.h"
 #include "test/unit/unit.h"
+#include "trainer/graph/compiled_program_private.h"
 #include "trainer/graph/graph_text.h"
 
 #include <math.h>
@@ -210,6 +211,133 @@ START_TEST(a_step_repeats_its_bits_in_any_order_of_threads)
 }
 END_TEST
 
+/* A sample of each kind of model, whose batch is one virtual worker's. */
+static struct sample *slice_like(int number, size_t worker, size_t rows)
+{
+    struct sample *slice = number < sample_case_count ? sample_of_case(number, SAMPLE_ROWS_MAX)
+                                                      : regularized(0, number - sample_case_count);
+    slice->batch.rows = rows;
+    slice->batch.worker = worker;
+    for (size_t i = 0; i < COUNT_OF(slice->columns); i++) {
+        slice->columns[i] *= 1 + (float)worker;
+    }
+    if (worker % 2 == 1) {
+        /* Slices need not agree on which of these they have. */
+        slice->batch.weights = NULL;
+        slice->fields[0].values = NULL;
+    }
+    return slice;
+}
+
+static void add_floats(float *sum, const float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        sum[i] += values[i];
+    }
+}
+
+/* Neighbours of one size share their products, and the last takes two bands of the softmax. Each is
+ * run with and without clipping, which gives each slice a dense gradient of its own. */
+START_TEST(slices_in_one_step_match_the_cpu_one_by_one)
+{
+    static const size_t sizes[] = {9, 9, 1, 34, 260};
+    struct sample *slices[COUNT_OF(sizes)];
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        slices[i] = slice_like(_i / 2, i, sizes[i]);
+    }
+    struct sample *first = slices[0];
+    struct program_options options = {.places = 1, .batch_size = 260, .slices = COUNT_OF(sizes)};
+    struct compiled_program *programs[2];
+    first->job.train.clip_norm = _i % 2 ? 0.2 : 0;
+    for (size_t i = 0; i < 2; i++) {
+        ASSERT_OK(program_compile(&first->job, first->model, &options, &programs[i], &err));
+        gpus_assign(&first->job, gpus_count() - 1, 1);
+    }
+    struct staged_step step;
+    ASSERT_OK(staged_step_init(&step, programs[1], 0, 1, &err));
+    for (; step.count < COUNT_OF(sizes); step.count++) {
+        step.slices[step.count] = &slices[step.count]->batch;
+    }
+    struct program_output got;
+    ASSERT_OK(gpus_stage(&step, first->model, first->input.rows, &err));
+    ASSERT_OK(staged_step_start(&step, first->dense, 1, &err));
+    ASSERT_OK(program_finish(programs[1], 0, &got, &err));
+
+    const struct model_parameters *parameters = model_parameters(first->model);
+    float *dense = calloc(parameters->dense_floats, sizeof(float));
+    float rows[SAMPLE_TABLES_MAX][SAMPLE_IDS * 64] = {0};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct program_input input = {&slices[i]->batch, first->input.rows, first->dense};
+        struct program_output want;
+        ASSERT_OK(train_at_once(programs[0], 0, &input, &want, &err));
+        assert_close(got.scores, want.scores, sizes[i] * want.columns, 1e-4);
+        got.scores += sizes[i] * want.columns;
+        got.loss_sum -= want.loss_sum;
+        add_floats(dense, want.dense_gradient, parameters->dense_floats);
+        for (size_t t = 0; t < first->features.table_count; t++) {
+            add_floats(rows[t], want.row_gradients[t], SAMPLE_IDS * parameters->tables[t].width);
+        }
+    }
+    ck_assert_double_eq_tol(got.loss_sum, 0, 1e-4 * got.weight);
+    struct device *device = programs[1]->devices[0];
+    ASSERT_OK(device->ops->read(device, (struct span){ARRAY_GRADIENT, 0, parameters->dense_floats},
+                                &got.dense_gradient, &err));
+    assert_close(got.dense_gradient, dense, parameters->dense_floats, 1e-4);
+    for (size_t t = 0; t < first->features.table_count; t++) {
+        assert_close(staged_step_table(&step, t).gradients, rows[t],
+                     SAMPLE_IDS * parameters->tables[t].width, 1e-4);
+    }
+    free(dense);
+    staged_step_fini(&step);
+    program_destroy(programs[0]);
+    program_destroy(programs[1]);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        sample_destroy(slices[i]);
+    }
+}
+END_TEST
+
+static size_t count_changed(const float *a, const float *b, size_t count)
+{
+    size_t changed = 0;
+    for (size_t i = 0; i < count; i++) {
+        changed += a[i] != b[i];
+    }
+    return changed;
+}
+
+/* The second GPU is too old for it. */
+START_TEST(bf16_rounds_the_products_of_training_alone)
+{
+    setenv("SHERD_EMULATED_CAPABILITY", _i ? "75" : "80", 1);
+    struct sample *sample = preset(0, MODEL_DNN);
+    size_t rows = sample->batch.rows;
+    struct compiled_program *exact = on_gpu(sample);
+    sample->job.train.precision = TRAIN_BF16;
+    struct compiled_program *rough = on_gpu(sample);
+    struct program_output got;
+    struct program_output want;
+    ASSERT_OK(program_predict(exact, 0, &sample->input, &want, &err));
+    ASSERT_OK(program_predict(rough, 0, &sample->input, &got, &err));
+    ck_assert_uint_eq(count_changed(got.logits, want.logits, rows), 0);
+    ASSERT_OK(train_at_once(exact, 0, &sample->input, &want, &err));
+    ASSERT_OK(train_at_once(rough, 0, &sample->input, &got, &err));
+    ck_assert_int_eq(count_changed(got.logits, want.logits, rows) > 0, rough->devices[0]->has_bf16);
+    assert_close(got.logits, want.logits, rows, 5e-2);
+    /* A unit that rounding turns off changes single gradients by more, so this is of their norm. */
+    double error = 0;
+    double norm = 0;
+    for (size_t i = 0; i < model_parameters(sample->model)->dense_floats; i++) {
+        error += pow(got.dense_gradient[i] - want.dense_gradient[i], 2);
+        norm += pow(want.dense_gradient[i], 2);
+    }
+    ck_assert_double_lt(sqrt(error), 0.1 * sqrt(norm));
+    program_destroy(exact);
+    program_destroy(rough);
+    sample_destroy(sample);
+}
+END_TEST
+
 START_TEST(tf32_trades_a_little_precision)
 {
     struct sample *sample = preset(0, MODEL_DNN);
@@ -221,12 +349,9 @@ START_TEST(tf32_trades_a_little_precision)
     ASSERT_OK(program_predict(exact, 0, &sample->input, &want, &err));
     ASSERT_OK(program_predict(rough, 0, &sample->input, &got, &err));
     assert_close(got.logits, want.logits, sample->batch.rows, 1e-2);
-    size_t changed = 0;
-    for (size_t row = 0; row < sample->batch.rows; row++) {
-        changed += got.logits[row] != want.logits[row];
-    }
     /* The real cuBLAS may decline to use TF32. */
-    ck_assert(changed > 0 || !gpus_are_emulated());
+    ck_assert(count_changed(got.logits, want.logits, sample->batch.rows) > 0 ||
+              !gpus_are_emulated());
     program_destroy(exact);
     program_destroy(rough);
     sample_destroy(sample);
@@ -260,7 +385,7 @@ START_TEST(a_timed_step_gives_the_same_results)
 END_TEST
 
 static const struct {
-    const char *variable, *value; /* The last three need the emulation. */
+    const char *variable, *value; /* The last four need the emulation. */
     uint64_t devices[2];
     size_t places;
     const char *message;
@@ -271,7 +396,8 @@ static const struct {
     {"SHERD_CUDA_LIBRARY", "libm.so.6", {0, 1}, 1, "is not the CUDA library"},
     {"SHERD_EMULATED_GPUS", "0", {0, 1}, 1, "no GPU can be used"},
     {"SHERD_EMULATED_BYTES", "100000", {1, 0}, 1, "GPU 1 has too little memory"},
-    {"SHERD_EMULATED_FAULT", "old_gpu", {0, 1}, 1, "compute capability 7.0"},
+    {"SHERD_EMULATED_FAULT", "no_pinning", {0, 1}, 1, "the host cannot pin"},
+    {"SHERD_EMULATED_CAPABILITY", "70", {0, 1}, 1, "compute capability 7.0"},
 };
 
 START_TEST(an_unusable_gpu_is_refused)
@@ -302,6 +428,9 @@ void unit_register(TCase *tests)
     tcase_add_test(tests, tables_may_differ_in_dim_or_be_empty);
     tcase_add_loop_test(tests, fusion_and_reuse_change_no_result, 0, graph_builder_count);
     tcase_add_loop_test(tests, a_step_repeats_its_bits_in_any_order_of_threads, 0, 4);
+    tcase_add_loop_test(tests, slices_in_one_step_match_the_cpu_one_by_one, 0,
+                        2 * (sample_case_count + MODEL_DLRM + 1));
+    tcase_add_loop_test(tests, bf16_rounds_the_products_of_training_alone, 0, 2);
     tcase_add_test(tests, tf32_trades_a_little_precision);
     tcase_add_test(tests, a_nan_reaches_the_loss);
     tcase_add_test(tests, a_timed_step_gives_the_same_results);

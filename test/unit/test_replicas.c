@@ -108,12 +108,13 @@ START_TEST(the_strategy_decides_the_collectives_and_the_scale)
     static const size_t collectives[VARIANTS] = {1, 2 + 1 + 2, 15 + 1 + 2, 14 + 1, 1, 1 + 1};
     struct replica_rig *rig = variant(_i, 2);
     rig->steps = 8;
+    rig->job.train.mode = TRAIN_SYNC;
+    rig->job.train.batch_size = rig->job.train.virtual_workers = 3;
     rig->job.train.build_strategy.gradient_scale = _i % 2 ? SCALE_SUM : SCALE_MEAN;
     ASSERT_OK(replica_rig_run(rig, &err));
     const struct replicas_totals *totals = &rig->members[1].first;
     ck_assert_uint_eq(totals->collectives, collectives[_i]);
-    ck_assert_uint_eq(totals->active, 2);
-    ck_assert_double_eq_tol(totals->scale * totals->weight, _i % 2 ? 2 : 1, 1e-6);
+    ck_assert_double_eq_tol(totals->scale * totals->weight, _i % 2 ? 3 : 1, 1e-6);
     replica_rig_destroy(rig);
 }
 END_TEST
@@ -165,7 +166,7 @@ START_TEST(a_dead_trainer_ends_the_others_wait)
     rig->options.deadline_ms = gpus_are_emulated() ? 2000 : 30000;
     rig->members[1].leaves_after = 3;
     ck_assert_int_eq(run_two_trainers(rig), STATUS_UNAVAILABLE);
-    ck_assert_uint_eq(rig->members[0].first.active, 2);
+    ck_assert_uint_eq(rig->members[0].first.votes, 1 | 2);
     replica_rig_destroy(rig);
 }
 END_TEST
@@ -289,21 +290,32 @@ START_TEST(a_communicator_that_never_lets_go_is_left_behind)
 }
 END_TEST
 
-/* The emulation runs a kernel only when the host waits for it. */
+/* By default the emulation runs a kernel only when the host waits for it. */
 START_TEST(the_host_does_not_wait_before_the_collectives)
 {
     long (*kernels_run)(void) = (long (*)(void))emulation_symbol("emulation_kernels_run");
-    struct replica_rig *rig = variant(0, 1);
-    rig->steps = 1;
-    ASSERT_OK(replica_rig_run(rig, &err));
-    struct program_input input = rig->members[0].sample->input;
-    input.dense = NULL;
+    struct replica_rig *rig = variant(4, 1);
+    const struct sample *sample = rig->members[0].sample;
+    struct staged_step step;
+    double seconds;
+    ASSERT_OK(replica_rig_compile(rig, &err));
+    ASSERT_OK(replicas_create(rig->program, &rig->options, &rig->replicas, &err));
+    ASSERT_OK(replicas_join(rig->replicas, 0, &seconds, &err));
+    ASSERT_OK(staged_step_init(&step, rig->program, 0, 0, &err));
+    step.slices[step.count++] = &sample->batch;
+    struct replica_input input = {&step, rig->row, batch_weight(&sample->batch)};
     struct program_output output;
     struct replicas_totals totals;
-    long before = kernels_run();
-    ASSERT_OK(replicas_train(rig->replicas, 0, &input, &output, &err));
-    ck_assert_int_eq(kernels_run(), before);
-    ASSERT_OK(replicas_update(rig->replicas, 0, &totals, &err));
+    long before = 0;
+    for (int i = 0; i < 2; i++) {
+        ASSERT_OK(gpus_stage(&step, sample->model, sample->input.rows, &err));
+        before = kernels_run();
+        ASSERT_OK(replicas_train(rig->replicas, 0, &input, &err));
+        ck_assert(i == 0 || kernels_run() == before); /* Memory grows in the first. */
+        ASSERT_OK(replicas_sum(rig->replicas, 0, 0, &output, &totals, &err));
+    }
+    replicas_leave(rig->replicas, 0);
+    staged_step_fini(&step);
     ck_assert_int_gt(kernels_run(), before);
     ck_assert_double_gt(output.loss_sum, 0);
     ck_assert_float_eq((float)totals.weight, (float)output.weight);
@@ -318,6 +330,7 @@ START_TEST(a_step_that_was_given_up_ends_before_the_next_begins)
     const struct program_input *input = &rig->members[0].sample->input;
     struct program_output output;
     ASSERT_OK(replica_rig_compile(rig, &err));
+    ASSERT_OK(train_at_once(rig->program, 0, input, &output, &err)); /* Memory grows in it. */
     long before = kernels_run();
     ASSERT_OK(program_start_training(rig->program, 0, input, &err));
     ck_assert_int_eq(kernels_run(), before);
@@ -330,22 +343,32 @@ START_TEST(a_step_that_was_given_up_ends_before_the_next_begins)
 }
 END_TEST
 
-/* Fails the N-th call of CUDA, cuBLAS or NCCL, for every N on one GPU and for a sample on two. */
+/* Fails the N-th call of CUDA, cuBLAS or NCCL, for every N on one GPU and for a sample on two. Only
+ * the few with which a rank leaves may fail unnoticed, since the model is safe by then. */
 START_TEST(no_failed_call_goes_unnoticed)
 {
     setenv("TMPDIR", unit_scratch_dir(), 1);
     long (*fail_call)(long) = (long (*)(long))emulation_symbol("emulation_fail_call");
+    struct replica_rig *expected = variant(1, _i);
+    expected->steps = 1;
+    ASSERT_OK(replica_rig_run(expected, &err));
     long call = 1;
+    int unnoticed = 0;
     for (bool reached = true; reached; call += _i == 1 ? 1 : 7) {
         struct replica_rig *rig = variant(1, _i);
         rig->steps = 1;
         fail_call(call);
         enum status status = replica_rig_run(rig, &err);
         reached = fail_call(0) == 0;
-        ck_assert_msg(reached == (status != STATUS_OK), "call %ld gave status %d", call, status);
+        ck_assert_msg(reached || status == STATUS_OK, "call %ld gave status %d", call, status);
+        if (status == STATUS_OK) {
+            assert_close(rig->row, expected->row, rig->row_floats, 0);
+            unnoticed += reached;
+        }
         replica_rig_destroy(rig);
     }
-    ck_assert_int_gt(call, 100);
+    ck_assert(call > 100 && unnoticed <= 2 * _i);
+    replica_rig_destroy(expected);
 }
 END_TEST
 

@@ -54,13 +54,15 @@ struct lookout {
     void *context;
 };
 
-/* After a failure, only `disconnect` may follow. */
+/* After a failure, only `disconnect` may follow. One thread makes all calls from `connect` to
+ * `disconnect`, since NCCL keeps pointers into the local storage of the thread that calls it. */
 struct collective_ops {
     enum status (*make_id)(struct communicator_id *id, struct error *err);
     /* Returns once all ranks have connected. */
     enum status (*connect)(struct device *device, const struct communicator_id *id, size_t ranks,
                            size_t rank, const struct patience *patience, struct error *err);
-    /* All ranks pass the same list. Returns once this rank's part is complete. */
+    /* All ranks pass the same list. Returns once this rank's part is complete, and with it any
+     * step that was queued before. */
     enum status (*run)(struct device *device, const struct collective *list, size_t count,
                        const struct patience *patience, struct error *err);
     /* Lets data that is on its way reach the peers while patience lasts, and then abandons all

@@ -4,6 +4,7 @@
 #include "common/base/error.h"
 #include "trainer/device/collective.h"
 #include "trainer/device/kernel_call.h"
+#include "trainer/device/staging.h"
 #include "trainer/device/update.h"
 #include "trainer/job/batch.h"
 #include "trainer/job/features.h"
@@ -11,7 +12,7 @@
 enum {
     /* The CUDA library is built apart from the trainer. Raise this with any change to the types
      * that this header declares or includes, so that a stale library is refused. */
-    DEVICE_INTERFACE = 6
+    DEVICE_INTERFACE = 7
 };
 
 /* What a device must hold. The pointers must outlive it. */
@@ -22,16 +23,18 @@ struct device_layout {
     size_t scope_floats;   /* Of a step in which no view is of entries. */
     size_t result_columns; /* The heads, or the columns of KERNEL_OUTPUT. */
     size_t columns_max;    /* Of any view. */
-    size_t rows_max;       /* Of any batch. */
+    size_t rows_max;       /* Of any step. */
+    size_t slices_max;     /* Of any staged step. */
     size_t ordinal;        /* Which GPU. */
-    bool adjusts_gradient; /* Steps end with KERNEL_DECAY or KERNEL_CLIP. */
+    bool clips;            /* Training steps have a KERNEL_CLIP. */
     bool tf32;             /* Matrix products may round their inputs to 10 bits of mantissa. */
     bool bf16;             /* Those of training steps may round them to 7 bits. */
 };
 
 /* Host memory that stays unchanged until the step finishes. */
 struct device_input {
-    const struct batch *batch;
+    const struct batch *batch; /* NULL for the step that is staged in `slot`, with its rows. */
+    size_t slot;
     const float *const *rows; /* For each table, [batch's ids][width]. */
     const float *dense;       /* [dense_floats]; NULL for those in ARRAY_MODEL. */
     size_t scope_floats;      /* Every view lies within so many, */
@@ -46,13 +49,14 @@ struct device_input {
 struct device_output {
     const float *logits, *scores; /* [rows][result_columns]. KERNEL_OUTPUT fills `logits`. */
     double loss_sum, weight;
-    const float *const *row_gradients;
+    const float *const *row_gradients; /* NULL after a staged step. */
     const float *dense_gradient;
 };
 
 /* The first member of each kind of device. */
 struct device {
     const struct device_ops *ops;
+    bool has_bf16; /* A GPU's tensor cores take it. */
 };
 
 /* A step is `begin`, any number of `launch`, `end` and `finish`. Kernels take effect in order, but
@@ -70,8 +74,8 @@ struct device_ops {
     enum status (*end)(struct device *device, struct error *err);
     enum status (*finish)(struct device *device, struct device_output *output, struct error *err);
 
-    /* The rest is for replicas, between one step's `end` and the next one's `begin`. The CPU
-     * device has none of it. */
+    /* The rest is for replicas, and the CPU device has none of it. These four come between one
+     * step's `end` and the next one's `begin`. */
 
     /* Allocates ARRAY_MODEL, as zeros. */
     enum status (*hold_model)(struct device *device, size_t floats, struct error *err);
@@ -84,6 +88,7 @@ struct device_ops {
     /* Updates ARRAY_MODEL from ARRAY_GRADIENT. May only be queued. */
     enum status (*update)(struct device *device, const struct update *update, struct error *err);
     const struct collective_ops *collectives;
+    const struct staging_ops *staging;
 };
 
 /* Runs each kernel at once, on the calling thread. */

@@ -17,7 +17,7 @@ struct dropout {
 };
 
 /* `rate` is at least 0, and below 1. */
-static inline struct dropout dropout_make(uint64_t step_key, size_t op, float rate)
+DROPOUT_INLINE struct dropout dropout_make(uint64_t step_key, size_t op, float rate)
 {
     struct dropout dropout = {hash_draw(step_key, op), (uint32_t)(rate * 0x1p32F), 1 / (1 - rate)};
     return dropout;

@@ -42,8 +42,9 @@ static enum status make_plan(struct compiled_program *program, struct error *err
     enum status status = model_output_init(&output, program->model, options->output, err);
     if (status == STATUS_OK) {
         program->columns = output.columns;
-        status = plan_init(&program->plan, &output, program->job, options->places,
-                           options->batch_size, err);
+        struct plan_size size = {options->places, options->slices * options->batch_size,
+                                 options->slices};
+        status = plan_init(&program->plan, &output, program->job, size, err);
     }
     model_output_fini(&output);
     return status;
@@ -82,8 +83,10 @@ static enum status compile(struct compiled_program *program, struct error *err)
                                    .scope_floats = program->plan.scope_floats,
                                    .columns_max = program->plan.columns_max,
                                    .result_columns = program->columns,
-                                   .rows_max = program->options.batch_size,
-                                   .adjusts_gradient = program->plan.adjusts_gradient,
+                                   .rows_max =
+                                       program->options.slices * program->options.batch_size,
+                                   .slices_max = program->options.slices,
+                                   .clips = train->clip_norm > 0,
                                    .tf32 = train->tf32,
                                    .bf16 = train->precision == TRAIN_BF16};
     for (size_t place = 0; place < places; place++) {
@@ -93,14 +96,26 @@ static enum status compile(struct compiled_program *program, struct error *err)
     return STATUS_OK;
 }
 
-void program_announce_precision(const struct job_train *train)
+static bool all_gpus_have_bf16(const struct compiled_program *program)
 {
+    for (size_t place = 0; place < program->options.places; place++) {
+        if (!program->devices[place]->has_bf16) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void program_announce_precision(const struct compiled_program *program)
+{
+    const struct job_train *train = &program->job->train;
     if (train->precision == TRAIN_FP32) {
         return;
     }
-    if (train->device == DEVICE_CUDA) {
-        log_warning("train.precision bf16 is for CPUs and has no effect on a GPU; see train.tf32");
-    } else if (!cpu_has_bf16()) {
+    if (train->device == DEVICE_CUDA && !all_gpus_have_bf16(program)) {
+        log_warning("train.precision bf16 needs compute capability 8.0; a GPU with less trains in "
+                    "fp32");
+    } else if (train->device == DEVICE_CPU && !cpu_has_bf16()) {
         log_warning("train.precision bf16 needs AVX-512 BF16, which is not available here; "
                     "training in fp32");
     } else {
@@ -118,6 +133,7 @@ enum status program_compile(const struct job *job, const struct model *model,
         return FAIL_NO_MEMORY(err);
     }
     *program = (struct compiled_program){.job = job, .model = model, .options = *options};
+    program->options.slices = MAX_OF(options->slices, 1);
     enum status status = compile(program, err);
     if (status != STATUS_OK) {
         program_destroy(program);
@@ -149,17 +165,16 @@ void program_destroy(struct compiled_program *program)
     free(program);
 }
 
-static uint64_t random_key(const struct compiled_program *program, const struct batch *batch)
+uint64_t program_random_key(const struct compiled_program *program, const struct batch *batch)
 {
     return hash_draw(hash_draw(hash_mix(program->options.seed), batch->position), batch->worker);
 }
 
 /* Gives each field's entries their region of the scope. Returns the first, or NULL. */
 static const struct entry_region *place_entries(struct compiled_program *program, size_t place,
+                                                const struct batch *const *slices, size_t count,
                                                 struct device_input *step)
 {
-    step->scope_floats = program->plan.scope_floats;
-    step->rows_max = step->batch->rows;
     if (!program->plan.has_entries) {
         return NULL;
     }
@@ -167,7 +182,10 @@ static const struct entry_region *place_entries(struct compiled_program *program
     struct entry_region *regions = program->regions + place * field_count;
     for (size_t field = 0; field < field_count; field++) {
         if (program->plan.entry_floats[field] > 0) {
-            size_t entries = batch_first_entry(&step->batch->fields[field], step->batch->rows);
+            size_t entries = 0;
+            for (size_t i = 0; i < count; i++) {
+                entries += batch_first_entry(&slices[i]->fields[field], slices[i]->rows);
+            }
             regions[field] = (struct entry_region){step->scope_floats, entries};
             step->scope_floats +=
                 program->plan.entry_floats[field] * round_up(entries, LINE_FLOATS);
@@ -203,48 +221,59 @@ static enum status check_step(const struct compiled_program *program,
     return STATUS_OK;
 }
 
-enum status program_start(struct compiled_program *program, size_t place, enum pass pass,
-                          const struct program_input *input, double unit, struct error *err)
+enum status program_launch(struct compiled_program *program, size_t place, struct device_input step,
+                           const struct batch *const *slices, size_t count, struct error *err)
 {
-    bool training = pass != PASS_PREDICT;
     ASSERT(place < program->options.places);
-    ASSERT(input->batch->rows > 0 && input->batch->rows <= program->options.batch_size);
-    const struct features *features = model_graph(program->model)->features;
-    ASSERT(!training || features->label_count == 0 || input->batch->labels != NULL);
-    ASSERT(!training || program->options.output == NULL);
+    ASSERT(!step.training || program->options.output == NULL);
     struct device *device = program->devices[place];
-    const struct buffer *list = training ? &program->plan.train : &program->plan.predict;
+    const struct buffer *list = step.training ? &program->plan.train : &program->plan.predict;
     const struct kernel_call *calls = (const struct kernel_call *)list->data;
-
-    TRY(scaled_batch_set(&program->batches[place], input->batch, unit, err));
-    if (training && labels_are_scaled(features)) {
-        TRY(scaled_batch_scale_labels(&program->batches[place], features, err));
+    size_t rows = 0;
+    for (size_t i = 0; i < count; i++) {
+        ASSERT(slices[i]->rows > 0 && slices[i]->rows <= program->options.batch_size);
+        rows += slices[i]->rows;
     }
-    struct device_input step = {.batch = &program->batches[place].batch,
-                                .rows = input->rows,
-                                .dense = input->dense,
-                                .random_key = random_key(program, input->batch),
-                                .training = training,
-                                .gradient_stays = pass == PASS_TRAIN_REPLICA};
-    if (training && program->seconds != NULL) {
+    step.scope_floats = program->plan.scope_floats;
+    step.rows_max = rows;
+    if (step.training && program->seconds != NULL) {
         step.seconds = program->seconds + place * plan_call_count(list);
     }
-    const struct entry_region *regions = place_entries(program, place, &step);
+    const struct entry_region *regions = place_entries(program, place, slices, count, &step);
     TRY(check_step(program, &step, err));
     TRY(device->ops->begin(device, &step, err));
     for (size_t i = 0; i < plan_call_count(list); i++) {
         struct kernel_call call = calls[i];
-        bind_views(&call, input->batch->rows, regions);
+        bind_views(&call, rows, regions);
         device->ops->launch(device, &call);
     }
     return device->ops->end(device, err);
 }
 
+static enum status start(struct compiled_program *program, size_t place, bool training,
+                         const struct program_input *input, struct error *err)
+{
+    const struct features *features = model_graph(program->model)->features;
+    ASSERT(place < program->options.places);
+    ASSERT(!training || features->label_count == 0 || input->batch->labels != NULL);
+    struct scaled_batch *scaled = &program->batches[place];
+    double unit = training ? weight_unit_of(batch_weight(input->batch)) : 1;
+    TRY(scaled_batch_set(scaled, input->batch, unit, err));
+    if (training && labels_are_scaled(features)) {
+        TRY(scaled_batch_scale_labels(scaled, features, err));
+    }
+    struct device_input step = {.batch = &scaled->batch,
+                                .rows = input->rows,
+                                .dense = input->dense,
+                                .random_key = program_random_key(program, input->batch),
+                                .training = training};
+    return program_launch(program, place, step, &input->batch, 1, err);
+}
+
 enum status program_start_training(struct compiled_program *program, size_t place,
                                    const struct program_input *input, struct error *err)
 {
-    double unit = weight_unit_of(batch_weight(input->batch));
-    return program_start(program, place, PASS_TRAIN, input, unit, err);
+    return start(program, place, true, input, err);
 }
 
 enum status program_finish(struct compiled_program *program, size_t place,
@@ -277,6 +306,11 @@ enum status program_finish(struct compiled_program *program, size_t place,
     return output->scores == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
+size_t program_places(const struct compiled_program *program)
+{
+    return program->options.places;
+}
+
 size_t program_columns(const struct compiled_program *program)
 {
     return program->columns;
@@ -286,6 +320,6 @@ enum status program_predict(struct compiled_program *program, size_t place,
                             const struct program_input *input, struct program_output *output,
                             struct error *err)
 {
-    TRY(program_start(program, place, PASS_PREDICT, input, 1, err));
+    TRY(start(program, place, false, input, err));
     return program_finish(program, place, output, err);
 }

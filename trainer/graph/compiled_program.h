@@ -11,6 +11,7 @@ struct compiled_program;
 struct program_options {
     size_t places;
     size_t batch_size; /* The most rows that a batch will have. */
+    size_t slices;     /* The most batches that a GPU takes in one step, as in staged_step.h. */
     uint64_t seed;     /* With a batch's position and worker, it keys any random draws. */
     size_t rank;
     /* If set, the program cannot train. It computes just this layer, tower or field. */
@@ -23,10 +24,11 @@ MUST_USE enum status program_compile(const struct job *job, const struct model *
                                      const struct program_options *options,
                                      struct compiled_program **out, struct error *err);
 void program_destroy(struct compiled_program *program);
+size_t program_places(const struct compiled_program *program);
 /* Of its scores or vectors. */
 size_t program_columns(const struct compiled_program *program);
 /* Logs whether train.precision bf16 takes effect, if it was asked for. */
-void program_announce_precision(const struct job_train *train);
+void program_announce_precision(const struct compiled_program *program);
 
 /* The parameters that one batch needs. */
 struct program_input {

@@ -24,13 +24,8 @@ struct compiled_program {
     double *seconds; /* [places][calls of plan.train]; NULL unless the program is timed. */
 };
 
-enum pass {
-    PASS_PREDICT,
-    PASS_TRAIN,
-    PASS_TRAIN_REPLICA /* The dense gradient stays on the device. */
-};
-
-/* The rows' weights are counted in `unit`. */
-MUST_USE enum status program_start(struct compiled_program *program, size_t place, enum pass pass,
-                                   const struct program_input *input, double unit,
-                                   struct error *err);
+uint64_t program_random_key(const struct compiled_program *program, const struct batch *batch);
+/* Queues a step on so many slices. Its size and timing are filled in here. */
+MUST_USE enum status program_launch(struct compiled_program *program, size_t place,
+                                    struct device_input step, const struct batch *const *slices,
+                                    size_t count, struct error *err);

@@ -16,7 +16,7 @@ struct planning {
     struct plan *plan;
     struct lowering lowering;
     const bool *is_needed;
-    size_t rows;
+    struct plan_size size;
     bool reuse_buffers;
 };
 
@@ -65,7 +65,7 @@ static struct view allocate(struct planning *planning, const struct op *op, size
         /* An odd number of cache lines spreads a column over all of the cache's sets. */
         view.stride = round_up(columns, LINE_FLOATS) | LINE_FLOATS;
     }
-    view.offset = reserve(plan, planning->rows, view.stride);
+    view.offset = reserve(plan, planning->size.rows, view.stride);
     return view;
 }
 
@@ -121,7 +121,7 @@ static void place_values(struct planning *planning)
             value->gradient = allocate(planning, op, value->gradient.columns);
         }
         value->saved = allocate(planning, op, op->saved_columns);
-        value->moments = reserve(planning->plan, 1, op->saved_floats);
+        value->moments = reserve(planning->plan, planning->size.slices, op->saved_floats);
         if (op->type == &op_concat && planning->reuse_buffers) {
             place_inputs(planning->lowering.values, op, index);
         }
@@ -226,21 +226,20 @@ static float statistic_share(const struct job *job, size_t places)
 }
 
 enum status plan_init(struct plan *plan, const struct model_output *output, const struct job *job,
-                      size_t places, size_t rows, struct error *err)
+                      struct plan_size size, struct error *err)
 {
     const struct graph *graph = output->graph;
     size_t count = graph_op_count(graph);
-    *plan = (struct plan){.entry_floats = calloc(graph->features->field_count + 1, sizeof(size_t)),
-                          .adjusts_gradient = job->model.dense_l2 > 0 || job->train.clip_norm > 0};
+    *plan = (struct plan){.entry_floats = calloc(graph->features->field_count + 1, sizeof(size_t))};
     struct planning planning = {
         .plan = plan,
         .lowering = {.graph = graph,
                      .values = calloc(count, sizeof(struct lowered_value)),
                      .fuse_ops = job->train.build_strategy.fuse_ops,
-                     .statistic_share = statistic_share(job, places),
+                     .statistic_share = statistic_share(job, size.places),
                      .row_share = 1 / (float)MAX_OF(job->train.batch_size, 1)},
         .is_needed = output->is_needed,
-        .rows = rows,
+        .size = size,
         .reuse_buffers = job->train.build_strategy.reuse_buffers};
     struct lowering *lowering = &planning.lowering;
     if (lowering->values == NULL || plan->entry_floats == NULL) {

@@ -15,14 +15,16 @@ struct plan {
     size_t *entry_floats; /* [field_count]: of its region, for each entry. */
     bool has_entries;
     size_t columns_max;
-    bool adjusts_gradient; /* L2 or clipping changes the dense gradient after the backward pass. */
 };
 
-/* For `places` workers, with batches of up to `rows` rows. plan_fini is safe after a failure too.
- */
+struct plan_size {
+    size_t places;
+    size_t rows, slices; /* The most in one step. */
+};
+
+/* plan_fini is safe after a failure too. */
 MUST_USE enum status plan_init(struct plan *plan, const struct model_output *output,
-                               const struct job *job, size_t places, size_t rows,
-                               struct error *err);
+                               const struct job *job, struct plan_size size, struct error *err);
 void plan_fini(struct plan *plan);
 
 static inline size_t plan_call_count(const struct buffer *calls)

@@ -112,9 +112,6 @@ void communicator_disconnect(struct communicator *communicator, size_t place)
 
 void communicator_fini(struct communicator *communicator)
 {
-    for (size_t place = 0; place < communicator->places; place++) {
-        communicator_disconnect(communicator, place);
-    }
     monitor_fini(&communicator->monitor);
 }
 
@@ -148,7 +145,7 @@ enum status communicator_connect(struct communicator *communicator, size_t place
     struct timer timer;
     struct wait wait = wait_start(communicator, timeout_ms, &timer);
     enum status status = meet(&wait, err);
-    if (status == STATUS_OK && communicator->ranks > 1) {
+    if (status == STATUS_OK && communicator->connects) {
         status =
             device->ops->collectives->connect(device, &communicator->id, communicator->ranks,
                                               communicator->first_rank + place, &wait.base, err);
@@ -166,7 +163,7 @@ enum status communicator_run(struct communicator *communicator, size_t place,
     struct timer timer;
     struct wait wait = wait_start(communicator, timeout_ms, &timer);
     enum status status = meet(&wait, err);
-    if (status == STATUS_OK && communicator->ranks > 1) {
+    if (status == STATUS_OK && communicator->connects) {
         status = device->ops->collectives->run(device, list, count, &wait.base, err);
     }
     if (status == STATUS_OK) {

@@ -1,7 +1,7 @@
 /* communicator.h: runs collectives among a process's GPUs, and those of other processes.
  *
- * Each place calls from its own thread. The first failure on any place ends every wait, and every
- * later call fails with it. */
+ * Each place calls from one thread of its own, which also disconnects it. The first failure on any
+ * place ends every wait, and every later call fails with it. */
 #pragma once
 
 #include "common/base/thread.h"
@@ -11,6 +11,7 @@ struct communicator {
     /* Set by the caller before communicator_init. Place p has the rank first_rank + p. */
     struct device *const *devices;
     size_t places, ranks, first_rank;
+    bool connects; /* Otherwise there is one rank, which does without NCCL. */
     struct communicator_id id;
     struct lookout lookout; /* Without a `look`, the timeout bounds all waiting. */
 
@@ -22,7 +23,7 @@ struct communicator {
 };
 
 void communicator_init(struct communicator *communicator);
-/* Once no place is in a call. */
+/* Once all places have disconnected. */
 void communicator_fini(struct communicator *communicator);
 
 MUST_USE enum status communicator_connect(struct communicator *communicator, size_t place,

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/table/weight_unit.h"
 #include "trainer/graph/compiled_program_private.h"
+#include "trainer/job/workers.h"
 #include "trainer/parallel/communicator.h"
 #include "trainer/parallel/schedule.h"
 
@@ -17,7 +18,6 @@ enum {
 enum {
     TAIL_WEIGHT,      /* In the step's unit. */
     TAIL_WEIGHT_ROOT, /* Its square root, with no unit, which a float always holds. */
-    TAIL_ACTIVE,
     TAIL_VOTES
 };
 
@@ -26,11 +26,8 @@ _Static_assert(TAIL_VOTES + REPLICAS_VOTE_BITS <= DEVICE_TAIL_FLOATS, "a float f
 struct replica {
     uint64_t step;    /* Of the job's last update, counted from 1. */
     float adam_steps; /* The host needs the count for the bias corrections. */
-    unsigned votes;
     double unit; /* Of the weights. The same on every rank, or their gradients would not add up. */
-    /* Of the step that has started. */
-    struct program_input input;
-    struct program_output *output;
+    struct replica_input input; /* Of the step that has started. */
 };
 
 struct replicas {
@@ -38,6 +35,7 @@ struct replicas {
     struct communicator communicator;
     struct schedule schedule;
     bool resident;
+    size_t trainers; /* That take part. */
     uint64_t deadline_ms;
     size_t dense_floats;
     struct replica *places;
@@ -77,12 +75,15 @@ static enum status set_up(struct replicas *replicas, const struct replicas_optio
     const struct compiled_program *program = replicas->program;
     struct communicator *communicator = &replicas->communicator;
     size_t places = program->options.places;
+    communicator->connects =
+        id != NULL || places > 1 || program->job->train.dense_sync == DENSE_SYNC_NCCL;
     if (id != NULL) {
+        replicas->trainers = program->job->cluster.trainers;
         ASSERT(program->options.rank < program->job->cluster.trainers);
         communicator->id = *id;
         communicator->ranks = places * program->job->cluster.trainers;
         communicator->first_rank = places * program->options.rank;
-    } else if (places > 1) {
+    } else if (communicator->connects) {
         TRY(replicas_make_id(program, &communicator->id, err));
     }
     replicas->places = memory_aligned(places, sizeof *replicas->places);
@@ -119,6 +120,7 @@ enum status replicas_create(struct compiled_program *program,
                                                    .ranks = places,
                                                    .lookout = options->lookout},
                                   .resident = options->resident,
+                                  .trainers = 1,
                                   .deadline_ms = options->deadline_ms,
                                   .dense_floats = model_parameters(program->model)->dense_floats};
     communicator_init(&replicas->communicator);
@@ -139,6 +141,11 @@ void replicas_destroy(struct replicas *replicas)
         free(replicas->places);
         free(replicas);
     }
+}
+
+size_t replicas_nccl_ranks(const struct replicas *replicas)
+{
+    return replicas->communicator.connects ? replicas->communicator.ranks : 0;
 }
 
 void replicas_abort(struct replicas *replicas, const char *reason)
@@ -166,7 +173,7 @@ static size_t length_of(const struct buffer *list)
 static enum status run_list(struct replicas *replicas, size_t place, const struct buffer *list,
                             struct error *err)
 {
-    if (list->size == 0) {
+    if (list->size == 0 || !replicas->communicator.connects) {
         return STATUS_OK;
     }
     return communicator_run(&replicas->communicator, place, (const struct collective *)list->data,
@@ -203,7 +210,7 @@ enum status replicas_join(struct replicas *replicas, size_t place, double *test_
         communicator_connect(&replicas->communicator, place, replicas->deadline_ms, err);
     bool connected = status == STATUS_OK;
     double start = clock_seconds();
-    if (connected) {
+    if (connected && replicas->communicator.connects) {
         status = share_fate(replicas, self_test(replicas, place, err), err);
     }
     *test_seconds = clock_seconds() - start;
@@ -227,115 +234,116 @@ void replicas_leave(struct replicas *replicas, size_t place)
     communicator_disconnect(&replicas->communicator, place);
 }
 
-void replicas_vote(struct replicas *replicas, size_t place, unsigned votes)
-{
-    replicas->places[place].votes = votes;
-}
-
-static bool has_rows(const struct replica *replica)
-{
-    return replica->input.batch != NULL && replica->input.batch->rows > 0;
-}
-
-/* The tail holds only what the host knows, so the collectives can be queued behind the step. */
 static enum status train(struct replicas *replicas, size_t place, struct error *err)
 {
     struct device *device = replicas->program->devices[place];
     const struct replica *replica = &replicas->places[place];
-    float tail[DEVICE_TAIL_FLOATS] = {0};
-    if (!has_rows(replica)) {
-        TRY(device->ops->write(device, (struct span){ARRAY_GRADIENT, 0, replicas->dense_floats},
-                               NULL, err));
-    } else {
-        TRY(program_start(replicas->program, place, PASS_TRAIN_REPLICA, &replica->input,
-                          replica->unit, err));
-        double weight = batch_weight(replica->input.batch);
-        tail[TAIL_WEIGHT] = (float)(weight / replica->unit);
-        tail[TAIL_WEIGHT_ROOT] = (float)sqrt(weight);
-        tail[TAIL_ACTIVE] = 1;
+    if (replica->input.step->count > 0) {
+        return staged_step_start(replica->input.step, replica->input.dense, replica->unit, err);
     }
-    for (unsigned bit = 0; bit < REPLICAS_VOTE_BITS; bit++) {
-        tail[TAIL_VOTES + bit] = (float)(replica->votes >> bit & 1);
-    }
-    return device->ops->write(device, tail_of(replicas), tail, err);
+    return device->ops->write(device, (struct span){ARRAY_GRADIENT, 0, replicas->dense_floats},
+                              NULL, err);
 }
 
 enum status replicas_train(struct replicas *replicas, size_t place,
-                           const struct program_input *input, struct program_output *output,
-                           struct error *err)
+                           const struct replica_input *input, struct error *err)
 {
-    *output = (struct program_output){0};
     replicas->places[place].input = *input;
-    replicas->places[place].output = output;
+    if (replicas->trainers == 1) {
+        replicas->places[place].unit = weight_unit_of(input->weight);
+    }
     return share_fate(replicas, train(replicas, place, err), err);
 }
 
-static enum status finish(struct replicas *replicas, size_t place, struct error *err)
+/* The tail holds only what the host knows, so the collectives can be queued behind the step. A
+ * trainer's first place speaks for it. */
+static enum status add_up(struct replicas *replicas, size_t place, unsigned votes,
+                          struct error *err)
 {
-    struct program_output *output = replicas->places[place].output;
-    if (!has_rows(&replicas->places[place])) {
+    struct device *device = replicas->program->devices[place];
+    const struct replica *replica = &replicas->places[place];
+    if (!replicas->communicator.connects) {
+        return STATUS_OK;
+    }
+    float tail[DEVICE_TAIL_FLOATS] = {[TAIL_WEIGHT] =
+                                          (float)(replica->input.weight / replica->unit),
+                                      [TAIL_WEIGHT_ROOT] = (float)sqrt(replica->input.weight)};
+    for (unsigned bit = 0; bit < REPLICAS_VOTE_BITS; bit++) {
+        tail[TAIL_VOTES + bit] = (float)(votes >> bit & 1);
+    }
+    TRY(device->ops->write(device, tail_of(replicas), place == 0 ? tail : NULL, err));
+    return run_list(replicas, place, &replicas->schedule.sum, err);
+}
+
+/* A step starts in the unit of the one before. If the trainers' weights turn out to need another,
+ * all of them see that in the tail, and compute the step again. */
+static enum status hear_trainers(struct replicas *replicas, size_t place,
+                                 struct replicas_totals *totals, struct error *err)
+{
+    struct device *device = replicas->program->devices[place];
+    struct replica *replica = &replicas->places[place];
+    const float *tail;
+    TRY(device->ops->read(device, tail_of(replicas), &tail, err));
+    /* The square of the roots' sum is from 1 to `trainers` times the sum of the weights. */
+    double root = tail[TAIL_WEIGHT_ROOT];
+    double unit = weight_unit_of(root * root / (double)replicas->trainers);
+    if (root > 0 && unit != replica->unit) {
+        replica->unit = unit;
+        TRY(train(replicas, place, err));
+        TRY(add_up(replicas, place, totals->votes, err));
+        TRY(device->ops->read(device, tail_of(replicas), &tail, err));
+    }
+    totals->weight = tail[TAIL_WEIGHT];
+    totals->unit = replica->unit;
+    for (unsigned bit = 0; bit < REPLICAS_VOTE_BITS; bit++) {
+        totals->votes |= (unsigned)(tail[TAIL_VOTES + bit] > 0) << bit;
+    }
+    return STATUS_OK;
+}
+
+/* Gradients are of sums over rows, so adding them already weights each rank by its rows. */
+static enum status sum(struct replicas *replicas, size_t place, struct program_output *output,
+                       struct replicas_totals *totals, struct error *err)
+{
+    TRY(add_up(replicas, place, totals->votes, err));
+    if (replicas->trainers > 1) {
+        TRY(hear_trainers(replicas, place, totals, err));
+    }
+    if (totals->weight > 0) {
+        totals->scale = (float)(1 / (totals->weight / workers_divisor(replicas->program->job)));
+    }
+    if (replicas->places[place].input.step->count == 0) {
         return STATUS_OK;
     }
     TRY(program_finish(replicas->program, place, output, err));
     output->dense_gradient = NULL;
     return isfinite(output->loss_sum) ? STATUS_OK
-                                      : FAIL(err, STATUS_DIVERGED, "the loss is not finite");
+                                      : FAIL(err, STATUS_DIVERGED, "the loss is %s",
+                                             isnan(output->loss_sum) ? "NaN" : "infinite");
 }
 
-static enum status add_up(struct replicas *replicas, size_t place, const float **tail,
-                          struct error *err)
+enum status replicas_sum(struct replicas *replicas, size_t place, unsigned votes,
+                         struct program_output *output, struct replicas_totals *totals,
+                         struct error *err)
 {
-    struct device *device = replicas->program->devices[place];
-    TRY(run_list(replicas, place, &replicas->schedule.sum, err));
-    return device->ops->read(device, tail_of(replicas), tail, err);
+    const struct replica *replica = &replicas->places[place];
+    size_t collectives =
+        length_of(&replicas->schedule.sum) + length_of(&replicas->schedule.share_parameters);
+    *output = (struct program_output){0};
+    *totals =
+        (struct replicas_totals){.weight = replica->input.weight / replica->unit,
+                                 .unit = replica->unit,
+                                 .collectives = replicas->communicator.connects ? collectives : 0,
+                                 .votes = votes};
+    return share_fate(replicas, sum(replicas, place, output, totals, err), err);
 }
 
-/* Gradients are of sums over rows, so adding them already weights each rank by its rows. A step
- * starts in the unit of the one before. If the ranks' weights turn out to need another, all of them
- * see that in the tail, and compute the step again. */
-static enum status sum(struct replicas *replicas, size_t place, struct replicas_totals *totals,
-                       struct error *err)
+enum status replicas_read_gradient(struct replicas *replicas, float **gradient, struct error *err)
 {
-    struct replica *replica = &replicas->places[place];
-    const float *tail;
-    size_t collectives = length_of(&replicas->schedule.sum);
-    TRY(add_up(replicas, place, &tail, err));
-    /* The square of the roots' sum is from 1 to `ranks` times the sum of the weights. */
-    double root = tail[TAIL_WEIGHT_ROOT];
-    double unit = weight_unit_of(root * root / (double)replicas->communicator.ranks);
-    if (root > 0 && unit != replica->unit) {
-        replica->unit = unit;
-        TRY(train(replicas, place, err));
-        TRY(add_up(replicas, place, &tail, err));
-        collectives *= 2;
-    }
-    *totals = (struct replicas_totals){.weight = tail[TAIL_WEIGHT],
-                                       .unit = replica->unit,
-                                       .active = (size_t)tail[TAIL_ACTIVE],
-                                       .collectives = collectives};
-    for (unsigned bit = 0; bit < REPLICAS_VOTE_BITS; bit++) {
-        totals->votes |= (unsigned)(tail[TAIL_VOTES + bit] > 0) << bit;
-    }
-    TRY(finish(replicas, place, err));
-    if (totals->weight > 0) {
-        bool mean = replicas->program->job->train.build_strategy.gradient_scale == SCALE_MEAN;
-        totals->scale = (float)((mean ? 1 : (double)replicas->communicator.ranks) / totals->weight);
-    }
-    return STATUS_OK;
-}
-
-enum status replicas_reduce(struct replicas *replicas, size_t place, const float **gradient,
-                            struct replicas_totals *totals, struct error *err)
-{
-    ASSERT(!replicas->resident);
-    struct device *device = replicas->program->devices[place];
-    *gradient = NULL;
-    enum status status = sum(replicas, place, totals, err);
-    if (status == STATUS_OK && rank_of(replicas, place) == 0) {
-        status = device->ops->read(device, (struct span){ARRAY_GRADIENT, 0, replicas->dense_floats},
-                                   gradient, err);
-    }
-    return share_fate(replicas, status, err);
+    ASSERT(!replicas->resident && rank_of(replicas, 0) == 0);
+    struct device *device = replicas->program->devices[0];
+    struct span all = {ARRAY_GRADIENT, 0, replicas->dense_floats};
+    return share_fate(replicas, device->ops->read(device, all, (const float **)gradient, err), err);
 }
 
 static struct update next_update(struct replicas *replicas, size_t place, float scale)
@@ -404,17 +412,15 @@ static enum status apply(struct replicas *replicas, size_t place,
     return update_between(device, learned, done, replicas->dense_floats, err);
 }
 
-enum status replicas_update(struct replicas *replicas, size_t place, struct replicas_totals *totals,
-                            struct error *err)
+enum status replicas_update(struct replicas *replicas, size_t place,
+                            const struct replicas_totals *totals, struct error *err)
 {
     ASSERT(replicas->resident);
-    TRY(share_fate(replicas, sum(replicas, place, totals, err), err));
     replicas->places[place].step++;
     if (totals->scale == 0) {
         return STATUS_OK;
     }
     TRY(share_fate(replicas, apply(replicas, place, totals, err), err));
-    totals->collectives += length_of(&replicas->schedule.share_parameters);
     return run_list(replicas, place, &replicas->schedule.share_parameters, err);
 }
 

@@ -7,6 +7,7 @@
 
 #define __global__
 #define __device__
+#define __host__
 
 struct dim3 {
     unsigned x;

@@ -31,6 +31,11 @@ typedef struct {
 
 #define NCCL_CONFIG_INITIALIZER ((ncclConfig_t){1})
 
+/* The device finds these by their names. */
+#pragma GCC visibility push(default)
+ncclResult_t ncclGetVersion(int *version);
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
 const char *ncclGetErrorString(ncclResult_t result);
 const char *ncclGetLastError(ncclComm_t comm);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
@@ -46,5 +51,6 @@ ncclResult_t ncclReduce(const void *from, void *to, size_t count, ncclDataType_t
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream);
 ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream);
+#pragma GCC visibility pop
 
 #endif

@@ -1,5 +1,6 @@
 # libsherd_cuda.so, which the trainer loads for `train.device: cuda`. Included by the top Makefile.
-# `make` builds it where nvcc, cuBLAS and NCCL are found; `make NVCC=` leaves it out.
+# `make` builds it where it finds CUDA 11.8 or later, cuBLAS and NCCL;
+# `make NVCC=` leaves it out.
 
 NVCC ?= $(shell command -v nvcc)
 CUDA_ROOT ?= $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
@@ -11,8 +12,13 @@ CUDA_BASE := $(call objects,$(addprefix common/base/,clock.c error.c memory.c))
 CUDA_LIBRARY := $(BUILD)/libsherd_cuda.so
 CUDA_INCLUDE := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_ROOT)/include))
 CUDA_LIB_DIRS := $(wildcard $(CUDA_ROOT)/lib64 $(CUDA_ROOT)/lib)
-CUDA_FOUND := $(if $(NVCC),$(shell $(CC) $(CUDA_INCLUDE) $(CPPFLAGS) -M -include cublas_v2.h \
-    -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo yes))
+# The runtime's version, if all the headers are there. cudaLaunchKernelEx came with 11.8.
+CUDA_VERSION_FOUND := $(if $(NVCC),$(shell text=$$(echo CUDART_VERSION | $(CC) $(CUDA_INCLUDE) \
+    $(CPPFLAGS) -E -P -include cuda_runtime_api.h -include cublas_v2.h -include nccl.h -x c - \
+    2>/dev/null) && echo "$$text" | tail -n 1))
+CUDA_FOUND := $(if $(CUDA_VERSION_FOUND),$(shell test $(CUDA_VERSION_FOUND) -ge 11080 && echo yes))
+CUDA_LACK := $(if $(NVCC),$(if $(CUDA_VERSION_FOUND),it needs CUDA 11.8 or later,no cuBLAS or \
+    NCCL headers),no nvcc)
 
 # As on the CPU, no contraction into fused multiply-adds: the optimizers give the same bits.
 NVCC_FLAGS := -std=c++17 -O3 -I. -fmad=false -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra \
@@ -29,10 +35,12 @@ $(BUILD)/obj/cuda/%.cu.o: trainer/device/cuda/%.cu Makefile trainer/device/cuda/
 	$(NVCC) $(NVCC_FLAGS) $(filter -D%,$(CPPFLAGS)) \
 	    $(addprefix -Xcompiler ,$(filter -fstack-%,$(CFLAGS))) -MMD -MP -c $< -o $@
 
-$(CUDA_LIBRARY): $(CUDA_SOURCES:trainer/device/cuda/%=$(BUILD)/obj/cuda/%.o) $(CUDA_BASE)
+# NCCL is not linked: it is loaded when a job needs it.
+$(CUDA_LIBRARY): $(CUDA_SOURCES:trainer/device/cuda/%=$(BUILD)/obj/cuda/%.o) $(CUDA_BASE) \
+    $(call objects,common/base/plugin.c)
 	$(CXX) -shared -pthread $(LDFLAGS) $^ -Wl,--no-undefined,--exclude-libs,ALL \
 	    $(foreach dir,$(CUDA_LIB_DIRS),-L$(dir) -Wl,-rpath,$(dir)) \
-	    -lcudart_static -lcublas -lnccl -ldl -lrt -o $@
+	    -lcudart_static -lcublas -ldl -lrt -o $@
 
 # The sanitizers cannot see into a GPU; they check this source through test/emulation.
 .PHONY: cuda
@@ -43,6 +51,5 @@ ifeq ($(CUDA_FOUND),yes)
 cuda: $(CUDA_LIBRARY)
 else
 cuda:
-	@$(if $(NVCC),echo "Not building $(CUDA_LIBRARY): no cuBLAS or NCCL headers.", \
-	    echo "Not building $(CUDA_LIBRARY): no nvcc.")
+	@echo "Not building $(CUDA_LIBRARY): $(CUDA_LACK)."
 endif

@@ -1,4 +1,5 @@
 /* The CUDA device's life cycle, the arrays that it keeps, and the library's two symbols. */
+#include "trainer/device/cuda/stage.h"
 #include "trainer/device/cuda/step.h"
 
 #include <stdlib.h>
@@ -10,7 +11,8 @@ EXPORT extern const int sherd_cuda_interface;
 EXPORT extern const struct device_ops sherd_cuda_ops;
 
 enum {
-    CAPABILITY_MIN = 75
+    CAPABILITY_MIN = 75,
+    CAPABILITY_BF16 = 80
 };
 
 static enum status check_present(struct gpu *gpu, struct error *err)
@@ -39,6 +41,7 @@ static enum status check_present(struct gpu *gpu, struct error *err)
                     "GPU %zu has compute capability %d.%d, but 7.5 is the least", ordinal, major,
                     minor);
     }
+    gpu->base.has_bf16 = 10 * major + minor >= CAPABILITY_BF16;
     return STATUS_OK;
 }
 
@@ -54,9 +57,12 @@ static void cuda_destroy(struct device *device)
     if (gpu->blas != NULL) {
         (void)cublasDestroy(gpu->blas);
     }
-    struct block *blocks[] = {&gpu->scope,   &gpu->scratch,       &gpu->batch,
-                              &gpu->index,   &gpu->dense,         &gpu->model,
-                              &gpu->results, &gpu->row_gradients, &gpu->gradient};
+    for (size_t i = 0; i < RING_SLOTS; i++) {
+        slot_fini(&gpu->ring[i]);
+    }
+    struct block *blocks[] = {&gpu->scope,  &gpu->scratch,         &gpu->operands,
+                              &gpu->copies, &gpu->slice_gradients, &gpu->dense,
+                              &gpu->model,  &gpu->results,         &gpu->gradient};
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         block_fini(blocks[i]);
     }
@@ -72,7 +78,6 @@ static void cuda_destroy(struct device *device)
     }
     buffer_fini(&gpu->marks);
     free(gpu->table_gradients);
-    free(gpu->first_ids);
     free(gpu);
 }
 
@@ -134,8 +139,11 @@ static enum status set_up(struct gpu *gpu, struct error *err)
 {
     const struct device_layout *layout = &gpu->layout;
     gpu->table_gradients = memory_aligned(layout->features->table_count, sizeof(float *));
-    gpu->first_ids = memory_aligned(layout->features->table_count, sizeof(size_t));
-    if (gpu->table_gradients == NULL || gpu->first_ids == NULL) {
+    bool has_memory = gpu->table_gradients != NULL;
+    for (size_t i = 0; i < RING_SLOTS; i++) {
+        has_memory &= slot_init(&gpu->ring[i], layout);
+    }
+    if (!has_memory) {
         return FAIL_NO_MEMORY(err);
     }
     gpu_enter(&gpu->base);
@@ -146,15 +154,19 @@ static enum status set_up(struct gpu *gpu, struct error *err)
     /* cuBLAS repeats its bits as long as a handle stays on one stream. */
     BLAS(gpu, cublasCreate(&gpu->blas));
     BLAS(gpu, cublasSetStream(gpu->blas, gpu->compute));
-    BLAS(gpu, cublasSetMathMode(gpu->blas,
-                                layout->tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH));
     block_reserve(gpu, &gpu->scope, layout->scope_floats, sizeof(float), false);
     block_reserve(gpu, &gpu->scratch, layout->rows_max, layout->columns_max * sizeof(float), false);
-    block_reserve(gpu, &gpu->scratch, CLIP_SUMS, sizeof(double), false);
+    block_reserve(gpu, &gpu->scratch, layout->slices_max, CLIP_SUMS * sizeof(double), false);
     block_reserve(gpu, &gpu->results, layout->rows_max, 3 * layout->result_columns * sizeof(float),
                   true);
     block_reserve(gpu, &gpu->dense, layout->dense_floats, sizeof(float), true);
-    /* Zeroed, because no call writes the gradient of a layer that the loss does not read. */
+    /* Both are zeroed, because no call writes the gradient of a layer that the loss does not read.
+     */
+    if (layout->clips && layout->slices_max > 1) {
+        struct block *block = &gpu->slice_gradients;
+        block_reserve(gpu, block, layout->slices_max * layout->dense_floats, sizeof(float), false);
+        CUDA(gpu, cudaMemsetAsync(block->device, 0, block->bytes, gpu->compute));
+    }
     return hold_array(gpu, ARRAY_GRADIENT, layout->dense_floats + DEVICE_TAIL_FLOATS, err);
 }
 
@@ -195,4 +207,5 @@ const struct device_ops sherd_cuda_ops = {
     .read = cuda_read,
     .update = cuda_update,
     .collectives = &nccl_collectives,
+    .staging = &cuda_staging,
 };

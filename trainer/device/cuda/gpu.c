@@ -92,6 +92,19 @@ struct block *gpu_array(struct gpu *gpu, enum device_array array)
     return array == ARRAY_MODEL ? &gpu->model : &gpu->gradient;
 }
 
+static void pin(struct gpu *gpu, struct block *block, size_t bytes)
+{
+    cudaError_t result = cudaMallocHost((void **)&block->host, bytes);
+    if (result == cudaErrorMemoryAllocation) {
+        gpu->status = FAIL(&gpu->error, STATUS_INVALID,
+                           "the host cannot pin %zu more bytes of its memory for GPU %zu; lower "
+                           "train.batch_size, or free some host memory",
+                           bytes, gpu->layout.ordinal);
+    } else {
+        gpu_note_cuda(gpu, result, "cudaMallocHost");
+    }
+}
+
 void block_reserve(struct gpu *gpu, struct block *block, size_t count, size_t item_bytes,
                    bool pinned)
 {
@@ -113,10 +126,10 @@ void block_reserve(struct gpu *gpu, struct block *block, size_t count, size_t it
         }
     }
     CUDA(gpu, cudaMalloc((void **)&block->device, bytes));
-    if (pinned) {
-        CUDA(gpu, cudaMallocHost((void **)&block->host, bytes));
+    if (pinned && gpu->status == STATUS_OK) {
+        pin(gpu, block, bytes);
     }
-    block->bytes = bytes;
+    block->bytes = gpu->status == STATUS_OK ? bytes : 0;
 }
 
 void block_fini(struct block *block)

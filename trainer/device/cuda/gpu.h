@@ -1,4 +1,5 @@
-/* gpu.h: what the files of the CUDA device share. One thread at a time for each device. */
+/* gpu.h: what the files of the CUDA device share. One thread at a time for each device, except as
+ * staging.h allows. */
 #pragma once
 
 #include "common/base/memory.h"
@@ -14,6 +15,30 @@ struct block {
     size_t bytes;
 };
 
+/* One table of a staged step. */
+struct slot_table {
+    size_t first_id, id_count;       /* Of all slices. */
+    size_t first_float;              /* Of those ids' rows, among all tables'. */
+    size_t distinct, distinct_float; /* The same two, of the rows that cross the bus. */
+    size_t first_copies_at, copies_at;
+};
+
+/* A step in pinned memory. A member that ends in `_at` counts words from the start of `batch`. */
+struct slot {
+    struct block batch, rows; /* These go up, */
+    struct block gradients;   /* and this comes down. */
+    bool training;
+    bool has_copies; /* Otherwise it has one slice, whose ids are the distinct ones. */
+    size_t slice_count;
+    /* [slice_count + 1][counters]: how many rows, uses and runs, entries of each field, and ids of
+     * each table the slices before have. */
+    size_t *starts;
+    struct gpu_field *fields;
+    struct slot_table *tables;
+    size_t id_count, row_floats, distinct_floats;
+    size_t slices_at, columns_at, labels_at, weights_at, ids_at, runs_at, uses_at, words;
+};
+
 struct gpu {
     struct device base;
     struct device_layout layout;
@@ -26,20 +51,22 @@ struct gpu {
     struct buffer marks; /* Of cudaEvent_t: two for each call of a timed step. */
     cublasHandle_t blas;
     ncclComm_t comm;
-    bool flushed;   /* The communicator has sent all that it had. */
     bool abandoned; /* NCCL did not let go, so nothing may be freed. */
 
+    struct slot ring[RING_SLOTS];
     struct block scope, scratch;
-    struct block batch, index, dense, model;       /* These go up, */
-    struct block results, row_gradients, gradient; /* and these come down. */
-    const float **table_gradients;                 /* [table_count], into row_gradients.host. */
-    size_t *first_ids; /* [table_count]: the ids in the tables before it. */
+    struct block operands;          /* Aligned copies, for one matrix product. */
+    struct block copies;            /* The rows of all slices' ids, and then their gradients. */
+    struct block slice_gradients;   /* [slices_max][dense_floats], where slices are clipped. */
+    struct block dense, model;      /* These go up, */
+    struct block results, gradient; /* and these come down. */
+    const float **table_gradients;  /* [table_count], into a slot's gradients. */
 
     /* The step that is running. */
     struct device_input input;
     struct gpu_step step;
-    size_t use_count, launched;
-    bool indexed, unfinished;
+    size_t launched;
+    bool unfinished; /* The host has yet to wait for it. */
 };
 
 /* Each makes its call unless the device has failed, and keeps any failure. So a run of calls needs
@@ -61,7 +88,8 @@ bool gpu_is_abandoned(const struct gpu *gpu);
 void gpu_follow(struct gpu *gpu, cudaStream_t waiter, cudaStream_t producer);
 struct block *gpu_array(struct gpu *gpu, enum device_array array);
 
-/* Makes room for `count` items, dropping the contents if it must grow. Only between steps. */
+/* Makes room for `count` items. To grow, it waits for the GPU and drops the contents, so no
+ * collective may be running. */
 void block_reserve(struct gpu *gpu, struct block *block, size_t count, size_t item_bytes,
                    bool pinned);
 void block_fini(struct block *block);

@@ -12,8 +12,8 @@ static __global__ void copy(size_t threads, const float *from, view x, float *sc
 }
 
 /* One column of a field's table, summed over a row's entries. */
-static __device__ float pool(const gpu_field *batch, const gpu_field &field, size_t row,
-                             size_t column)
+static __device__ float pool(const gpu_field *batch, const float *rows, const gpu_field &field,
+                             size_t row, size_t column)
 {
     const uint32_t *words = (const uint32_t *)batch;
     const float *floats = (const float *)batch;
@@ -22,43 +22,44 @@ static __device__ float pool(const gpu_field *batch, const gpu_field &field, siz
     float sum = 0;
     for (size_t entry = first; entry < end; entry++) {
         float value = field.values == 0 ? 1 : floats[field.values + entry];
-        sum += value * floats[field.rows + words[field.slots + entry] * field.width + column];
+        sum += value * rows[field.rows + words[field.slots + entry] * field.width + column];
     }
     return sum;
 }
 
 /* An element of [rows][the call's fields][dim_max]. */
-static __global__ void embed(size_t threads, const gpu_field *fields, size_t dim_max, float *scope,
-                             kernel_call c)
+static __global__ void embed(size_t threads, const gpu_field *fields, const float *rows,
+                             size_t dim_max, float *scope, kernel_call c)
 {
     THREAD(i);
     size_t column = i % dim_max, row = i / dim_max / c.field_count;
     const gpu_field field = fields[c.first_field + i / dim_max % c.field_count];
     if (column < field.dim) {
         at(scope, c.y, row, field.column - fields[c.first_field].column + column) =
-            pool(fields, field, row, column);
+            pool(fields, rows, field, row, column);
     }
 }
 
 /* An element of y. */
-static __global__ void linear(size_t threads, const gpu_field *fields, float *scope, kernel_call c)
+static __global__ void linear(size_t threads, const gpu_field *fields, const float *rows,
+                              float *scope, kernel_call c)
 {
     THREAD(i);
     size_t row = i / c.y.columns, column = i % c.y.columns;
     float sum = 0;
     for (size_t f = c.first_field; f < c.first_field + c.field_count; f++) {
-        sum += pool(fields, fields[f], row, fields[f].width - c.y.columns + column);
+        sum += pool(fields, rows, fields[f], row, fields[f].width - c.y.columns + column);
     }
     at(scope, c.y, row, column) = sum;
 }
 
 /* An element of y. */
-static __global__ void gather(size_t threads, const gpu_field *fields, float *scope, kernel_call c)
+static __global__ void gather(size_t threads, const gpu_field *fields, const float *rows,
+                              float *scope, kernel_call c)
 {
     THREAD(i);
     size_t entry = i / c.y.columns, column = i % c.y.columns;
-    at(scope, c.y, entry, column) =
-        ((const float *)fields)[entry_row(fields, c.first_field, entry) + column];
+    at(scope, c.y, entry, column) = rows[entry_row(fields, c.first_field, entry) + column];
 }
 
 /* An element of sums[runs][columns]: the gradient from those uses that the call has read. */
@@ -134,9 +135,10 @@ static cudaError_t pairs(const gpu_step &s, const kernel_call &c)
     size_t dim = c.x.columns == 0 ? 0 : c.dim;
     cudaError_t result =
         launch(s.stream, pair_products, c.y.rows * dim, s.scope, c, c.y.rows, s.scratch);
-    return result != cudaSuccess ? result
-                                 : launch(s.stream, sum_columns, c.y.rows, s.scratch, dim, 1.0F,
-                                          s.scope + c.y.offset, c.y.stride);
+    return result != cudaSuccess
+               ? result
+               : launch(s.stream, sum_columns, c.y.rows, s.scratch,
+                        column_sums{dim, c.y.rows, 0, c.y.stride}, nullptr, s.scope + c.y.offset);
 }
 
 /* An element of [rows][dim]. A vector's gradient is dy times the sum of the other vectors. */
@@ -210,14 +212,16 @@ static __global__ void activate(size_t threads, float *scope, view y, bool has_p
     out = relu ? value * 0 + (value > 0 ? value : 0) : value;
 }
 
-/* An element of sums[runs of rows][dy.columns]. On the way, dy goes back through any ReLU. */
-static __global__ void activate_backward(size_t threads, float *scope, kernel_call c, size_t rows,
-                                         bool relu, float *sums)
+/* An element of sums[groups][runs][dy.columns]. On the way, dy goes back through any ReLU. */
+static __global__ void activate_backward(size_t threads, const gpu_field *fields,
+                                         const gpu_slice *groups, size_t runs, float *scope,
+                                         kernel_call c, bool relu, float *sums)
 {
     THREAD(i);
-    size_t first = i / c.dy.columns * RUN_LENGTH, column = i % c.dy.columns;
+    const range run = run_of(fields, groups, c.y, runs, i / c.dy.columns);
+    size_t column = i % c.dy.columns;
     float sum = 0;
-    for (size_t row = first; row < first + RUN_LENGTH && row < rows; row++) {
+    for (size_t row = run.first; row < run.end; row++) {
         if (relu && !(at(scope, c.y, row, column) > 0)) {
             at(scope, c.dy, row, column) = 0;
         }
@@ -229,13 +233,12 @@ static __global__ void activate_backward(size_t threads, float *scope, kernel_ca
 static cudaError_t layer_backward(const gpu_step &s, const kernel_call &c)
 {
     bool only_relu = c.kernel == KERNEL_RELU_BACKWARD;
-    size_t runs = (c.y.rows + RUN_LENGTH - 1) / RUN_LENGTH;
-    cudaError_t result = launch(s.stream, activate_backward, runs * c.dy.columns, s.scope, c,
-                                c.y.rows, c.relu || only_relu, s.scratch);
-    return result != cudaSuccess || only_relu || c.no_bias
-               ? result
-               : launch(s.stream, sum_columns, c.dy.columns, s.scratch, runs, 1.0F,
-                        s.dense_gradient + c.bias, (size_t)1);
+    size_t runs = runs_for(c.y.rows, s.group_count), sums = s.group_count * c.dy.columns;
+    TRY_LAUNCH(launch(s.stream, activate_backward, runs * sums, s.fields, s.groups, runs, s.scope,
+                      c, c.relu || only_relu, s.scratch));
+    return launch(s.stream, sum_columns, only_relu || c.no_bias ? 0 : sums, s.scratch,
+                  column_sums{runs, c.dy.columns, s.dense_floats, 1}, nullptr,
+                  s.group_gradients + c.bias);
 }
 
 cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
@@ -251,12 +254,12 @@ cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
     case KERNEL_COPY:
         return launch(s.stream, copy, elements, s.scope, c.x, s.scope, c.y, c.accumulate);
     case KERNEL_EMBED:
-        return launch(s.stream, embed, c.y.rows * c.field_count * s.dim_max, s.fields, s.dim_max,
-                      s.scope, c);
+        return launch(s.stream, embed, c.y.rows * c.field_count * s.dim_max, s.fields, s.table_rows,
+                      s.dim_max, s.scope, c);
     case KERNEL_LINEAR:
-        return launch(s.stream, linear, elements, s.fields, s.scope, c);
+        return launch(s.stream, linear, elements, s.fields, s.table_rows, s.scope, c);
     case KERNEL_GATHER:
-        return launch(s.stream, gather, elements, s.fields, s.scope, c);
+        return launch(s.stream, gather, elements, s.fields, s.table_rows, s.scope, c);
     case KERNEL_GATHER_BACKWARD:
     case KERNEL_EMBED_BACKWARD:
     case KERNEL_LINEAR_BACKWARD:
@@ -287,7 +290,6 @@ cudaError_t kernels_launch(const gpu_step *step, const kernel_call *the_call)
     case KERNEL_NORM:
         return launch_norm(s, c);
     case KERNEL_NORM_BACKWARD:
-        TRY_LAUNCH(layer_backward(s, c));
         return launch_norm_backward(s, c);
     case KERNEL_DECAY:
         return launch_decay(s, c);

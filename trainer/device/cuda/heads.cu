@@ -15,7 +15,7 @@ static __global__ void score(size_t threads, float *scope, kernel_call c, const 
     if (c.kernel == KERNEL_LOSS) {
         bool is_missing = isnan(labels[place]);
         float label = is_missing ? 0 : labels[place];
-        float weight = is_missing ? 0 : (weights == nullptr ? 1 : weights[row]) * c.amount;
+        float weight = is_missing ? 0 : weights[row] * c.amount;
         float error = prediction - label;
         float entropy = (logit < 0 ? 0 : logit) - logit * label + log1pf(odds);
         at(scope, c.dx, row, 0) = weight * (c.regression ? 2 * error : error);
@@ -31,46 +31,48 @@ static __global__ void match(size_t threads, float *scope, kernel_call c, float 
         dot(&at(scope, c.x, row, 0), &at(scope, c.factor, row, 0), c.x.columns);
 }
 
-/* A row. `saved` starts with these, and has the band's logits after two floats for each row. */
-static __global__ void log_frequencies(size_t threads, const gpu_field *fields, float *scope,
-                                       kernel_call c)
+/* A row. `saved` starts with these, and has the bands' logits after two floats for each row. */
+static __global__ void log_frequencies(size_t threads, const gpu_field *fields, const float *rows,
+                                       float *scope, kernel_call c)
 {
     THREAD(row);
-    float count = ((const float *)fields)[entry_row(fields, c.first_field, row)];
+    float count = rows[entry_row(fields, c.first_field, row)];
     scope[c.saved.offset + row] = logf(fmaxf(count, 0) + c.amount);
 }
 
-/* A query of the band. */
+/* A query of the band, in one of its slices. */
 static __global__ void softmax_loss(size_t threads, const gpu_field *fields, float *scope,
-                                    kernel_call c, size_t first, const float *weights,
+                                    kernel_call c, gpu_band band, const float *weights,
                                     float *losses)
 {
     THREAD(i);
-    size_t rows = c.x.rows, own = first + i;
-    const uint32_t *items = (const uint32_t *)fields + fields[c.first_field].slots;
-    float *logits = scope + c.saved.offset + (2 + i) * rows;
+    size_t rows = band.slice_rows, own = band.first + i % band.rows;
+    size_t first_row = band.first_row + i / band.rows * rows;
+    const uint32_t *items = (const uint32_t *)fields + fields[c.first_field].slots + first_row;
+    const float *corrections = scope + c.saved.offset + first_row;
+    float *logits = scope + band.logits + i * rows;
     float largest = -INFINITY, sum = 0;
     for (size_t j = 0; j < rows; j++) {
         bool is_copy = j != own && items[j] == items[own];
-        logits[j] = is_copy ? -INFINITY : logits[j] - scope[c.saved.offset + j];
+        logits[j] = is_copy ? -INFINITY : logits[j] - corrections[j];
         largest = fmaxf(largest, logits[j]);
     }
     float logit = logits[own];
     for (size_t j = 0; j < rows; j++) {
         sum += logits[j] = expf(logits[j] - largest);
     }
-    float weight = weights == nullptr ? 1 : weights[own];
-    losses[own] = weight * (logf(sum) + (largest - logit));
+    float weight = weights[first_row + own];
+    losses[first_row + own] = weight * (logf(sum) + (largest - logit));
     for (size_t j = 0; j < rows; j++) {
         logits[j] = logits[j] * (weight / sum) - (j == own ? weight : 0);
     }
 }
 
-cudaError_t kernels_match_band(const gpu_step *step, const kernel_call *call, size_t first,
-                               size_t count)
+cudaError_t kernels_match_band(const gpu_step *step, const kernel_call *call, const gpu_band *band,
+                               size_t slices)
 {
-    return launch(step->stream, softmax_loss, count, step->fields, step->scope, *call, first,
-                  step->weights, step->results + 2 * step->rows);
+    return launch(step->stream, softmax_loss, slices * band->rows, step->fields, step->scope, *call,
+                  *band, step->weights, step->results + 2 * step->rows);
 }
 
 /* An element of y. */
@@ -82,11 +84,13 @@ static __global__ void output(size_t threads, float *scope, view y, float *resul
 
 /* An id. The uses of its runs lie together. */
 static __global__ void count_items(size_t threads, const gpu_id *ids, const gpu_run *runs,
-                                   const gpu_use *uses, size_t field, float share, float *gradients)
+                                   const gpu_use *uses, size_t field, const gpu_slice *slices,
+                                   float *gradients)
 {
     THREAD(i);
     const gpu_id id = ids[i];
     if (id.first_run < id.end_run && uses[runs[id.first_run].first_use].field == field) {
+        float share = (float)(slices[id.slice].weight / (double)slices[id.slice].rows);
         gradients[id.gradient] -=
             share * (float)(runs[id.end_run - 1].end_use - runs[id.first_run].first_use);
     }
@@ -98,12 +102,12 @@ cudaError_t launch_heads(const gpu_step &s, const kernel_call &c)
     case KERNEL_MATCH:
         return launch(s.stream, match, s.rows, s.scope, c, s.results);
     case KERNEL_MATCH_LOSS:
-        return launch(s.stream, log_frequencies, s.rows, s.fields, s.scope, c);
+        return launch(s.stream, log_frequencies, s.rows, s.fields, s.table_rows, s.scope, c);
     case KERNEL_OUTPUT:
         return launch(s.stream, output, s.rows * c.y.columns, s.scope, c.y, s.results);
     case KERNEL_COUNT:
         return launch(s.stream, count_items, s.id_count, s.ids, s.runs, s.uses, c.first_field,
-                      (float)(s.weight / (double)s.rows), s.row_gradients);
+                      s.slices, s.row_gradients);
     default:
         return launch(s.stream, score, s.rows, s.scope, c, s.labels, s.weights, s.heads, s.results);
     }

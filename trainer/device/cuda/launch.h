@@ -6,6 +6,13 @@
 #include "trainer/device/cuda/gpu_kernels.h"
 
 #include <cuda_runtime.h>
+#include <string.h>
+
+/* The inline functions of these two serve the kernels as they do the host. */
+#define inline inline __host__ __device__
+#include "common/base/bf16.h"
+#include "common/base/hash.h"
+#undef inline
 
 enum {
     BLOCK_THREADS = 256
@@ -46,11 +53,54 @@ static inline __device__ size_t first_entry(const gpu_field *batch, size_t field
     return batch[field].offsets == 0 ? row : ((const uint32_t *)batch)[batch[field].offsets + row];
 }
 
-/* Where the entry's row of its table starts, among the batch's floats. */
+/* Where the entry's row of its table starts, among the step's table_rows. */
 static inline __device__ size_t entry_row(const gpu_field *batch, size_t field, size_t entry)
 {
     return batch[field].rows +
            ((const uint32_t *)batch)[batch[field].slots + entry] * batch[field].width;
+}
+
+struct range {
+    size_t first, end;
+};
+
+/* A slice's or a group's part of a view's rows. */
+static inline __device__ range rows_of(const gpu_field *batch, const gpu_slice &slice,
+                                       const view &matrix)
+{
+    size_t end = slice.first_row + slice.rows;
+    if (matrix.entries_of == 0) {
+        return {slice.first_row, end};
+    }
+    return {first_entry(batch, matrix.entries_of - 1, slice.first_row),
+            first_entry(batch, matrix.entries_of - 1, end)};
+}
+
+/* The number of the slice that has this row of a view. */
+static inline __device__ size_t slice_with(const gpu_field *batch, const gpu_slice *slices,
+                                           size_t count, const view &matrix, size_t row)
+{
+    size_t low = 0;
+    for (size_t high = count; high - low > 1;) {
+        size_t middle = (low + high) / 2;
+        (rows_of(batch, slices[middle], matrix).first <= row ? low : high) = middle;
+    }
+    return low;
+}
+
+/* The first stage of a sum over each slice's rows cuts each into so many runs. */
+static inline size_t runs_for(size_t rows, size_t slices)
+{
+    return rows / slices / RUN_LENGTH + 1;
+}
+
+/* Run number `run` of all, where each of the slices has `runs`. */
+static inline __device__ range run_of(const gpu_field *batch, const gpu_slice *slices,
+                                      const view &matrix, size_t runs, size_t run)
+{
+    const range all = rows_of(batch, slices[run / runs], matrix);
+    size_t count = all.end - all.first;
+    return {all.first + run % runs * count / runs, all.first + (run % runs + 1) * count / runs};
 }
 
 static inline __device__ float dot(const float *a, const float *b, size_t count)
@@ -71,10 +121,12 @@ static inline __device__ float dot(const float *a, const float *b, size_t count)
         }                                                                                          \
     } while (0)
 
-/* The calls that regularize.cu queues. A norm's dy is back through any ReLU, and summed. */
-cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c);
+/* The calls that batch_norm.cu queues. */
 cudaError_t launch_norm(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_norm_backward(const gpu_step &s, const kernel_call &c);
+
+/* The calls that regularize.cu queues. */
+cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c);
 cudaError_t launch_clip(const gpu_step &s, const kernel_call &c);

@@ -2,6 +2,7 @@
  * so the communicator is non-blocking, and every wait is a poll that patience can end. */
 #include "common/base/clock.h"
 #include "trainer/device/cuda/gpu.h"
+#include "trainer/device/cuda/nccl_library.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -11,7 +12,9 @@
 enum {
     /* A collective takes far less than a sleep, so a wait spins for this long first. */
     SPIN_MS = 20,
-    RELEASE_TIMEOUT_S = 5
+    ABORT_TIMEOUT_S = 5,
+    /* CUDA blocks a launch while the stream's queue is full, which patience could not end. */
+    GROUP_MAX = 128
 };
 
 _Static_assert(sizeof(ncclUniqueId) == COMMUNICATOR_ID_BYTES, "the id must travel whole");
@@ -24,20 +27,20 @@ static enum status check(ncclResult_t result, const char *what, struct error *er
     enum status status = result == ncclRemoteError    ? STATUS_UNAVAILABLE
                          : result == ncclInvalidUsage ? STATUS_INVALID
                                                       : STATUS_IO;
-    return FAIL(err, status, "NCCL failed to %s: %s (%s)", what, ncclGetErrorString(result),
-                ncclGetLastError(NULL));
+    return FAIL(err, status, "NCCL failed to %s: %s (%s)", what, nccl.GetErrorString(result),
+                nccl.GetLastError(NULL));
 }
 
-/* Waits until NCCL has taken in the last call, and if `drain`, until the stream has run it. */
+/* Waits until NCCL has taken in the last call, and if `drain`, until the downloads have run. */
 static enum status await(struct gpu *gpu, bool drain, const char *what,
                          const struct patience *patience, struct error *err)
 {
     for (uint64_t start_ms = clock_ms();;) {
         ncclResult_t state = ncclSuccess;
-        TRY(check(ncclCommGetAsyncError(gpu->comm, &state), what, err));
+        TRY(check(nccl.CommGetAsyncError(gpu->comm, &state), what, err));
         TRY(check(state, what, err));
         if (state == ncclSuccess) {
-            cudaError_t result = drain ? cudaStreamQuery(gpu->compute) : cudaSuccess;
+            cudaError_t result = drain ? cudaStreamQuery(gpu->download) : cudaSuccess;
             if (result != cudaErrorNotReady) {
                 gpu_note_cuda(gpu, result, "cudaStreamQuery");
                 return gpu_status(gpu, err);
@@ -55,7 +58,8 @@ static enum status await(struct gpu *gpu, bool drain, const char *what,
 static enum status nccl_make_id(struct communicator_id *id, struct error *err)
 {
     ncclUniqueId unique;
-    TRY(check(ncclGetUniqueId(&unique), "make an id", err));
+    TRY(nccl_load(err));
+    TRY(check(nccl.GetUniqueId(&unique), "make an id", err));
     memcpy(id, &unique, sizeof unique);
     return STATUS_OK;
 }
@@ -66,12 +70,13 @@ static enum status nccl_connect(struct device *device, const struct communicator
 {
     struct gpu *gpu = gpu_enter(device);
     TRY(gpu_status(gpu, err));
+    TRY(nccl_load(err));
     ncclUniqueId unique;
     memcpy(&unique, id, sizeof unique);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    TRY(check(ncclCommInitRankConfig(&gpu->comm, (int)ranks, unique, (int)rank, &config), "connect",
-              err));
+    TRY(check(nccl.CommInitRankConfig(&gpu->comm, (int)ranks, unique, (int)rank, &config),
+              "connect", err));
     return await(gpu, false, "connect", patience, err);
 }
 
@@ -82,49 +87,66 @@ static ncclResult_t enqueue(struct gpu *gpu, const struct collective *collective
     int root = (int)collective->root;
     switch (collective->kind) {
     case COLLECTIVE_ALL_REDUCE:
-        return ncclAllReduce(data, data, count, ncclFloat, ncclSum, gpu->comm, gpu->compute);
+        return nccl.AllReduce(data, data, count, ncclFloat, ncclSum, gpu->comm, gpu->compute);
     case COLLECTIVE_REDUCE:
-        return ncclReduce(data, data, count, ncclFloat, ncclSum, root, gpu->comm, gpu->compute);
+        return nccl.Reduce(data, data, count, ncclFloat, ncclSum, root, gpu->comm, gpu->compute);
     case COLLECTIVE_BROADCAST:
-        return ncclBroadcast(data, data, count, ncclFloat, root, gpu->comm, gpu->compute);
+        return nccl.Broadcast(data, data, count, ncclFloat, root, gpu->comm, gpu->compute);
     }
     return ncclInvalidArgument;
+}
+
+/* On a non-blocking communicator NCCL starts a thread for each group, or each call outside one. */
+static enum status run_group(struct gpu *gpu, const struct collective *list, size_t count,
+                             const struct patience *patience, struct error *err)
+{
+    const char *what = "run a collective";
+    TRY(check(nccl.GroupStart(), what, err));
+    enum status status = STATUS_OK;
+    for (size_t i = 0; status == STATUS_OK && i < count; i++) {
+        status = check(enqueue(gpu, &list[i]), what, err);
+    }
+    ncclResult_t ended = nccl.GroupEnd();
+    TRY(status);
+    TRY(check(ended, what, err));
+    TRY(await(gpu, false, what, patience, err));
+    gpu_follow(gpu, gpu->download, gpu->compute);
+    TRY(gpu_status(gpu, err));
+    TRY(await(gpu, true, what, patience, err));
+    gpu->unfinished = false;
+    return STATUS_OK;
 }
 
 static enum status nccl_run(struct device *device, const struct collective *list, size_t count,
                             const struct patience *patience, struct error *err)
 {
-    /* CUDA blocks a launch while the stream's queue is full, which patience could not end. */
-    const size_t queued_max = 128;
-    const char *what = "run a collective";
     struct gpu *gpu = gpu_enter(device);
     TRY(gpu_status(gpu, err));
-    for (size_t i = 1; i <= count; i++) {
-        TRY(check(enqueue(gpu, &list[i - 1]), what, err));
-        TRY(await(gpu, i == count || i % queued_max == 0, what, patience, err));
+    for (size_t first = 0; first < count; first += GROUP_MAX) {
+        TRY(run_group(gpu, list + first, MIN_OF(count - first, GROUP_MAX), patience, err));
     }
     return STATUS_OK;
 }
 
-static void *release(void *argument)
+static void *run_abort(void *argument)
 {
     struct gpu *gpu = argument;
     (void)cudaSetDevice((int)gpu->layout.ordinal);
-    (void)(gpu->flushed ? ncclCommDestroy(gpu->comm) : ncclCommAbort(gpu->comm));
+    (void)nccl.CommAbort(gpu->comm);
     return NULL;
 }
 
 /* Even ncclCommAbort waits for the other ranks on this machine, which may be dead. So it runs on a
  * thread that can be left behind. */
-static bool release_in_time(struct gpu *gpu)
+static bool abort_in_time(struct gpu *gpu)
 {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, release, gpu) != 0) {
+    if (pthread_create(&thread, NULL, run_abort, gpu) != 0) {
         return false;
     }
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec += RELEASE_TIMEOUT_S;
+    until.tv_sec += ABORT_TIMEOUT_S;
     if (pthread_timedjoin_np(thread, NULL, &until) != 0) {
         pthread_detach(thread);
         return false;
@@ -134,22 +156,24 @@ static bool release_in_time(struct gpu *gpu)
 
 static void nccl_disconnect(struct device *device, const struct patience *patience)
 {
-    struct gpu *gpu = gpu_enter(device);
+    struct gpu *gpu = (struct gpu *)device;
     if (gpu->comm == NULL || gpu->abandoned) {
         return;
     }
+    gpu_enter(device);
     struct error ignored;
-    gpu->flushed = gpu->status == STATUS_OK && patience->check(patience, &ignored) == STATUS_OK &&
-                   check(ncclCommFinalize(gpu->comm), "finish", &ignored) == STATUS_OK &&
-                   await(gpu, false, "finish", patience, &ignored) == STATUS_OK;
-    if (release_in_time(gpu)) {
-        gpu->comm = NULL;
+    if (gpu->status == STATUS_OK && patience->check(patience, &ignored) == STATUS_OK &&
+        check(nccl.CommFinalize(gpu->comm), "finish", &ignored) == STATUS_OK &&
+        await(gpu, false, "finish", patience, &ignored) == STATUS_OK) {
+        /* It needs no peer any more, but the process's last one frees all its ranks, so it may be
+         * slow. */
+        (void)nccl.CommDestroy(gpu->comm);
+    } else if (!abort_in_time(gpu)) {
+        gpu->abandoned = true;
+        gpu_abandon_all();
         return;
     }
-    gpu->abandoned = true;
-    if (!gpu->flushed) {
-        gpu_abandon_all();
-    }
+    gpu->comm = NULL;
 }
 
 const struct collective_ops nccl_collectives = {

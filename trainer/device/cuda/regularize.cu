@@ -1,142 +1,42 @@
-/* The kernels of dropout, batch norm, L2 and clipping. */
-#include "trainer/device/cuda/sum_columns.h"
+/* The kernels of dropout, L2 and clipping. */
+#include "trainer/device/cuda/launch.h"
+
 #include "trainer/device/dropout.h"
 
-/* An element of y. */
-static __global__ void drop_out(size_t threads, float *scope, kernel_call c, dropout mask)
+/* An element of y. A slice has its own mask, in which its rows count from 0. */
+static __global__ void drop_out(size_t threads, const gpu_field *fields, const gpu_slice *slices,
+                                size_t slice_count, float *scope, kernel_call c)
 {
     THREAD(i);
     size_t row = i / c.y.columns, column = i % c.y.columns;
-    float value =
-        at(scope, c.x, row, column) * dropout_factor(mask, (uint32_t)row, (uint32_t)column);
+    const gpu_slice slice = slices[slice_with(fields, slices, slice_count, c.y, row)];
+    float factor =
+        dropout_factor(dropout_make(slice.random_key, c.op, c.amount),
+                       (uint32_t)(row - rows_of(fields, slice, c.y).first), (uint32_t)column);
+    float value = at(scope, c.x, row, column) * factor;
     at(scope, c.y, row, column) = c.accumulate ? at(scope, c.y, row, column) + value : value;
 }
 
 cudaError_t launch_dropout(const gpu_step &s, const kernel_call &c)
 {
-    return launch(s.stream, drop_out, c.y.rows * c.y.columns, s.scope, c,
-                  dropout_make(s.random_key, c.op, c.amount));
+    return launch(s.stream, drop_out, c.y.rows * c.y.columns, s.fields, s.slices, s.slice_count,
+                  s.scope, c);
 }
 
-/* `moments` is [2][x.columns]: the means, then the variances. */
-static __device__ float inverse_deviation(const float *moments, const kernel_call &c, size_t column)
-{
-    float variance = moments[c.x.columns + column];
-    return 1 / sqrtf((variance < 0 ? 0 : variance) + NORM_EPSILON);
-}
-
-static __device__ float standardized(float *scope, const float *moments, const kernel_call &c,
-                                     size_t row, size_t column)
-{
-    return (at(scope, c.x, row, column) - moments[column]) * inverse_deviation(moments, c, column);
-}
-
-enum norm_term {
-    TERM_VALUE,
-    TERM_SQUARED_DEVIATION,
-    TERM_SCALE_GRADIENT
-};
-
-/* An element of sums[runs of rows][x.columns]. */
-static __global__ void sum_terms(size_t threads, float *scope, kernel_call c, size_t rows,
-                                 norm_term term, float *sums)
+/* An element of [groups][the call's weights]. */
+static __global__ void decay(size_t threads, const gpu_slice *groups, kernel_call c,
+                             const float *dense, float *gradients, size_t dense_floats)
 {
     THREAD(i);
-    const float *moments = scope + c.moments;
-    size_t first = i / c.x.columns * RUN_LENGTH, column = i % c.x.columns;
-    float sum = 0;
-    for (size_t row = first; row < first + RUN_LENGTH && row < rows; row++) {
-        float x = at(scope, c.x, row, column);
-        if (term == TERM_VALUE) {
-            sum += x;
-        } else if (term == TERM_SQUARED_DEVIATION) {
-            sum += (x - moments[column]) * (x - moments[column]);
-        } else {
-            sum += at(scope, c.dy, row, column) * standardized(scope, moments, c, row, column);
-        }
-    }
-    sums[i] = sum;
-}
-
-/* out[x.columns] = the sum of `term` over the rows, divided by `divisor`. */
-static cudaError_t sum_rows(const gpu_step &s, const kernel_call &c, norm_term term, size_t divisor,
-                            float *out)
-{
-    size_t runs = (s.rows + RUN_LENGTH - 1) / RUN_LENGTH;
-    TRY_LAUNCH(
-        launch(s.stream, sum_terms, runs * c.x.columns, s.scope, c, s.rows, term, s.scratch));
-    return launch(s.stream, sum_columns, c.x.columns, s.scratch, runs, (float)divisor, out,
-                  (size_t)1);
-}
-
-/* An element of y. */
-static __global__ void normalize(size_t threads, float *scope, kernel_call c, const float *dense,
-                                 const float *moments)
-{
-    THREAD(i);
-    size_t row = i / c.y.columns, column = i % c.y.columns;
-    float value = standardized(scope, moments, c, row, column) * dense[c.weights + column] +
-                  dense[c.bias + column];
-    /* The product with 0 carries NaN and infinity on to the loss. */
-    at(scope, c.y, row, column) = c.relu ? value * 0 + (value > 0 ? value : 0) : value;
-}
-
-cudaError_t launch_norm(const gpu_step &s, const kernel_call &c)
-{
-    float *moments = s.scope + c.moments;
-    if (s.training) {
-        TRY_LAUNCH(sum_rows(s, c, TERM_VALUE, s.rows, moments));
-        TRY_LAUNCH(sum_rows(s, c, TERM_SQUARED_DEVIATION, s.rows, moments + c.x.columns));
-    }
-    return launch(s.stream, normalize, s.rows * c.y.columns, s.scope, c, s.dense,
-                  s.training ? moments : s.dense + c.statistics);
-}
-
-/* An element of dx. */
-static __global__ void normalize_backward(size_t threads, float *scope, kernel_call c, size_t rows,
-                                          const float *dense, const float *gradient)
-{
-    THREAD(i);
-    const float *moments = scope + c.moments;
-    size_t row = i / c.dx.columns, column = i % c.dx.columns;
-    float shared = gradient[c.bias + column] +
-                   standardized(scope, moments, c, row, column) * gradient[c.weights + column];
-    float value = dense[c.weights + column] * inverse_deviation(moments, c, column) *
-                  (at(scope, c.dy, row, column) - shared / (float)rows);
-    at(scope, c.dx, row, column) = c.accumulate ? at(scope, c.dx, row, column) + value : value;
-}
-
-/* A running mean or variance. The latter is of the unbiased estimates, of which one row gives none.
- */
-static __global__ void track(size_t threads, const float *scope, kernel_call c, size_t rows,
-                             float weight, const float *dense, float *gradient)
-{
-    THREAD(i);
-    float unbias = i >= c.x.columns && rows > 1 ? (float)rows / (float)(rows - 1) : 1;
-    float pull = rows > 1 ? c.amount * weight : 0;
-    gradient[c.statistics + i] = pull * (dense[c.statistics + i] - unbias * scope[c.moments + i]);
-}
-
-cudaError_t launch_norm_backward(const gpu_step &s, const kernel_call &c)
-{
-    TRY_LAUNCH(sum_rows(s, c, TERM_SCALE_GRADIENT, 1, s.dense_gradient + c.weights));
-    TRY_LAUNCH(launch(s.stream, normalize_backward, s.rows * c.dx.columns, s.scope, c, s.rows,
-                      s.dense, s.dense_gradient));
-    return launch(s.stream, track, 2 * c.x.columns, s.scope, c, s.rows, (float)s.weight, s.dense,
-                  s.dense_gradient);
-}
-
-/* A weight. */
-static __global__ void decay(size_t threads, const float *weights, float scale, float *gradients)
-{
-    THREAD(i);
-    gradients[i] += scale * weights[i];
+    size_t group = i / c.floats, weight = c.weights + i % c.floats;
+    gradients[group * dense_floats + weight] +=
+        c.amount * (float)groups[group].weight * dense[weight];
 }
 
 cudaError_t launch_decay(const gpu_step &s, const kernel_call &c)
 {
-    return launch(s.stream, decay, c.floats, s.dense + c.weights, c.amount * (float)s.weight,
-                  s.dense_gradient + c.weights);
+    return launch(s.stream, decay, s.group_count * c.floats, s.groups, c, s.dense,
+                  s.group_gradients, s.dense_floats);
 }
 
 /* A run: how much the batch uses its id. */
@@ -146,7 +46,7 @@ static __global__ void weigh_uses(size_t threads, const gpu_run *runs, const gpu
     THREAD(i);
     float sum = 0;
     for (uint32_t u = runs[i].first_use; u < runs[i].end_use; u++) {
-        sum += (weights == nullptr ? 1 : weights[uses[u].row]) * fabsf(uses[u].value);
+        sum += weights[uses[u].row] * fabsf(uses[u].value);
     }
     sums[i] = sum;
 }
@@ -174,45 +74,74 @@ cudaError_t launch_decay_rows(const gpu_step &s, const kernel_call &c)
                   c.amount, s.table_rows, s.row_gradients);
 }
 
-/* Every so-manyth float of both gradients. In doubles, where the square of any float fits. */
+/* An element of sums[slices][CLIP_SUMS]: every so-manyth of the slice's dense gradients, and of its
+ * ids. In doubles, where the square of any float fits. */
 static __global__ void sum_squares(size_t threads, const float *dense, size_t dense_floats,
-                                   const float *rows, size_t row_floats, double *sums)
+                                   size_t clipped, const gpu_id *ids, size_t id_count,
+                                   const float *rows, double *sums)
 {
-    THREAD(first);
+    THREAD(i);
+    size_t slice = i / CLIP_SUMS;
     double sum = 0;
-    for (size_t i = first; i < dense_floats + row_floats; i += threads) {
-        double value = i < dense_floats ? dense[i] : rows[i - dense_floats];
+    for (size_t k = i % CLIP_SUMS; k < clipped; k += CLIP_SUMS) {
+        double value = dense[slice * dense_floats + k];
         sum += value * value;
     }
-    sums[first] = sum;
+    for (size_t k = i % CLIP_SUMS; k < id_count; k += CLIP_SUMS) {
+        for (size_t column = 0; ids[k].slice == slice && column < ids[k].width; column++) {
+            double value = rows[ids[k].gradient + column];
+            sum += value * value;
+        }
+    }
+    sums[i] = sum;
 }
 
-/* The only thread. It leaves the factor in sums[0]. */
-static __global__ void choose_factor(size_t threads, double limit, double *sums)
+/* A slice. It leaves its factor in the first of its sums. */
+static __global__ void choose_factor(size_t threads, const gpu_slice *slices, float amount,
+                                     double *all_sums)
 {
-    THREAD(only);
-    double sum = 0;
+    THREAD(slice);
+    double *sums = all_sums + slice * CLIP_SUMS;
+    double limit = amount * slices[slice].weight, sum = 0;
     for (size_t i = 0; i < CLIP_SUMS; i++) {
         sum += sums[i];
     }
-    sums[only] = sqrt(sum) > limit ? limit / sqrt(sum) : 1;
+    sums[0] = sqrt(sum) > limit ? limit / sqrt(sum) : 1;
 }
 
-/* A float of either gradient. */
-static __global__ void shrink(size_t threads, const double *factor, float *dense,
-                              size_t dense_floats, float *rows)
+/* An element of the step's dense gradient. Running statistics follow the clipped ones. */
+static __global__ void shrink_dense(size_t threads, const double *factors, size_t slices,
+                                    const float *terms, size_t clipped, float *gradient)
 {
     THREAD(i);
-    (i < dense_floats ? dense[i] : rows[i - dense_floats]) *= (float)*factor;
+    float sum = 0;
+    for (size_t slice = 0; slice < slices; slice++) {
+        sum += terms[slice * threads + i] * (i < clipped ? (float)factors[slice * CLIP_SUMS] : 1);
+    }
+    gradient[i] = sum;
 }
 
+/* An element of [ids][columns], where no row is wider than that. */
+static __global__ void shrink_rows(size_t threads, const double *factors, const gpu_id *ids,
+                                   size_t columns, float *gradients)
+{
+    THREAD(i);
+    const gpu_id id = ids[i / columns];
+    if (i % columns < id.width) {
+        gradients[id.gradient + i % columns] *= (float)factors[(size_t)id.slice * CLIP_SUMS];
+    }
+}
+
+/* Here the groups are the slices. */
 cudaError_t launch_clip(const gpu_step &s, const kernel_call &c)
 {
     double *sums = (double *)s.scratch;
-    TRY_LAUNCH(launch(s.stream, sum_squares, CLIP_SUMS, s.dense_gradient, c.floats, s.row_gradients,
-                      s.row_floats, sums));
-    TRY_LAUNCH(launch(s.stream, choose_factor, 1, c.amount * s.weight, sums));
-    return launch(s.stream, shrink, c.floats + s.row_floats, sums, s.dense_gradient, c.floats,
+    TRY_LAUNCH(launch(s.stream, sum_squares, s.slice_count * CLIP_SUMS, s.group_gradients,
+                      s.dense_floats, c.floats, s.ids, s.id_count, s.row_gradients, sums));
+    TRY_LAUNCH(launch(s.stream, choose_factor, s.slice_count, s.slices, c.amount, sums));
+    TRY_LAUNCH(launch(s.stream, shrink_dense, s.dense_floats, sums, s.slice_count,
+                      s.group_gradients, c.floats, s.dense_gradient));
+    return launch(s.stream, shrink_rows, s.id_count * s.width_max, sums, s.ids, s.width_max,
                   s.row_gradients);
 }
 

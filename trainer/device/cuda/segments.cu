@@ -53,20 +53,22 @@ static __global__ void pool_entries(size_t threads, const gpu_field *fields, flo
     at(scope, c.y, own.row, column) = sum;
 }
 
-/* An element of the weights' gradient. */
-static __global__ void positions_backward(size_t threads, const gpu_field *fields, size_t rows,
-                                          float *scope, kernel_call c, float *gradient)
+/* An element of one group's gradient of the weights. */
+static __global__ void positions_backward(size_t threads, const gpu_field *fields,
+                                          const gpu_slice *groups, float *scope, kernel_call c,
+                                          float *gradients, size_t dense_floats)
 {
     THREAD(i);
-    size_t position = i / c.y.columns;
+    size_t floats = c.dim * c.y.columns, position = i % floats / c.y.columns;
+    const gpu_slice group = groups[i / floats];
     float sum = 0;
-    for (size_t row = 0; row < rows; row++) {
+    for (size_t row = group.first_row; row < group.first_row + group.rows; row++) {
         const segment own = segment_at(fields, c, row);
         if (position < own.end - own.first) {
             sum += at(scope, c.dy, own.end - 1 - position, i % c.y.columns);
         }
     }
-    gradient[c.weights + i] = sum;
+    gradients[i / floats * dense_floats + c.weights + i % floats] = sum;
 }
 
 /* The entries that a query reads. */
@@ -179,8 +181,8 @@ cudaError_t launch_segments(const gpu_step &s, const kernel_call &c)
     case KERNEL_SEGMENT_LAST:
         return launch(s.stream, pool_entries, elements, s.fields, s.scope, c);
     case KERNEL_POSITIONS_BACKWARD:
-        return launch(s.stream, positions_backward, c.dim * c.y.columns, s.fields, s.rows, s.scope,
-                      c, s.dense_gradient);
+        return launch(s.stream, positions_backward, s.group_count * c.dim * c.y.columns, s.fields,
+                      s.groups, s.scope, c, s.group_gradients, s.dense_floats);
     case KERNEL_ATTEND:
     case KERNEL_ATTEND_BACKWARD:
         return attend(s, c);

@@ -1,142 +1,101 @@
 /* One step, on three streams. The host only queues work until step_finish:
  *
- *   upload     batch, parameters     index
- *   compute                forward   layers' backward      rows' backward
- *   download                              each layer's gradient       scores, rows' gradients
+ *   upload     rows, parameters              the next step's slot
+ *   compute                     forward   backward
+ *   download                                         scores, gradients
  */
 #include "trainer/device/cuda/step.h"
 
+#include "trainer/device/cuda/products.h"
 #include "trainer/device/cuda/stage.h"
 
 #include <string.h>
+
+static void make_room(struct gpu *gpu, const struct slot *slot)
+{
+    const struct gpu_step *step = &gpu->step;
+    block_reserve(gpu, &gpu->scope, gpu->input.scope_floats, sizeof(float), false);
+    block_reserve(gpu, &gpu->scratch, gpu->input.rows_max + 3 * step->slice_count,
+                  gpu->layout.columns_max * sizeof(float), false);
+    block_reserve(gpu, &gpu->scratch, step->run_count,
+                  MAX_OF(step->dim_max, MAX_OF(step->width_max, 1)) * sizeof(float), false);
+    if (slot->has_copies) {
+        block_reserve(gpu, &gpu->copies, 2 * slot->row_floats, sizeof(float), false);
+    }
+}
+
+static void point_at_memory(struct gpu *gpu, const struct slot *slot)
+{
+    struct gpu_step *step = &gpu->step;
+    step->scope = (float *)gpu->scope.device;
+    step->scratch = (float *)gpu->scratch.device;
+    step->dense = (const float *)(gpu->input.dense == NULL ? gpu->model.device : gpu->dense.device);
+    step->dense_gradient = (float *)gpu->gradient.device;
+    step->results = (float *)gpu->results.device;
+    step->table_rows = (float *)(slot->has_copies ? gpu->copies.device : slot->rows.device);
+    step->row_gradients =
+        slot->has_copies ? step->table_rows + slot->row_floats : (float *)slot->gradients.device;
+    bool is_grouped = gpu->layout.clips && step->slice_count > 1;
+    step->groups = is_grouped ? step->slices : step->slices + step->slice_count;
+    step->group_count = is_grouped ? step->slice_count : 1;
+    step->group_gradients =
+        is_grouped ? (float *)gpu->slice_gradients.device : step->dense_gradient;
+}
+
+/* Hands the distinct rows to the slices, or sums the slices' gradients for them. */
+static void follow_copies(struct gpu *gpu, const struct slot *slot, bool sums)
+{
+    const uint32_t *words = (const uint32_t *)slot->batch.device;
+    for (size_t i = 0; slot->has_copies && i < gpu->layout.features->table_count; i++) {
+        const struct slot_table *table = &slot->tables[i];
+        struct gpu_copies copies = {
+            .first_copies = words + table->first_copies_at,
+            .copies = (const struct id_copy *)(words + table->copies_at),
+            .count = table->distinct,
+            .width = gpu->layout.table_widths[i],
+            .distinct = (float *)(sums ? slot->gradients.device : slot->rows.device) +
+                        table->distinct_float,
+            .copied = (sums ? gpu->step.row_gradients : gpu->step.table_rows) + table->first_float};
+        CUDA(gpu, kernels_follow_copies(gpu->compute, &copies, sums));
+    }
+}
 
 enum status step_begin(struct device *device, const struct device_input *input, struct error *err)
 {
     struct gpu *gpu = gpu_enter(device);
     if (gpu->unfinished) {
-        /* Its kernels have yet to read the batch that this step will overwrite. */
+        /* Its kernels have yet to read what this step will overwrite. */
         CUDA(gpu, cudaStreamSynchronize(gpu->download));
     }
     gpu->input = *input;
     gpu->launched = 0;
-    gpu->indexed = false;
-    struct gpu_step *step = &gpu->step;
-    *step = (struct gpu_step){.stream = gpu->compute,
-                              .rows = input->batch->rows,
-                              .heads = gpu->layout.result_columns,
-                              .training = input->training,
-                              .random_key = input->random_key,
-                              .dense_count = features_dense_width(gpu->layout.features)};
-    stage_batch(gpu);
+    if (input->batch != NULL) {
+        stage_batch(gpu);
+    }
     TRY(gpu_status(gpu, err));
+    const struct slot *slot = &gpu->ring[input->slot];
+    gpu->step = (struct gpu_step){.stream = gpu->compute,
+                                  .heads = gpu->layout.result_columns,
+                                  .dense_floats = gpu->layout.dense_floats,
+                                  .training = input->training};
+    stage_describe(gpu, slot);
+    make_room(gpu, slot);
+    TRY(gpu_status(gpu, err));
+    point_at_memory(gpu, slot);
 
-    step->scope = (float *)gpu->scope.device;
-    step->scratch = (float *)gpu->scratch.device;
-    step->dense = (const float *)(input->dense == NULL ? gpu->model.device : gpu->dense.device);
-    step->dense_gradient = (float *)gpu->gradient.device;
-    step->row_gradients = (float *)gpu->row_gradients.device;
-    step->results = (float *)gpu->results.device;
-    step->fields = (const struct gpu_field *)gpu->batch.device;
+    block_upload(gpu, &slot->rows, 0, slot->distinct_floats * sizeof(float), gpu->upload);
     if (input->dense != NULL) {
         size_t bytes = gpu->layout.dense_floats * sizeof(float);
         memcpy(gpu->dense.host, input->dense, bytes);
         block_upload(gpu, &gpu->dense, 0, bytes, gpu->upload);
     }
-    if (input->training && gpu->step.row_floats > 0) {
-        CUDA(gpu, cudaMemsetAsync(step->row_gradients, 0, gpu->step.row_floats * sizeof(float),
+    if (input->training && slot->row_floats > 0) {
+        CUDA(gpu, cudaMemsetAsync(gpu->step.row_gradients, 0, slot->row_floats * sizeof(float),
                                   gpu->compute));
     }
     gpu_follow(gpu, gpu->compute, gpu->upload);
+    follow_copies(gpu, slot, false);
     return gpu_status(gpu, err);
-}
-
-/* Row-major, and read as its transpose if so marked. */
-struct factor {
-    const float *data;
-    size_t stride;
-    bool transposed;
-};
-
-/* c[rows][columns] = a[rows][depth] * b[depth][columns], or c += that. cuBLAS is column-major, so
- * it sees each matrix transposed, and is asked for transpose(c) = transpose(b) * transpose(a). */
-static void multiply(struct gpu *gpu, struct factor a, struct factor b, size_t depth, float *c,
-                     size_t rows, struct view shape, bool accumulate)
-{
-    const float one = 1;
-    const float keep = accumulate ? 1 : 0;
-    if (rows > 0 && shape.columns > 0 && depth > 0) {
-        BLAS(gpu, cublasSgemm(gpu->blas, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                              a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)shape.columns,
-                              (int)rows, (int)depth, &one, b.data, (int)b.stride, a.data,
-                              (int)a.stride, &keep, c + shape.offset, (int)shape.stride));
-    }
-}
-
-static void affine_product(struct gpu *gpu, const struct kernel_call *call)
-{
-    const struct gpu_step *step = &gpu->step;
-    struct factor x = {step->scope + call->x.offset, call->x.stride, false};
-    struct factor weights = {step->dense + call->weights, call->y.columns, false};
-    multiply(gpu, x, weights, call->x.columns, step->scope, call->y.rows, call->y, false);
-}
-
-static void bring_down(struct gpu *gpu, const struct block *block, size_t first, size_t floats)
-{
-    gpu_follow(gpu, gpu->download, gpu->compute);
-    block_download(gpu, block, first * sizeof(float), floats * sizeof(float), gpu->download);
-}
-
-/* Sends a layer's part of the dense gradient ahead, unless a later call may change it. */
-static void bring_down_early(struct gpu *gpu, size_t first, size_t floats)
-{
-    if (!gpu->input.gradient_stays && !gpu->layout.adjusts_gradient) {
-        bring_down(gpu, &gpu->gradient, first, floats);
-    }
-}
-
-static void affine_backward_products(struct gpu *gpu, const struct kernel_call *call)
-{
-    const struct gpu_step *step = &gpu->step;
-    size_t outputs = call->dy.columns;
-    struct factor x = {step->scope + call->x.offset, call->x.stride, true};
-    struct factor dy = {step->scope + call->dy.offset, call->dy.stride, false};
-    struct factor weights = {step->dense + call->weights, outputs, true};
-    struct view dweights = {.offset = call->weights, .columns = outputs, .stride = outputs};
-    if (call->y.rows == 0) {
-        CUDA(gpu, cudaMemsetAsync(step->dense_gradient + call->weights, 0,
-                                  call->x.columns * outputs * sizeof(float), gpu->compute));
-    }
-    multiply(gpu, x, dy, call->y.rows, step->dense_gradient, call->x.columns, dweights, false);
-    /* A layer's bias follows its weights. */
-    bring_down_early(gpu, call->weights, (call->x.columns + !call->no_bias) * outputs);
-    multiply(gpu, dy, weights, outputs, step->scope, call->y.rows, call->dx, call->accumulate);
-}
-
-static void match_loss_products(struct gpu *gpu, const struct kernel_call *call)
-{
-    float *scope = gpu->step.scope;
-    size_t rows = call->x.rows;
-    struct view band = {.offset = call->saved.offset + 2 * rows, .columns = rows, .stride = rows};
-    struct factor logits = {scope + band.offset, rows, false};
-    struct factor items = {scope + call->factor.offset, call->factor.stride, false};
-    for (size_t first = 0; first < rows; first += MATCH_BAND_ROWS) {
-        size_t count = MIN_OF(rows - first, MATCH_BAND_ROWS);
-        struct factor queries = {scope + call->x.offset + first * call->x.stride, call->x.stride,
-                                 false};
-        multiply(gpu, queries, (struct factor){items.data, items.stride, true}, call->x.columns,
-                 scope, count, band, false);
-        CUDA(gpu, kernels_match_band(&gpu->step, call, first, count));
-        multiply(gpu, logits, items, rows, scope + first * call->dx.stride, count, call->dx, true);
-        multiply(gpu, (struct factor){logits.data, rows, true}, queries, count, scope, rows,
-                 call->dfactor, true);
-    }
-}
-
-static bool needs_index(enum kernel kernel)
-{
-    return kernel == KERNEL_EMBED_BACKWARD || kernel == KERNEL_LINEAR_BACKWARD ||
-           kernel == KERNEL_GATHER_BACKWARD || kernel == KERNEL_DECAY_ROWS ||
-           kernel == KERNEL_FREEZE || kernel == KERNEL_COUNT;
 }
 
 /* In a timed step, records mark number `index`. */
@@ -166,26 +125,15 @@ void step_launch(struct device *device, const struct kernel_call *call)
     if (gpu->status != STATUS_OK) {
         return;
     }
-    /* As late as can be: the host sorts while the GPU works on what is queued. */
-    if (!gpu->indexed && needs_index(kernel)) {
-        stage_index(gpu);
-        gpu_follow(gpu, gpu->compute, gpu->upload);
-        gpu->indexed = true;
-    }
     mark(gpu, 2 * gpu->launched);
     if (kernel == KERNEL_AFFINE) {
-        affine_product(gpu, call);
+        products_forward(gpu, call);
     }
     CUDA(gpu, kernels_launch(&gpu->step, call));
     if (kernel == KERNEL_AFFINE_BACKWARD) {
-        affine_backward_products(gpu, call);
-    } else if (kernel == KERNEL_NORM_BACKWARD) {
-        bring_down_early(gpu, call->weights, 2 * call->x.columns);
-        bring_down_early(gpu, call->statistics, 2 * call->x.columns);
-    } else if (kernel == KERNEL_POSITIONS_BACKWARD) {
-        bring_down_early(gpu, call->weights, call->dim * call->y.columns);
+        products_backward(gpu, call);
     } else if (kernel == KERNEL_MATCH_LOSS) {
-        match_loss_products(gpu, call);
+        products_match(gpu, call);
     }
     mark(gpu, 2 * gpu->launched + 1);
     gpu->launched++;
@@ -201,16 +149,24 @@ static void add_times(struct gpu *gpu)
     }
 }
 
+static void bring_down(struct gpu *gpu, const struct block *block, size_t floats)
+{
+    block_download(gpu, block, 0, floats * sizeof(float), gpu->download);
+}
+
 enum status step_end(struct device *device, struct error *err)
 {
     struct gpu *gpu = (struct gpu *)device;
-    if (gpu->input.training && !gpu->input.gradient_stays && gpu->layout.adjusts_gradient) {
-        bring_down(gpu, &gpu->gradient, 0, gpu->layout.dense_floats);
+    const struct slot *slot = &gpu->ring[gpu->input.slot];
+    bool training = gpu->input.training;
+    follow_copies(gpu, slot, true);
+    /* The download stream then follows all of the step's work, so one wait covers the three. */
+    gpu_follow(gpu, gpu->download, gpu->compute);
+    bring_down(gpu, &gpu->results, (training ? 3 : 2) * gpu->step.rows * gpu->step.heads);
+    if (training) {
+        bring_down(gpu, &slot->gradients, slot->distinct_floats);
+        bring_down(gpu, &gpu->gradient, gpu->input.gradient_stays ? 0 : gpu->layout.dense_floats);
     }
-    bring_down(gpu, &gpu->results, 0,
-               (gpu->input.training ? 3 : 2) * gpu->step.rows * gpu->step.heads);
-    /* The download stream now follows all of the step's work, so one wait covers the three. */
-    bring_down(gpu, &gpu->row_gradients, 0, gpu->input.training ? gpu->step.row_floats : 0);
     gpu->unfinished = true;
     return gpu_status(gpu, err);
 }
@@ -219,7 +175,9 @@ enum status step_finish(struct device *device, struct device_output *output, str
 {
     struct gpu *gpu = gpu_enter(device);
     size_t count = gpu->step.rows * gpu->step.heads;
-    CUDA(gpu, cudaStreamSynchronize(gpu->download));
+    if (gpu->unfinished) {
+        CUDA(gpu, cudaStreamSynchronize(gpu->download));
+    }
     gpu->unfinished = false;
     add_times(gpu);
     TRY(gpu_status(gpu, err));
@@ -231,7 +189,7 @@ enum status step_finish(struct device *device, struct device_output *output, str
             output->loss_sum += results[2 * count + i];
         }
         output->weight = gpu->step.weight;
-        output->row_gradients = gpu->table_gradients;
+        output->row_gradients = gpu->input.batch == NULL ? NULL : gpu->table_gradients;
         output->dense_gradient = (const float *)gpu->gradient.host;
     }
     return STATUS_OK;

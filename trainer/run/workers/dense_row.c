@@ -2,6 +2,8 @@
  * same size, then for Adam a count of steps. */
 #include "trainer/run/workers/dense_row.h"
 
+#include "common/client/embedded.h"
+
 #include <stdlib.h>
 
 static size_t plane_count(const struct table_spec *spec)
@@ -65,7 +67,7 @@ enum status dense_row_fetch(struct dense_row *row, struct error *err)
     return STATUS_OK;
 }
 
-enum status dense_row_send(struct dense_row *row, struct error *err)
+static enum status cut_into_blocks(struct dense_row *row, struct error *err)
 {
     const struct parameters *parameters = row->transfer.parameters;
     TRY(transfer_prepare(&row->transfer, NULL, true, READ_WHOLE, err));
@@ -84,6 +86,18 @@ enum status dense_row_send(struct dense_row *row, struct error *err)
             blocks[i * width - 1] = *next;
         }
     }
+    return STATUS_OK;
+}
+
+enum status dense_row_send(struct dense_row *row, struct error *err)
+{
+    TRY(cut_into_blocks(row, err));
     transfer_send(&row->transfer, &(struct send_request){.kind = WRITE_WHOLE, .weight = 1});
     return transfer_wait(&row->transfer, err);
+}
+
+enum status dense_row_write(struct dense_row *row, uint64_t step, struct error *err)
+{
+    TRY(cut_into_blocks(row, err));
+    return embedded_write_whole(row->transfer.call->link, row->transfer.rows, step, err);
 }

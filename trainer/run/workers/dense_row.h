@@ -18,3 +18,5 @@ void dense_row_fini(struct dense_row *row);
 MUST_USE enum status dense_row_fetch(struct dense_row *row, struct error *err);
 /* The shards stage it, and take it in with the step. */
 MUST_USE enum status dense_row_send(struct dense_row *row, struct error *err);
+/* Puts it into embedded tables at once, as of `step`. */
+MUST_USE enum status dense_row_write(struct dense_row *row, uint64_t step, struct error *err);

@@ -107,7 +107,7 @@ enum status peers_look(void *context, bool has_arrived, struct error *err)
 {
     struct peers *peers = context;
     TRY(places_check(peers->pool, err));
-    if (!has_arrived || peers->pool->setup->job->cluster.trainers == 1) {
+    if (!has_arrived) {
         return STATUS_OK;
     }
     pthread_mutex_lock(&peers->lock);
@@ -122,7 +122,7 @@ enum status peers_explain(struct peers *peers, uint64_t since_ms, enum status st
                           struct error *err)
 {
     const struct job_cluster *cluster = &peers->pool->setup->job->cluster;
-    if (cluster->trainers == 1 || (status != STATUS_UNAVAILABLE && status != STATUS_IO)) {
+    if (status != STATUS_UNAVAILABLE && status != STATUS_IO) {
         return status;
     }
     do {

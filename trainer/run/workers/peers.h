@@ -2,6 +2,7 @@
  * a slow rank from a dead one, but the servers hear every trainer's heartbeats. */
 #pragma once
 
+#include "trainer/device/collective.h"
 #include "trainer/run/workers/device_worker.h"
 
 struct peers {

@@ -1,96 +1,152 @@
 #include "trainer/run/workers/places.h"
 
-#include "common/base/clock.h"
 #include "common/base/log.h"
 
 #include <stdlib.h>
 
-struct joiner {
-    struct replicas *replicas;
-    size_t place;
-    bool resident;
-    const float *row;
-    struct thread thread;
-    double test_seconds;
-    enum status status;
-    struct error err;
-};
-
-static void *join(void *argument)
+static enum status join(void *context, size_t place, struct error *err)
 {
-    struct joiner *self = argument;
-    self->status = replicas_join(self->replicas, self->place, &self->test_seconds, &self->err);
-    if (self->status == STATUS_OK && self->resident) {
-        self->status = replicas_upload(self->replicas, self->place, self->row, &self->err);
-    }
-    return NULL;
-}
-
-static enum status run_joiners(struct joiner *joiners, size_t count, struct error *err)
-{
-    enum status status = STATUS_OK;
-    for (size_t i = 0; status == STATUS_OK && i < count; i++) {
-        status = thread_start(&joiners[i].thread, "sherd-join", join, &joiners[i], err);
-    }
-    if (status != STATUS_OK) {
-        replicas_abort(joiners->replicas, err->message);
-    }
-    for (size_t i = 0; i < count; i++) {
-        thread_join(&joiners[i].thread);
-        if (status == STATUS_OK && joiners[i].status != STATUS_OK) {
-            status = joiners[i].status;
-            *err = joiners[i].err;
-        }
-    }
-    return status;
-}
-
-enum status places_join(struct worker_pool *pool, struct replicas_options options, const float *row,
-                        struct error *err)
-{
-    const struct job *job = pool->setup->job;
-    options.first_step = pool->first_step;
-    options.deadline_ms = job->cluster.rpc_deadline_ms;
-    TRY(replicas_create(pool->program, &options, &pool->replicas, err));
-    struct joiner *joiners = calloc(pool->threads, sizeof *joiners);
-    if (joiners == NULL) {
-        return FAIL_NO_MEMORY(err);
-    }
-    for (size_t i = 0; i < pool->threads; i++) {
-        joiners[i] = (struct joiner){
-            .replicas = pool->replicas, .place = i, .resident = options.resident, .row = row};
-    }
-    enum status status = run_joiners(joiners, pool->threads, err);
-    size_t ranks = pool->threads * (options.id != NULL ? job->cluster.trainers : 1);
-    if (status == STATUS_OK && ranks > 1) {
-        log_info("%zu GPUs passed NCCL's self-test in %.1f ms", ranks,
-                 1000 * joiners->test_seconds);
-    }
-    free(joiners);
-    return status;
-}
-
-enum status places_leave(struct worker_pool *pool, size_t place, enum status status,
-                         const struct error *err)
-{
-    if (pool->replicas != NULL) {
-        if (status != STATUS_OK) {
-            replicas_abort(pool->replicas, err->message);
-        }
-        replicas_leave(pool->replicas, place);
-    }
-    return status;
-}
-
-enum status places_await_release(const struct worker_pool *pool, uint64_t step, struct error *err)
-{
-    const struct session *session = &pool->store->session;
-    bool must_wait = pool->replicas != NULL && session->join.rank == 0 && session->eval_steps > 0;
-    while (must_wait && step >= session->hold_step) {
-        TRY(places_check(pool, err));
-        clock_sleep_ms(1);
+    struct places *places = context;
+    double seconds;
+    TRY(replicas_join(places->replicas, place, &seconds, err));
+    if (place == 0) {
+        places->test_seconds = seconds;
     }
     return STATUS_OK;
+}
+
+static enum status upload(void *context, size_t place, struct error *err)
+{
+    struct places *places = context;
+    return replicas_upload(places->replicas, place, places->row, err);
+}
+
+static void leave(void *context, size_t place)
+{
+    replicas_leave(((struct places *)context)->replicas, place);
+}
+
+enum status places_init(struct places *places, const struct worker_pool *pool,
+                        struct replicas_options options, float *row, struct error *err)
+{
+    size_t count = program_places(pool->program);
+    *places = (struct places){.count = count,
+                              .outputs = calloc(count, sizeof *places->outputs),
+                              .totals = calloc(count, sizeof *places->totals)};
+    places->row = row;
+    if (places->outputs == NULL || places->totals == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    options.first_step = pool->first_step;
+    options.deadline_ms = pool->setup->job->cluster.rpc_deadline_ms;
+    TRY(replicas_create(pool->program, &options, &places->replicas, err));
+    TRY(drivers_create(count, leave, places, &places->drivers, err));
+    drivers_start(places->drivers, join);
+    if (options.resident) {
+        drivers_start(places->drivers, upload);
+    }
+    TRY(places_wait(places, err));
+    size_t ranks = replicas_nccl_ranks(places->replicas);
+    if (ranks > 0) {
+        log_info("%zu GPU%s passed NCCL's self-test in %.1f ms", ranks, ranks == 1 ? "" : "s",
+                 1000 * places->test_seconds);
+    }
+    return STATUS_OK;
+}
+
+void places_leave(struct places *places, const struct error *failure)
+{
+    if (failure != NULL) {
+        replicas_abort(places->replicas, failure->message);
+    }
+    drivers_stop(places->drivers);
+}
+
+void places_fini(struct places *places)
+{
+    drivers_destroy(places->drivers);
+    replicas_destroy(places->replicas);
+    free(places->outputs);
+    free(places->totals);
+}
+
+static enum status train(void *context, size_t place, struct error *err)
+{
+    struct places *places = context;
+    struct replica_input input = {&places->steps[place], places->dense, places->weight};
+    return replicas_train(places->replicas, place, &input, err);
+}
+
+static enum status sum(void *context, size_t place, struct error *err)
+{
+    struct places *places = context;
+    TRY(replicas_sum(places->replicas, place, places->votes, &places->outputs[place],
+                     &places->totals[place], err));
+    return place == 0 && places->dense != NULL
+               ? replicas_read_gradient(places->replicas, &places->gradient, err)
+               : STATUS_OK;
+}
+
+static enum status train_and_sum(void *places, size_t place, struct error *err)
+{
+    TRY(train(places, place, err));
+    return sum(places, place, err);
+}
+
+void places_train(struct places *places, struct staged_step *steps, const float *dense,
+                  double weight, bool sums)
+{
+    places->steps = steps;
+    places->dense = dense;
+    places->weight = weight;
+    places->votes = 0;
+    drivers_start(places->drivers, sums ? train_and_sum : train);
+}
+
+void places_sum(struct places *places, unsigned votes)
+{
+    places->votes = votes;
+    drivers_start(places->drivers, sum);
+}
+
+static enum status update(void *context, size_t place, struct error *err)
+{
+    struct places *places = context;
+    return replicas_update(places->replicas, place, &places->totals[place], err);
+}
+
+void places_update(struct places *places)
+{
+    drivers_start(places->drivers, update);
+}
+
+enum status places_wait(struct places *places, struct error *err)
+{
+    return drivers_wait(places->drivers, err);
+}
+
+static enum status reserve(void *context, size_t place, struct error *err)
+{
+    return staged_step_reserve(&((struct places *)context)->next_steps[place], err);
+}
+
+enum status places_reserve(struct places *places, struct staged_step *steps, struct error *err)
+{
+    places->next_steps = steps;
+    drivers_start(places->drivers, reserve);
+    return places_wait(places, err);
+}
+
+static enum status download(void *context, size_t place, struct error *err)
+{
+    struct places *places = context;
+    return replicas_download(places->replicas, place, places->row, err);
+}
+
+enum status places_download(struct places *places, struct error *err)
+{
+    drivers_start(places->drivers, download);
+    return places_wait(places, err);
 }
 
 /* Once the workers run, an interrupt must let their step end, so that it can be saved. */
