@@ -198,6 +198,13 @@ enum status embedded_write_part(struct link *link, const struct rows *rows, bool
     return sync_step_write_part(((struct embedded *)link)->shard, rows, err);
 }
 
+enum status embedded_write_whole(struct link *link, const struct rows *rows, uint64_t step,
+                                 struct error *err)
+{
+    struct table_update update = {.kind = WRITE_WHOLE, .step = step};
+    return shard_write_rows(((struct embedded *)link)->shard, update, rows, 1, err);
+}
+
 enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err)
 {
     static const struct link_ops ops = {embedded_call_create,

@@ -11,3 +11,7 @@ MUST_USE enum status embedded_create(uint64_t memory_bytes, struct link **out, s
  * round them in place. The last one ends the step. */
 MUST_USE enum status embedded_write_part(struct link *link, const struct rows *rows, bool is_bf16,
                                          struct error *err);
+/* Replaces whole rows at once, as of `step`, which is the job's or the one that it has claimed. No
+ * save may be cutting the job meanwhile. */
+MUST_USE enum status embedded_write_whole(struct link *link, const struct rows *rows, uint64_t step,
+                                          struct error *err);

@@ -89,6 +89,17 @@ def test_onnx_takes_lists_values_buckets_and_crosses(cluster):
     )
 
 
+def test_onnx_reduces_no_integer_that_grows_with_the_table(cluster):
+    """ONNX Runtime's CUDA provider has reduced integers as floats, which round past 2^24."""
+    path = export(trained(cluster, {}), "onnx")
+    model = onnx.load(path)
+    (reduced,) = {node.input[0] for node in model.graph.node if node.op_type == "ReduceMin"}
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
+    (choice,) = (node for node in model.graph.node if reduced in node.output)
+    assert choice.op_type == "Where"
+    assert max(constants[name].max() for name in choice.input[1:]) < 10
+
+
 def test_onnx_finds_numeric_ids_at_both_ends_of_their_range(cluster):
     ids = [0, 1009, 2018, 2**63 - 1, 2**63, 2**64 - 1]
     rows = [{"a": f"{a} {b}", "b": str(b + 1)} for a in [*ids, 3027] for b in (0, 1009)]

@@ -187,7 +187,7 @@ START_TEST(dense_columns_get_no_gradient_and_concatenation_copies_nothing)
     struct plan plan;
     struct model_output scores;
     ASSERT_OK(model_output_init(&scores, sample->model, NULL, &err));
-    ASSERT_OK(plan_init(&plan, &scores, &sample->job, 1, 8, &err));
+    ASSERT_OK(plan_init(&plan, &scores, &sample->job, (struct plan_size){1, 8, 1}, &err));
     const struct kernel_call *calls = (const struct kernel_call *)plan.train.data;
     size_t count = plan.train.size / sizeof *calls;
     for (size_t i = 0; i < count; i++) {

@@ -59,14 +59,12 @@ START_TEST(the_default_learning_rate_follows_the_optimizer)
 }
 END_TEST
 
-START_TEST(each_gpu_has_one_worker)
+START_TEST(threads_and_gpus_are_counted_apart)
 {
     ASSERT_OK(load(MINIMAL, "train={device: cuda, threads: 8}"));
-    ck_assert(rig.job.train.threads == 1 && rig.job.train.devices.items[0] == 0);
+    ck_assert(rig.job.train.threads == 8 && rig.job.train.devices.items[0] == 0);
     ASSERT_OK(load(MINIMAL, "train={device: cuda, devices: [2, 0, 1]}"));
-    ck_assert_uint_eq(rig.job.train.threads, 3);
-    ASSERT_OK(load(MINIMAL, "train={device: cpu, devices: [2, 0, 1]}"));
-    ck_assert_uint_eq(rig.job.train.threads, 0);
+    ck_assert(rig.job.train.threads == 0 && rig.job.train.devices.count == 3);
 }
 END_TEST
 
@@ -175,7 +173,7 @@ void unit_register(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, only_data_is_required);
     tcase_add_test(tests, the_default_learning_rate_follows_the_optimizer);
-    tcase_add_test(tests, each_gpu_has_one_worker);
+    tcase_add_test(tests, threads_and_gpus_are_counted_apart);
     tcase_add_loop_test(tests, each_limit_holds_on_both_sides, 0, COUNT_OF(limits));
     tcase_add_loop_test(tests, names_and_batches_are_bounded, 0, 2);
     tcase_add_test(tests, equal_jobs_are_described_alike);

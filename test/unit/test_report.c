@@ -70,10 +70,10 @@ START_TEST(fusion_saves_calls_and_reuse_saves_memory)
     struct model_output scores;
     ASSERT_OK(model_output_init(&scores, sample->model, NULL, &err));
     ASSERT_OK(plan_init(&fused, &scores, &(struct job){.train.build_strategy = {.fuse_ops = true}},
-                        1, 64, &err));
+                        (struct plan_size){1, 64, 1}, &err));
     ASSERT_OK(plan_init(&reusing, &scores,
-                        &(struct job){.train.build_strategy = {.reuse_buffers = true}}, 1, 64,
-                        &err));
+                        &(struct job){.train.build_strategy = {.reuse_buffers = true}},
+                        (struct plan_size){1, 64, 1}, &err));
     ck_assert_uint_eq(count_calls(&fused, KERNEL_RELU), 0);
     ck_assert_uint_eq(count_calls(&reusing, KERNEL_RELU), 2);
     ck_assert_uint_eq(count_calls(&reusing, KERNEL_RELU_BACKWARD), 2);

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum status flag_integer(const char *flag, const char *text, uint64_t min, uint64_t max,
                          uint64_t *value, struct error *err)
@@ -41,6 +42,17 @@ enum status open_chosen_model(const struct invocation *invocation, const struct 
     struct checkpoint_selector selector;
     TRY(flag_selector(invocation, &selector, err));
     return saved_model_open(model, setup, selector, invocation->stop, err);
+}
+
+/* NCCL opens its log anew and empties it, which would lose what a file on stderr holds. */
+void keep_nccl_off_stdout(const struct job *job)
+{
+    struct stat info;
+    if (job->train.device == DEVICE_CUDA) {
+        bool is_stream =
+            fstat(STDERR_FILENO, &info) == 0 && (S_ISCHR(info.st_mode) || S_ISFIFO(info.st_mode));
+        setenv("NCCL_DEBUG_FILE", is_stream ? "/dev/stderr" : "nccl-%h-%p.log", 0);
+    }
 }
 
 void keep_nccl_on_loopback(const struct job *job)

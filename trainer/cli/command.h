@@ -45,3 +45,5 @@ MUST_USE enum status open_chosen_model(const struct invocation *invocation,
 /* For a job whose trainers are all on this machine, before any thread starts. NCCL listens for its
  * peers, and left to itself prefers an outside network. A user's NCCL_SOCKET_IFNAME stands. */
 void keep_nccl_on_loopback(const struct job *job);
+/* Before any thread starts. Left to itself, NCCL writes its log to stdout, where --json goes. */
+void keep_nccl_off_stdout(const struct job *job);

@@ -95,7 +95,6 @@ static struct job job_of_rank(const struct job *job, size_t rank)
     size_t gpus = job->train.devices.count / job->cluster.trainers;
     if (job->train.device == DEVICE_CUDA && gpus > 0) {
         own.train.devices = (struct conf_integers){job->train.devices.items + rank * gpus, gpus};
-        own.train.threads = gpus;
     }
     return own;
 }
@@ -131,6 +130,7 @@ static enum status prepare(struct launch *launch, struct error *err)
         TRY(store_check_secret(job, err));
     }
     keep_nccl_on_loopback(job);
+    keep_nccl_off_stdout(job);
     share_memory(launch, job);
     job->cluster.pservers = (struct conf_strings){launch->address_list, launch->servers};
     TRY(place(launch, &job->checkpoint.dir, launch->dir, err));

@@ -31,6 +31,7 @@ enum status command_train(struct invocation *invocation, struct error *err)
     } else {
         keep_nccl_on_loopback(job);
     }
+    keep_nccl_off_stdout(job);
     struct trainer_options options = {.rank = rank,
                                       .cores = cpu_count(),
                                       .fresh = invocation->fresh,

@@ -285,7 +285,6 @@ static enum status resolve_devices(struct job *job, struct error *err)
             }
         }
     }
-    job->train.threads = gpus->count;
     return STATUS_OK;
 }
 

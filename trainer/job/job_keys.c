@@ -256,8 +256,8 @@ const struct conf_key job_keys[] = {
      .help = "Rows in one update of the model."},
     {KEY(train.virtual_workers, CONF_INTEGER, EFFECT_BATCHES), .min = 1, .max = JOB_WORKERS_MAX,
      .fallback_help = "one for each 256 rows of a batch",
-     .help = "In sync mode on CPUs, the [slices](modes.md#virtual-workers) that a batch is cut "
-             "into. So many cores can compute at once."},
+     .help = "In sync mode, the [slices](modes.md#virtual-workers) that a batch is cut "
+             "into. So many cores or GPUs can compute at once."},
     {KEY(train.threads, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = JOB_THREADS_MAX,
      .fallback_help = "the cores that it may use",
      .help = "Threads in each trainer process. In sync mode they change no bit."},
@@ -265,18 +265,19 @@ const struct conf_key job_keys[] = {
      .choices = WORDS("cpu", "cuda"),
      .help = "Where the dense network runs."},
     {KEY(train.devices, CONF_INTEGERS, EFFECT_LOCAL), .fallback = "[0]", .max = JOB_THREADS_MAX - 1,
-     .help = "With `cuda`, the GPUs to use. Each has one worker, whatever `train.threads` says."},
+     .help = "With `cuda`, the GPUs to use. In sync mode they share the slices, and `train.threads` "
+             "feed them. In the other modes each has one worker."},
     {KEY(train.precision, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "fp32",
      .choices = WORDS("fp32", "bf16"),
-     .help = "`bf16` rounds the inputs of matrix products in training, on a CPU with AVX-512 BF16. "
-             "[On Intel that is slower](models.md#bf16). Without those instructions the trainer "
+     .help = "`bf16` rounds the inputs of matrix products in training, on a CPU with AVX-512 BF16 "
+             "or a GPU of compute capability 8.0. [On Intel that is slower](models.md#bf16). Without those instructions the trainer "
              "warns, and keeps to `fp32`."},
     {KEY(train.tf32, CONF_BOOL, EFFECT_SCHEDULE), .fallback = "false",
      .help = "With `cuda`, lets matrix products round their inputs to TF32."},
     {KEY(train.dense_sync, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "servers",
      .choices = WORDS("servers", "nccl"),
-     .help = "In sync mode with `cuda`, `nccl` keeps the dense network on the GPUs and sums its "
-             "gradients across trainers with NCCL."},
+     .help = "In sync mode with `cuda`, `nccl` keeps the dense network on the GPUs although "
+             "there are servers, and sums its gradients across trainers with NCCL."},
     {KEY(train.debug, CONF_BOOL, EFFECT_LOCAL), .fallback = "false",
      .help = "Logs the time per op and per stage when training ends."},
     {KEY(train.build_strategy.fuse_ops, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
@@ -293,7 +294,7 @@ const struct conf_key job_keys[] = {
     {KEY(train.build_strategy.gradient_scale, CONF_CHOICE, EFFECT_UPDATES), .fallback = "mean",
      .choices = WORDS("mean", "sum"),
      .help = "In sync mode, a step's gradient is the `mean` over its rows; `sum` multiplies that "
-             "by the job's count of virtual workers, or of GPUs."},
+             "by the job's count of virtual workers."},
     {KEY(train.prefetch, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
      .help = "In async mode on servers or GPUs, fetches the next batch's rows while this one "
              "computes: faster, and one batch staler."},

@@ -1,6 +1,6 @@
 /* workers.h: how a job's rows are divided among workers, and those among trainers. Any thread.
  *
- * In sync mode on CPUs the workers are virtual: the job fixes their number, and any threads of any
+ * In sync mode the workers are virtual: the job fixes their number, and any threads or GPUs of any
  * trainers run them. Otherwise each thread or GPU is a worker. */
 #pragma once
 
@@ -24,7 +24,12 @@ static inline size_t workers_for_batch(size_t batch_size)
 
 static inline bool workers_are_virtual(const struct job *job)
 {
-    return job->train.mode == TRAIN_SYNC && job->train.device == DEVICE_CPU;
+    return job->train.mode == TRAIN_SYNC;
+}
+
+static inline bool workers_share_gpus(const struct job *job)
+{
+    return workers_are_virtual(job) && job->train.device == DEVICE_CUDA;
 }
 
 /* Whether a job that asks for no evaluation before its end takes a few, to learn if later epochs do
@@ -74,4 +79,13 @@ static inline struct workers workers_of(const struct job *job, size_t rank, size
     workers.turn_rows = job->train.mode == TRAIN_SYNC ? batch_size : batch_size * workers.all;
     workers.slice_rows = (workers.turn_rows - 1) / workers.all + 1;
     return workers;
+}
+
+/* The shards divide a sync step's gradient by its weight, which gradient_scale: sum divides by
+ * this.
+ */
+static inline double workers_divisor(const struct job *job)
+{
+    bool sums = job->train.build_strategy.gradient_scale == SCALE_SUM;
+    return sums ? (double)workers_of(job, 0, 1).all : 1;
 }

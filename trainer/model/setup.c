@@ -121,7 +121,8 @@ void setup_fini(struct setup *setup)
 
 size_t setup_threads(const struct setup *setup, size_t cores)
 {
-    uint64_t threads = setup->job->train.threads;
+    const struct job_train *train = &setup->job->train;
+    uint64_t threads = train->device == DEVICE_CUDA ? train->devices.count : train->threads;
     return threads != 0 ? threads : MIN_OF(cores, JOB_THREADS_MAX);
 }
 

@@ -21,7 +21,7 @@ struct setup {
 MUST_USE enum status setup_init(struct setup *setup, const struct job *job, struct error *err);
 void setup_fini(struct setup *setup);
 
-/* How many workers the job asks for; `cores` where it does not say. */
+/* How many places the job asks for: its GPUs, or its threads, or `cores` where it does not say. */
 size_t setup_threads(const struct setup *setup, size_t cores);
 
 /* Appends the job's settings, and each dense variable's shape, as lines of key=value. */

@@ -53,8 +53,9 @@ void stopwatch_log(const struct stopwatch *sum, const struct compiled_program *p
 {
     struct buffer text = {0};
     double busy = 0;
-    for (size_t i = 0; i < workers; i++) {
-        busy += report_busy_seconds(program, i);
+    size_t places = program_places(program);
+    for (size_t i = 0; i < places; i++) {
+        busy += report_busy_seconds(program, i) * (double)workers / (double)places;
     }
     buffer_printf(&text, "time summed over %zu workers:\n", workers);
     report_times(program, &text);

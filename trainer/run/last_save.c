@@ -96,7 +96,7 @@ static enum status save_after(struct trainer *trainer, enum status failure,
                               const struct job_state *state, struct error *err)
 {
     struct session *session = &trainer->store.session;
-    if (trainer->job->train.dense_sync == DENSE_SYNC_NCCL) {
+    if (trainer->store.lacks_dense) {
         return FAIL(err, STATUS_IO, "the dense parameters were on the GPUs");
     }
     /* A place inside a watched file would mean nothing once the file is mended. */

@@ -78,7 +78,6 @@ static enum status fit_gpus(const struct trainer *trainer, const struct manifest
     return STATUS_OK;
 }
 
-/* In sync mode, the GPUs of all trainers share each batch as virtual workers do. */
 static enum status check_same_workers(const struct trainer *trainer,
                                       const struct manifest *manifest, struct error *err)
 {
@@ -89,9 +88,8 @@ static enum status check_same_workers(const struct trainer *trainer,
     }
     return FAIL(err, STATUS_INVALID,
                 "%s/step-%" PRIu64 " was saved with %" PRIu64 " workers, and the job now has %zu. "
-                "%s --resume to go on from the start of its epoch",
-                trainer->dir, manifest->step, stored, workers,
-                workers_are_virtual(trainer->job) ? "Pass" : "List as many GPUs, or pass");
+                "Pass --resume to go on from the start of its epoch",
+                trainer->dir, manifest->step, stored, workers);
 }
 
 static bool has_changed(const struct trainer *trainer, const struct manifest *manifest)
@@ -186,7 +184,8 @@ enum status resume_look_back(struct trainer *trainer, struct error *err)
 {
     TRY(data_changes_start(trainer, err));
     trainer->threads = setup_threads(&trainer->setup, trainer->options->cores);
-    if (workers_are_virtual(trainer->job) && trainer->job->train.threads == 0) {
+    if (workers_are_virtual(trainer->job) && !workers_share_gpus(trainer->job) &&
+        trainer->job->train.threads == 0) {
         size_t slices = workers_of(trainer->job, trainer->options->rank, 1).count;
         trainer->threads = MIN_OF(trainer->threads, MAX_OF(THREADS_PER_SLICE * slices, 1));
     }

@@ -12,12 +12,22 @@
 #include "trainer/run/save.h"
 #include "trainer/run/supervisor.h"
 #include "trainer/run/validation.h"
+#include "trainer/run/workers/gpu_sync_worker.h"
 
 #include <math.h>
 
 static struct workers share_of(const struct trainer *trainer)
 {
     return workers_of(trainer->job, trainer->options->rank, trainer->threads);
+}
+
+/* Those of its pool. trainer->threads counts its places. */
+static size_t pool_threads(const struct trainer *trainer)
+{
+    const struct trainer_options *options = trainer->options;
+    return workers_share_gpus(trainer->job)
+               ? gpu_sync_threads(trainer->job, options->rank, options->cores)
+               : trainer->threads;
 }
 
 /* Checks everything that needs no peer: the settings, the model and the data. */
@@ -62,6 +72,7 @@ static enum status init_trainer_env(struct trainer *trainer, struct error *err)
                                       .batch_size = share_of(trainer).slice_rows,
                                       .seed = job->seed,
                                       .rank = trainer->options->rank};
+    options.slices = workers_share_gpus(job) ? gpu_sync_slices(job, options.rank) : 1;
     return trainer->was_finished
                ? STATUS_OK
                : program_compile(job, trainer->setup.model, &options, &trainer->program, err);
@@ -112,18 +123,31 @@ static void announce_cores(const struct trainer *trainer)
     }
 }
 
+static void announce_gpus(const struct trainer *trainer)
+{
+    const struct job *job = trainer->job;
+    size_t slices = share_of(trainer).all;
+    size_t gpus = job->cluster.trainers * trainer->threads;
+    log_info("sync mode: batches of %" PRIu64 " in %zu slice%s, on %zu GPU%s",
+             job->train.batch_size, slices, slices == 1 ? "" : "s", gpus, gpus == 1 ? "" : "s");
+    if (gpus > slices) {
+        log_warning("only %zu of the %zu GPUs will have rows to train; raise train.batch_size or "
+                    "train.virtual_workers, which changes the model",
+                    slices, gpus);
+    }
+}
+
 static void announce(const struct trainer *trainer)
 {
     const struct job *job = trainer->job;
     log_info("job %s: %" PRIu64 " x %zu threads, %zu servers, %s kernels", job->name,
-             job->cluster.trainers, trainer->threads, job->cluster.pservers.count,
+             job->cluster.trainers, pool_threads(trainer), job->cluster.pservers.count,
              job->train.device == DEVICE_CUDA ? "CUDA" : cpu_level_name(cpu_level()));
-    program_announce_precision(&job->train);
-    if (workers_are_virtual(job)) {
+    program_announce_precision(trainer->program);
+    if (workers_share_gpus(job)) {
+        announce_gpus(trainer);
+    } else if (workers_are_virtual(job)) {
         announce_cores(trainer);
-    } else if (job->train.mode == TRAIN_SYNC) {
-        log_info("sync mode: batches of %" PRIu64 ", shared among %zu GPUs", job->train.batch_size,
-                 share_of(trainer).all);
     } else if (job->train.mode == TRAIN_GEO) {
         log_info("geo mode: trading differences every %" PRIu64 " batches of each worker",
                  job->train.geo_steps);
@@ -141,9 +165,9 @@ static const struct mode *mode_of(const struct trainer *trainer)
     const struct job_train *train = &trainer->job->train;
     const struct mode *modes[] = {
         [TRAIN_ASYNC] = trainer->ops->async_mode,
-        [TRAIN_SYNC] = workers_are_virtual(trainer->job) ? trainer->ops->sync_mode : &gpu_sync_mode,
+        [TRAIN_SYNC] = workers_share_gpus(trainer->job) ? &gpu_sync_mode : trainer->ops->sync_mode,
         [TRAIN_GEO] = &geo_mode};
-    return train->dense_sync == DENSE_SYNC_NCCL ? &nccl_mode : modes[train->mode];
+    return modes[train->mode];
 }
 
 static enum status run_workers(struct trainer *trainer, enum outcome *outcome, struct error *err)
@@ -160,7 +184,7 @@ static enum status run_workers(struct trainer *trainer, enum outcome *outcome, s
                                .store = &trainer->store,
                                .program = trainer->program,
                                .progress = &trainer->progress,
-                               .threads = trainer->threads,
+                               .threads = pool_threads(trainer),
                                .cores = trainer->options->cores,
                                .share = share_of(trainer),
                                .mode = mode_of(trainer)};

@@ -18,7 +18,8 @@ struct parameters {
 struct store {
     const struct parameters *parameters;
     bool is_remote;
-    bool is_bf16; /* Weights for training, and gradients, are rounded on their way. */
+    bool is_bf16;     /* Weights for training, and gradients, are rounded on their way. */
+    bool lacks_dense; /* The newest dense parameters are on GPUs, so nothing may be saved. */
     struct link *link;
     struct session session; /* The main thread's. */
 };

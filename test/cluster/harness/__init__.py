@@ -8,6 +8,7 @@
     cluster.py   the `cluster` fixture, and servers
     job.py       a job file, and the trainer commands on it
     clicks.py    generated data, and the path of MovieLens
+    gpus.py      jobs on GPUs, emulated or real
     audit.py     how often each row of the data was applied
     watching.py  a folder for data.watch
     shims.py     failing, holding or killing a process at a system call; a resolver; heap counts

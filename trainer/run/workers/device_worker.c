@@ -5,19 +5,17 @@
 enum status device_worker_launch(struct worker_pool *pool, size_t worker, const struct batch *batch,
                                  const float *const *rows, const float *dense, struct error *err)
 {
-    struct program_output *output = &pool->workers[worker].output;
     struct program_input input = {batch, rows, dense};
     stopwatch_lap(&pool->workers[worker].stopwatch, STAGE_FETCH);
-    TRY(pool->replicas != NULL ? replicas_train(pool->replicas, worker, &input, output, err)
-                               : program_start_training(pool->program, worker, &input, err));
+    TRY(program_start_training(pool->program, worker, &input, err));
     stopwatch_lap(&pool->workers[worker].stopwatch, STAGE_COMPUTE);
     return STATUS_OK;
 }
 
 /* A model can be ruined long before its loss overflows. The first batch sets the scale, since
  * unscaled inputs or labels make any loss large; squared errors also vary far more. */
-static enum status check_loss(const struct worker_pool *pool, struct device_worker *worker,
-                              struct error *err)
+enum status device_worker_check_loss(const struct worker_pool *pool, struct device_worker *worker,
+                                     struct error *err)
 {
     const struct program_output *output = &worker->output;
     if (!isfinite(output->loss_sum)) {
@@ -42,10 +40,8 @@ enum status device_worker_collect(struct worker_pool *pool, size_t worker,
                                   const struct batch *batch, struct error *err)
 {
     struct program_output *output = &pool->workers[worker].output;
-    if (pool->replicas == NULL) {
-        TRY(program_finish(pool->program, worker, output, err));
-    }
-    TRY(check_loss(pool, &pool->workers[worker], err));
+    TRY(program_finish(pool->program, worker, output, err));
+    TRY(device_worker_check_loss(pool, &pool->workers[worker], err));
     if (batch->rows > 0) {
         progress_add(pool->progress, batch, output);
     }

@@ -4,7 +4,6 @@
 
 #include "trainer/job/workers.h"
 #include "trainer/model/setup.h"
-#include "trainer/parallel/replicas.h"
 #include "trainer/parallel/thread_group.h"
 #include "trainer/report/progress.h"
 #include "trainer/report/stopwatch.h"
@@ -32,8 +31,7 @@ struct worker_pool {
     struct workers share;
     const struct mode *mode;
 
-    void *shared;              /* The mode's own. */
-    struct replicas *replicas; /* If the mode sums dense gradients on the devices. */
+    void *shared; /* The mode's own. */
     struct feed *feed;
     struct call *report; /* For the feed's checksums. */
     struct device_worker *workers;
@@ -54,10 +52,12 @@ struct mode {
 };
 
 /* For modes: the first starts a batch forward and backward, and the second waits for the worker's
- * `output` and counts it. A GPU computes in between. With replicas, a batch may be empty, and their
- * call that ends the step goes in between. */
+ * `output` and counts it. A GPU computes in between. */
 MUST_USE enum status device_worker_launch(struct worker_pool *pool, size_t worker,
                                           const struct batch *batch, const float *const *rows,
                                           const float *dense, struct error *err);
 MUST_USE enum status device_worker_collect(struct worker_pool *pool, size_t worker,
                                            const struct batch *batch, struct error *err);
+/* The part of the second that says STATUS_DIVERGED, for a mode that fills `output` itself. */
+MUST_USE enum status device_worker_check_loss(const struct worker_pool *pool,
+                                              struct device_worker *worker, struct error *err);

@@ -23,8 +23,9 @@ static enum status work(void *context, size_t worker, struct error *err)
     enum status status = pool->mode->work(pool, worker, err);
     if (status == STATUS_DIVERGED) {
         uint64_t batches = progress_batches(pool->progress) - pool->first_batches;
-        uint64_t steps =
-            pool->setup->job->train.mode == TRAIN_SYNC ? batches / pool->share.count : batches;
+        uint64_t steps = pool->setup->job->train.mode == TRAIN_SYNC
+                             ? batches / MAX_OF(pool->share.count, 1)
+                             : batches;
         error_set(err,
                   "training diverged at step %" PRIu64 ": %s; lower the learning rates, or scale "
                   "the dense columns (data.dense_transform: log1p)",

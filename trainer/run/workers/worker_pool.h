@@ -4,7 +4,7 @@
 
 #include "trainer/run/workers/device_worker.h"
 
-extern const struct mode gpu_sync_mode, nccl_mode, geo_mode;
+extern const struct mode geo_mode;
 
 /* Streams of sends from each trainer. Only in async mode does each worker have its own. */
 size_t worker_pool_senders(const struct job *job, size_t threads);
