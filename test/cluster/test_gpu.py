@@ -484,3 +484,17 @@ def test_nccls_log_stays_out_of_the_json_and_spares_a_log_file(cluster):
     with open(reader) as pipe:
         assert "NCCL version" in pipe.read()
     assert run.wait().done["steps"] == 50
+
+
+@pytest.mark.parametrize("preset", ["two_tower", "sasrec"])
+def test_retrieval_trains_ranks_and_embeds_as_on_the_cpu(cluster, preset):
+    matches = pytest.importorskip("harness.matches", exc_type=ImportError)
+    settings = {f"train.{kind}_optimizer.type": "sgd" for kind in ("dense", "sparse")}
+    job = matches.job(cluster, settings | sync(2) | {"model.type": preset, "model.dropout": 0})
+    matches.write(cluster.dir / "train.csv", matches.rows(160, seed=1))
+    gpu = on_gpus(job, min(GPUS, 2))
+    expected = job.train()[0].done["eval"]
+    assert gpu.train()[0].done["eval"] == pytest.approx(expected, abs=0.011)
+    for tower in ("query", "item"):
+        vectors = matches.embed(job, tower, "eval.csv")
+        assert matches.embed(gpu, tower, "eval.csv") == pytest.approx(vectors, abs=1e-3)
