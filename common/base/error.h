@@ -20,6 +20,7 @@ enum status {
     STATUS_CANCELLED = 11,     /* Asked to stop. */
     STATUS_PROTOCOL = 12,      /* A peer sent something malformed. */
     STATUS_PEER_DIVERGED = 13, /* Another rank has, and the message is its account. */
+    STATUS_MOVED = 14,         /* The job's partitions have moved, or are moving. */
     STATUS_COUNT
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/table/coldest.h"
+#include "common/table/partition_set.h"
 #include "common/table/snapshot.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -17,10 +18,6 @@ struct eviction {
     bool has_evicted;
     int64_t threshold_step;
     uint64_t threshold_id;
-};
-
-struct partition_set {
-    uint64_t bits[PARTITION_COUNT / 64];
 };
 
 struct table {
@@ -42,11 +39,6 @@ struct table {
 static inline bool has_expired(const struct table *table, uint64_t step, uint32_t row_step)
 {
     return table->spec.ttl != 0 && row_age(step, row_step) >= (int64_t)table->spec.ttl;
-}
-
-static inline void partition_set_add(struct partition_set *set, size_t partition)
-{
-    set->bits[partition / 64] |= UINT64_C(1) << (partition % 64);
 }
 
 /* Whether none of the options is on. Such a table has loops of its own, with no trace of them. */
