@@ -278,7 +278,8 @@ enum wire_precision {
 struct job_cluster {
     struct conf_strings pservers; /* HOST:PORT each; empty to run embedded. */
     uint64_t trainers;
-    uint64_t rpc_deadline_ms;
+    uint64_t replicas;
+    uint64_t rpc_deadline_ms, failover_after_ms;
     uint64_t wire_precision; /* A wire_precision. */
     struct conf_path secret_file;
 };

@@ -3,6 +3,7 @@
 
 #include "common/base/budget.h"
 #include "common/table/schema.h"
+#include "common/wire/placement.h"
 #include "trainer/job/job.h"
 
 /* A key is named as its member of struct job is. */
@@ -350,6 +351,14 @@ const struct conf_key job_keys[] = {
     {KEY(cluster.trainers, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1",
      .min = 1, .max = JOB_TRAINERS_MAX,
      .help = "Trainer processes in the job."},
+    {KEY(cluster.replicas, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = REPLICAS_MAX,
+     .help = "Servers that hold each row. With [more than 1](replicas.md), a lost server costs no "
+             "step. Sync mode only."},
+    {.path = "cluster.failover_after", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
+     .offset = offsetof(struct job, cluster.failover_after_ms), .fallback = "5s",
+     .min = 100, .max = UINT64_C(24) * 3600 * 1000,
+     .help = "How long a server may stay silent before its replicas take over. At most half of "
+             "`rpc_deadline` counts."},
     {.path = "cluster.rpc_deadline", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
      .offset = offsetof(struct job, cluster.rpc_deadline_ms), .fallback = "180s",
      .min = 100, .max = UINT64_C(7) * 24 * 3600 * 1000,
