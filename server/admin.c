@@ -6,6 +6,7 @@
 #include "common/client/remote.h"
 #include "common/conf/flags.h"
 #include "common/wire/endpoint.h"
+#include "server/placement_text.h"
 
 #include <stdio.h>
 
@@ -77,11 +78,12 @@ static json_t *job_json(const struct job_summary *job, const char *hosts)
     return JSON_MEMBERS(
         {"name", json_text(job->name)}, {"dir", json_text(job->dir)},
         {"phase", json_text(phase_name(job->state.phase))}, {"shard", json_count(job->shard)},
-        {"shards", json_count(job->shards)}, {"step", json_count(job->state.step)},
+        {"shards", json_count(placement_shards(job))}, {"step", json_count(job->state.step)},
         {"rows", json_count(job->state.rows)}, {"bytes", json_count(job->state.bytes)},
         {"saving", json_boolean(job->state.saving)}, {"trainers", json_count(job->state.trainers)},
         {"absent", json_count(job->state.absent)}, {"complete", json_count(job->state.complete)},
-        {"connected", json_text(hosts)}, {"late", late_json(job->late)});
+        {"connected", json_text(hosts)}, {"late", late_json(job->late)},
+        {"placement", placement_json(job)});
 }
 
 static void print_job(struct job_summary *job, char *hosts)
@@ -91,7 +93,7 @@ static void print_job(struct job_summary *job, char *hosts)
     printf("  %s: %s%s, step %" PRIu64 ", %" PRIu64 " rows, %s, shard %" PRIu64 " of %" PRIu64 "\n",
            job->name, phase_name(job->state.phase), job->state.saving ? " and saving" : "",
            job->state.step, job->state.rows, text_size(job->state.bytes).text, job->shard,
-           job->shards);
+           placement_shards(job));
     if (job->dir[0] != '\0') {
         text_make_printable(job->dir);
         printf("    checkpoints: %s\n", job->dir);
@@ -103,6 +105,7 @@ static void print_job(struct job_summary *job, char *hosts)
     }
     printf("\n");
     print_late(job->late);
+    placement_print(job);
 }
 
 static enum status show_status(const struct query *query, const char *server,

@@ -89,6 +89,10 @@ static enum status serve(const struct service *service, struct membership *membe
         return jobs_describe(service->jobs, &serving->reply, err);
     case MESSAGE_DROP:
         return jobs_drop(service->jobs, &request, &serving->reply, err);
+    case MESSAGE_FIND_JOB:
+    case MESSAGE_RESIZE:
+    case MESSAGE_READ_PARTITIONS:
+        return jobs_serve_visitor(service->jobs, message, &serving->reply, err);
     case MESSAGE_JOIN:
         if (membership->job != NULL) {
             return FAIL(err, STATUS_PROTOCOL, "a connection joins one job, once");

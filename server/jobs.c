@@ -28,6 +28,7 @@ struct jobs {
     pthread_mutex_t lock;           /* Taken before any shard's. */
     LIST_HEAD(, hosted_job) listed; /* The last to begin or finish comes first. */
     size_t count;
+    uint64_t process; /* Drawn at random. */
     bool has_outcome; /* A job has ended. */
     enum status outcome;
     struct error cause;
@@ -38,6 +39,7 @@ struct jobs *jobs_create(const struct shard_host *host)
     struct jobs *jobs = calloc(1, sizeof *jobs);
     if (jobs != NULL) {
         jobs->host = *host;
+        jobs->process = hash_unique_token();
         pthread_mutex_init(&jobs->lock, NULL);
     }
     return jobs;
@@ -80,11 +82,11 @@ struct shard *hosted_job_shard(const struct hosted_job *job)
 }
 
 /* A job is its name and its directory, and two names cannot share a directory. */
-static struct hosted_job *find_job(const struct jobs *jobs, const struct join_request *join)
+static struct hosted_job *find_job(const struct jobs *jobs, const char *name, const char *dir)
 {
     struct hosted_job *job = LIST_FIRST(&jobs->listed);
-    while (job != NULL && (strcmp(job->spec->dir, join->dir) != 0 ||
-                           (join->dir[0] == '\0' && strcmp(job->spec->name, join->name) != 0))) {
+    while (job != NULL && (strcmp(job->spec->dir, dir) != 0 ||
+                           (dir[0] == '\0' && strcmp(job->spec->name, name) != 0))) {
         job = LIST_NEXT(job, list);
     }
     return job;
@@ -196,7 +198,7 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
         return FAIL(err, STATUS_INVALID, "rank %" PRIu64 " is not among %" PRIu64 " trainers",
                     join->rank, join->trainers);
     }
-    struct hosted_job *old = find_job(jobs, join);
+    struct hosted_job *old = find_job(jobs, join->name, join->dir);
     struct hosted_job *job = old;
     bool replace = false;
     if (old != NULL) {
@@ -245,21 +247,41 @@ void jobs_release(struct jobs *jobs, struct hosted_job *job)
     pthread_mutex_unlock(&jobs->lock);
 }
 
-/* Appends a record for each rank that is late. */
-static void list_late(struct shard *shard, struct buffer *out)
+enum status jobs_serve_visitor(struct jobs *jobs, const struct message *request,
+                               struct reply *reply, struct error *err)
 {
-    struct job_report report;
-    out->failed |= !shard_report(shard, &report);
-    for (size_t i = 0; i < report.rank_count; i++) {
-        const struct lateness *late = &report.ranks[i].late;
+    bool wants_rows = request->type == MESSAGE_READ_PARTITIONS;
+    pthread_mutex_lock(&jobs->lock);
+    struct hosted_job *job = wants_rows
+                                 ? find_job(jobs, request->partitions.name, request->partitions.dir)
+                                 : find_job(jobs, request->find.name, request->find.dir);
+    if (job != NULL) {
+        job->connections++;
+    }
+    pthread_mutex_unlock(&jobs->lock);
+    if (!wants_rows) {
+        reply->message.found.process = jobs->process;
+    }
+    if (job == NULL) {
+        return wants_rows ? FAIL(err, STATUS_IO, "it does not have the job") : STATUS_OK;
+    }
+    enum status status = shard_serve_visitor(job->shard, request, reply, err);
+    jobs_release(jobs, job);
+    return status;
+}
+
+/* Appends a record for each rank that is late. */
+static void list_late(const struct job_report *report, struct buffer *out)
+{
+    for (size_t i = 0; i < report->rank_count; i++) {
+        const struct lateness *late = &report->ranks[i].late;
         if (late->reason != LATE_NOT) {
             struct late_rank entry = {
                 i, late->reason, late->is_awaited, late->duration_ms, late->steps_behind, ""};
-            TEXT_COPY(entry.host, report.ranks[i].host);
+            TEXT_COPY(entry.host, report->ranks[i].host);
             record_encode(late_rank_fields, &entry, out);
         }
     }
-    job_report_fini(&report);
 }
 
 static void summarize(void *out, const char *name, struct shard *shard)
@@ -268,18 +290,23 @@ static void summarize(void *out, const char *name, struct shard *shard)
     struct buffer hosts = {0};
     struct buffer late = {0};
     shard_list_hosts(shard, &hosts);
-    list_late(shard, &late);
-    struct job_summary summary = {.shard = job->shard,
+    struct job_report report;
+    late.failed = !shard_report(shard, &report);
+    list_late(&report, &late);
+    struct job_summary summary = {.shard = report.slot,
                                   .shards = job->shards,
                                   .state = shard_describe(shard),
                                   .hosts = buffer_bytes(&hosts),
-                                  .late = buffer_bytes(&late)};
+                                  .late = buffer_bytes(&late),
+                                  .placement = buffer_bytes(&report.placement),
+                                  .moving = report.moving};
     TEXT_COPY(summary.name, name);
     TEXT_COPY(summary.dir, job->dir);
     record_encode(job_summary_fields, &summary, out);
     ((struct buffer *)out)->failed |= late.failed;
     buffer_fini(&hosts);
     buffer_fini(&late);
+    job_report_fini(&report);
 }
 
 enum status jobs_describe(struct jobs *jobs, struct reply *reply, struct error *err)
@@ -358,10 +385,13 @@ static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered
 {
     struct job_state state = shard_describe(job->shard);
     bool is_abandoned = shard_is_abandoned(job->shard);
+    bool has_left = shard_has_left(job->shard);
     if (state.phase == PHASE_FINISHED) {
         report_end(jobs, job, STATUS_OK, "has finished");
     } else if (state.phase == PHASE_FAILED) {
         report_end(jobs, job, STATUS_UNAVAILABLE, "has failed");
+    } else if (has_left) {
+        report_end(jobs, job, STATUS_OK, "has moved to other servers");
     } else if (is_abandoned) {
         report_end(jobs, job, STATUS_UNAVAILABLE, "is abandoned: all its trainers are gone");
     } else {
@@ -377,7 +407,8 @@ static bool review(struct jobs *jobs, struct hosted_job *job, size_t *remembered
     bool is_needed = !job->is_reported;
     bool is_forgotten = state.phase == PHASE_FINISHED &&
                         (job->spec->read_only || ++*remembered > FINISHED_JOBS_MAX);
-    if (state.phase == PHASE_FAILED || is_forgotten || (is_abandoned && holds_nothing)) {
+    if (state.phase == PHASE_FAILED || is_forgotten || has_left ||
+        (is_abandoned && holds_nothing)) {
         unlist(jobs, job, "the job is over");
     }
     return is_needed;

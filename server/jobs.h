@@ -20,6 +20,9 @@ MUST_USE enum status jobs_join(struct jobs *jobs, const struct request *join, st
 void jobs_release(struct jobs *jobs, struct hosted_job *job);
 struct shard *hosted_job_shard(const struct hosted_job *job);
 
+/* Serves a FIND_JOB, a RESIZE or a READ_PARTITIONS. */
+MUST_USE enum status jobs_serve_visitor(struct jobs *jobs, const struct message *request,
+                                        struct reply *reply, struct error *err);
 /* Serves a STATUS. */
 MUST_USE enum status jobs_describe(struct jobs *jobs, struct reply *reply, struct error *err);
 /* Serves a DROP: frees the abandoned jobs of this name. */

@@ -2,6 +2,7 @@
 
 #include "common/http/prometheus.h"
 #include "common/shard/job_report.h"
+#include "common/wire/placement.h"
 
 #define METRICS(X)                                                                                 \
     X(connections, gauge, "Open connections, but for those of HTTP.")                              \
@@ -18,6 +19,11 @@
     X(job_checkpoint_step, gauge, "The step of the last checkpoint.")                              \
     X(job_checkpoint_age_seconds, gauge, "Age of the last checkpoint, or else of the job.")        \
     X(job_failed_saves_total, counter, "Saves that failed on this server.")                        \
+    X(job_servers, gauge, "Servers that hold the job's partitions.")                               \
+    X(job_absent_servers, gauge, "Servers that are listed for the job, and hold none.")            \
+    X(job_partitions, gauge, "Partitions on this server.")                                         \
+    X(job_partitions_lacking_replica, gauge, "The job's partitions with too few replicas.")        \
+    X(job_moving_partitions, gauge, "The job's partitions that are being copied.")                 \
     X(table_rows, gauge, "Rows on this server.")                                                   \
     X(table_bytes, gauge, "Memory of those rows and their index.")                                 \
     X(table_expired_rows_total, counter, "Rows freed by table.ttl.")                               \
@@ -54,6 +60,23 @@ static void add_requests(struct prometheus_page *page, const char *type,
     add(page, METRIC_request_failures_total, counts->failures);
 }
 
+static void add_placement(struct prometheus_page *page, const struct job_report *job)
+{
+    struct placement placement;
+    struct error unused;
+    if (placement_decode(buffer_bytes(&job->placement), &placement, &unused) != STATUS_OK) {
+        return;
+    }
+    size_t members = placement_count(&placement, ROLE_MEMBER);
+    struct partition_set owned = placement_partitions(&placement, job->slot, false);
+    add(page, METRIC_job_servers, members);
+    add(page, METRIC_job_absent_servers,
+        placement_count(&placement, ROLE_MEMBER | ROLE_WANTED) - members);
+    add(page, METRIC_job_partitions, partition_set_count(&owned));
+    add(page, METRIC_job_partitions_lacking_replica, placement_lacking(&placement));
+    add(page, METRIC_job_moving_partitions, job->moving);
+}
+
 static void add_job(struct prometheus_page *page, const struct job_report *job)
 {
     page->labels.size = 0;
@@ -67,6 +90,7 @@ static void add_job(struct prometheus_page *page, const struct job_report *job)
         add_ms(page, METRIC_job_checkpoint_age_seconds, job->checkpoint_age_ms);
         add(page, METRIC_job_failed_saves_total, job->failed_saves);
     }
+    add_placement(page, job);
     for (size_t t = 0; t < job->table_count; t++, page->labels.size = job_size) {
         const struct table_report *table = &job->tables[t];
         prometheus_label(page, "table", table->name);

@@ -79,11 +79,32 @@ void channel_stop(struct channel *channel)
     }
 }
 
+void channel_reset(struct channel *channel)
+{
+    struct exchange_queue given_up = TAILQ_HEAD_INITIALIZER(given_up);
+    TAILQ_CONCAT(&given_up, &channel->sent, queue);
+    TAILQ_CONCAT(&given_up, &channel->waiting, queue);
+    channel->window_count = channel->window_bytes = 0;
+    if (has_connection(channel)) {
+        channel->state = CHANNEL_CLOSING;
+        connection_close(&channel->connection);
+    }
+    for (struct exchange *exchange; (exchange = TAILQ_FIRST(&given_up)) != NULL;) {
+        TAILQ_REMOVE(&given_up, exchange, queue);
+        exchange->reply = (struct message){.status = STATUS_MOVED};
+        exchange->answered = true;
+        if (!exchange->packet.writing) {
+            channel->events->answered(channel->owner, exchange);
+        }
+    }
+}
+
 static void give_up(struct channel *channel, enum status status, const char *cause)
 {
     struct error err;
     error_set(&err, "server %s: %s", channel->name, cause);
     channel_stop(channel);
+    TEXT_COPY(channel->trouble, cause);
     channel->events->failed(channel->owner, status, err.message);
 }
 
@@ -131,7 +152,9 @@ static void open_window(struct channel *channel)
 void channel_submit(struct channel *channel, struct exchange *exchange)
 {
     const struct buffer *body = &exchange->packet.body;
-    exchange->answered = body->size > channel->message_bytes_max;
+    /* A server that the channel has yet to join has not named its limit. */
+    exchange->answered =
+        body->size > channel->message_bytes_max && (channel->joined || !channel->joins_itself);
     if (exchange->answered) {
         exchange->reply = (struct message){.status = STATUS_INVALID};
         snprintf(exchange->reply.error, sizeof exchange->reply.error,
@@ -161,6 +184,12 @@ static void become_ready(struct channel *channel)
     }
 }
 
+static void note_joined(struct channel *channel, const struct message *reply)
+{
+    channel->joined = true;
+    channel->message_bytes_max = MAX_OF(reply->join_reply.message_bytes_max, 1);
+}
+
 static void answer(struct channel *channel, struct exchange *exchange, const struct message *reply)
 {
     struct buffer spare = exchange->reply_body;
@@ -174,8 +203,7 @@ static void answer(struct channel *channel, struct exchange *exchange, const str
         channel->window_bytes -= exchange->packet.body.size;
     }
     if (exchange->type == MESSAGE_JOIN && reply->status == STATUS_OK) {
-        channel->joined = true;
-        channel->message_bytes_max = MAX_OF(reply->join_reply.message_bytes_max, 1);
+        note_joined(channel, reply);
     }
     /* A reply can overtake the news that its request was written; then on_written hands it over. */
     if (!exchange->packet.writing) {
@@ -189,7 +217,9 @@ static void note_life(struct channel *channel)
     if (channel->logged_ms > channel->heard_ms) {
         log_info("server %s answers", channel->name);
     }
-    channel->was_heard = true;
+    channel->was_heard = channel->has_answered = true;
+    channel->is_refused = false;
+    channel->refused_connects = 0;
     channel->heard_ms = clock_ms();
     TEXT_COPY(channel->trouble, "it does not answer");
 }
@@ -207,6 +237,7 @@ static void on_message(struct connection *connection, const struct message *mess
     }
     if (channel->state == CHANNEL_REJOINING) {
         if (message->id == REJOIN_ID) {
+            note_joined(channel, message);
             become_ready(channel);
         }
         return;
@@ -268,6 +299,8 @@ static void on_connect(uv_connect_t *request, int result)
         return;
     }
     if (result < 0 || is_self_connection(&channel->connection.tcp)) {
+        channel->refused_connects += result == UV_ECONNREFUSED;
+        channel->is_refused = channel->refused_connects >= channel->address_count;
         retreat(channel, uv_strerror(result < 0 ? result : UV_ECONNREFUSED));
         return;
     }
@@ -281,7 +314,7 @@ static void on_opened(struct connection *connection)
     channel->state = CHANNEL_REJOINING;
     channel->refusals = 0;
     connection_keep_alive(connection, channel->deadline_ms);
-    if (channel->state == CHANNEL_REJOINING && channel->joined) {
+    if (channel->state == CHANNEL_REJOINING && channel_joins(channel)) {
         write_join(channel, &channel->rejoin, REJOIN_ID);
     } else if (channel->state == CHANNEL_REJOINING) {
         become_ready(channel);
@@ -300,6 +333,7 @@ static void connect_to(struct channel *channel, const struct addrinfo *addresses
     for (size_t skip = channel->attempts++ % count; skip > 0 && addresses->ai_next; skip--) {
         addresses = addresses->ai_next;
     }
+    channel->address_count = count;
     connection_init(&channel->connection, channel->loop, &events, channel, REPLY_BYTES_MAX);
     channel->state = CHANNEL_CONNECTING;
     channel->was_heard = false;
@@ -337,7 +371,7 @@ static void begin_attempt(struct channel *channel)
 
 static void watch_silence(struct channel *channel, uint64_t now_ms)
 {
-    uint64_t silent_ms = now_ms - channel->heard_ms;
+    uint64_t silent_ms = now_ms - MAX_OF(channel->heard_ms, channel->needed_ms);
     bool is_due =
         channel->logged_ms > channel->heard_ms
             ? now_ms - channel->logged_ms >= NOTICE_INTERVAL_MS
@@ -367,7 +401,7 @@ void channel_tick(struct channel *channel)
         channel->heard_ms = now_ms;
     }
     channel->ticked_ms = now_ms;
-    if (!channel->stopped) {
+    if (!channel->stopped && !channel->is_optional) {
         watch_silence(channel, now_ms);
     }
     if (channel->stopped) {

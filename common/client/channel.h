@@ -16,8 +16,9 @@ struct exchange {
     bool answered;
     TAILQ_ENTRY(exchange) queue;
 
-    /* For remote.c. */
-    size_t server;
+    /* For the link. */
+    struct remote_server *server;
+    bool is_own;              /* No call has made it. */
     struct remote_call *call; /* NULL once nobody waits for it. */
     bool returned;
 };
@@ -48,6 +49,8 @@ struct channel {
     const struct tls_context *tls; /* NULL for plain text. Set it before the loop runs. */
     const struct channel_events *events;
     void *owner;
+    bool is_optional;   /* It has no deadline, and its silence is not logged. */
+    uint64_t needed_ms; /* When it last ceased to be. */
 
     enum channel_state state;
     bool stopped;
@@ -58,6 +61,9 @@ struct channel {
     uint64_t refusals; /* Handshakes that failed since the last good one. */
     uint64_t attempt_ms, retry_ms, ticked_ms, heard_ms, logged_ms;
     bool was_heard;    /* On this connection. */
+    bool has_answered; /* On any. */
+    bool is_refused;   /* Nothing listens at any of its addresses. */
+    size_t address_count, refused_connects;
     char trouble[256]; /* Why the last connection failed. */
 
     struct exchange_queue sent;    /* Not answered yet; sent again on each new connection. */
@@ -66,7 +72,7 @@ struct channel {
     size_t message_bytes_max; /* The server's. */
 
     struct buffer join; /* The header of the JOIN, once there has been one. */
-    bool joined;
+    bool joined, joins_itself;
     struct packet rejoin;
 };
 
@@ -80,5 +86,25 @@ void channel_fini(struct channel *channel, struct exchange_queue *orphans);
 void channel_submit(struct channel *channel, struct exchange *exchange);
 /* Call it often: it connects, sends heartbeats and watches the deadline. */
 void channel_tick(struct channel *channel);
-/* Closes for good, so that the loop can end. */
+/* Closes until channel_resume, so that the loop can end. */
 void channel_stop(struct channel *channel);
+/* Ends the connection, and answers every exchange with STATUS_MOVED. */
+void channel_reset(struct channel *channel);
+
+static inline void channel_resume(struct channel *channel)
+{
+    channel->stopped = false;
+}
+
+/* Each new connection sends this JOIN before anything else. */
+static inline void channel_join_as(struct channel *channel, const struct message *join)
+{
+    buffer_clear(&channel->join);
+    message_encode(join, &channel->join);
+    channel->joins_itself = true;
+}
+
+static inline bool channel_joins(const struct channel *channel)
+{
+    return channel->joined || channel->joins_itself;
+}

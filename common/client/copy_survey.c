@@ -51,18 +51,20 @@ static bool is_listed(struct bytes addresses, const char *wanted)
 }
 
 /* Lists the job's servers, and then the others that saved the checkpoint. Returns how many. */
-static size_t list_servers(struct copy_survey *survey, const struct manifest *manifest)
+static size_t list_servers(struct copy_survey *survey, const struct manifest *manifest,
+                           size_t servers)
 {
     const struct link *link = survey->session->link;
-    size_t count = link->servers;
+    size_t count = servers;
     if (link_address(link, 0) == NULL) {
         return count;
     }
-    for (size_t i = 0; i < link->servers; i++) {
-        buffer_append(&survey->addresses, link_address(link, i), strlen(link_address(link, i)) + 1);
+    for (size_t i = 0; i < servers; i++) {
+        const char *address = link_address(link, i);
+        buffer_append(&survey->addresses, address, strlen(address) + 1);
     }
-    for (const char *address = NULL; count < link->servers + SERVERS_MAX &&
-                                     (address = texts_next(manifest->servers, address));) {
+    for (const char *address = NULL;
+         count < servers + SERVERS_MAX && (address = texts_next(manifest->servers, address));) {
         if (!is_listed(buffer_bytes(&survey->addresses), address)) {
             buffer_append(&survey->addresses, address, strlen(address) + 1);
             count++;
@@ -180,12 +182,14 @@ static enum status ask_for_rows(void *context, size_t server, const struct messa
     return STATUS_OK;
 }
 
-static enum status fill_map(struct copy_survey *survey, struct error *err)
+static enum status fill_map(struct copy_survey *survey, uint64_t routing, struct error *err)
 {
     struct session *session = survey->session;
     struct message request = {.type = MESSAGE_LOCATE,
+                              .routing = routing,
                               .catalog.locate.manifest = buffer_bytes(&survey->outline)};
     TRY(session_ask_about(session, &request, survey->dir, err));
+    request.routing = 0; /* It means nothing on the links to former servers. */
     for (size_t i = 0; i < session->call->reply_count; i++) {
         TRY(note_reply(survey, i, session->call->replies[i], err));
     }
@@ -198,8 +202,9 @@ static enum status fill_map(struct copy_survey *survey, struct error *err)
     return survey->sources.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
-enum status copy_survey_take(struct copy_survey *survey, struct session *session, const char *dir,
-                             const struct manifest *manifest, struct error *err)
+/* STATUS_MOVED if the servers have changed meanwhile. */
+static enum status try_survey(struct copy_survey *survey, struct session *session, const char *dir,
+                              const struct manifest *manifest, struct error *err)
 {
     copy_survey_fini(survey);
     *survey = (struct copy_survey){.session = session,
@@ -208,7 +213,9 @@ enum status copy_survey_take(struct copy_survey *survey, struct session *session
                                    .folder_step = manifest->step,
                                    .dialer = peer_link_dialer(session->link->tls)};
     encode_outline(manifest, &survey->outline);
-    size_t servers = list_servers(survey, manifest);
+    struct server_plan plan;
+    link_plan(session->link, &plan, false);
+    size_t servers = list_servers(survey, manifest, plan.servers);
     if (survey->outline.failed || survey->addresses.failed) {
         return FAIL_NO_MEMORY(err);
     }
@@ -217,12 +224,22 @@ enum status copy_survey_take(struct copy_survey *survey, struct session *session
                           .addresses = buffer_bytes(&survey->addresses),
                           .deadline_ms = MIN_OF(session->join.deadline_ms, SPARE_PEER_DEADLINE_MS),
                           .cancel = {check_stop, session}};
-    TRY(copy_map_init(&survey->map, manifest->shards, session->link->servers, servers, err));
-    TRY(fill_map(survey, err));
+    TRY(copy_map_init(&survey->map, manifest->shards, plan.servers, servers, err));
+    TRY(fill_map(survey, session->routing != 0 ? session->routing : plan.routing, err));
     survey->save_id = manifest->save_id;
     survey->stream = (struct copy_stream){
         .dir = dir, .from = copy_survey_sources(survey), .ask = ask_for_rows, .context = survey};
     return STATUS_OK;
+}
+
+enum status copy_survey_take(struct copy_survey *survey, struct session *session, const char *dir,
+                             const struct manifest *manifest, struct error *err)
+{
+    enum status status;
+    do {
+        status = try_survey(survey, session, dir, manifest, err);
+    } while (status == STATUS_MOVED && session->routing == 0);
+    return status;
 }
 
 enum status copy_survey_open(struct copy_survey *survey, struct session *session, const char *dir,

@@ -207,13 +207,12 @@ enum status embedded_write_whole(struct link *link, const struct rows *rows, uin
 
 enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err)
 {
-    static const struct link_ops ops = {embedded_call_create,
-                                        embedded_call_destroy,
-                                        embedded_call_start,
-                                        embedded_call_wait,
-                                        embedded_interrupt,
-                                        embedded_destroy,
-                                        NULL};
+    static const struct link_ops ops = {.call_create = embedded_call_create,
+                                        .call_destroy = embedded_call_destroy,
+                                        .call_start = embedded_call_start,
+                                        .call_wait = embedded_call_wait,
+                                        .interrupt = embedded_interrupt,
+                                        .destroy = embedded_destroy};
     struct embedded *embedded = calloc(1, sizeof *embedded);
     if (embedded == NULL) {
         return FAIL_NO_MEMORY(err);

@@ -13,3 +13,15 @@ MUST_USE enum status remote_create(const char *const *servers, size_t count,
 MUST_USE enum status remote_create_with(const char *const *servers, size_t count,
                                         const struct tls_context *tls, uint64_t deadline_ms,
                                         struct link **out, struct error *err);
+
+/* A job whose partitions may move. */
+struct remote_job {
+    const char *name, *dir; /* `dir` may be NULL. */
+    uint64_t replicas, failover_ms;
+};
+
+/* As remote_create, for that job, or for none if `job` is NULL. The link finds the servers that the
+ * job is on. Once it has joined with `replicas`, it follows the placement, which rank 0's keeps. */
+MUST_USE enum status remote_create_for(const struct remote_job *job, const char *const *servers,
+                                       size_t count, const char *secret_file, uint64_t deadline_ms,
+                                       struct link **out, struct error *err);

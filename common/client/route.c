@@ -7,14 +7,17 @@ static struct rows *shares_of(const struct route *route, size_t server)
     return (struct rows *)route->shares.data + server * route->schema->count;
 }
 
-bool route_plan(struct route *route, const struct schema *schema, size_t servers,
-                const struct rows *rows)
+bool route_plan(struct route *route, const struct schema *schema, const struct route_map *map,
+                const struct message *request, const struct rows *rows)
 {
+    size_t servers = map->servers;
+    route->map = map;
+    route->copies = request->type == MESSAGE_SEND ? map->replicas : 1;
     route->schema = schema;
     route->servers = servers;
     buffer_clear(&route->caller);
     buffer_clear(&route->shares);
-    buffer_clear(&route->owners);
+    buffer_clear(&route->partitions);
     buffer_append(&route->caller, rows, schema->count * sizeof *rows);
     if (route->caller.failed ||
         buffer_extend(&route->shares, servers * schema->count * sizeof *rows) == NULL) {
@@ -26,13 +29,17 @@ bool route_plan(struct route *route, const struct schema *schema, size_t servers
             shares_of(route, 0)[t].count = rows[t].count;
             continue;
         }
-        uint16_t *owners = buffer_extend(&route->owners, rows[t].count * sizeof *owners);
-        if (owners == NULL) {
+        uint16_t *partitions =
+            buffer_extend(&route->partitions, rows[t].count * sizeof *partitions);
+        if (partitions == NULL) {
             return false;
         }
         for (size_t i = 0; i < rows[t].count; i++) {
-            owners[i] = (uint16_t)shard_of_id(rows[t].ids[i], servers);
-            shares_of(route, owners[i])[t].count++;
+            partitions[i] = (uint16_t)partition_of_hash(hash_mix(rows[t].ids[i]));
+            const uint16_t *owners = map->owners[partitions[i]];
+            for (size_t copy = 0; copy < route->copies && owners[copy] != NO_OWNER; copy++) {
+                shares_of(route, owners[copy])[t].count++;
+            }
         }
     }
     return true;
@@ -42,7 +49,7 @@ void route_fini(struct route *route)
 {
     buffer_fini(&route->caller);
     buffer_fini(&route->shares);
-    buffer_fini(&route->owners);
+    buffer_fini(&route->partitions);
     buffer_fini(&route->widened);
 }
 
@@ -70,15 +77,18 @@ static bool pack_floats(struct route *route, const struct message *request,
         }
     }
     /* Each share's pointers now serve as its cursors. */
-    const uint16_t *owners = (const uint16_t *)route->owners.data;
+    const uint16_t *partitions = (const uint16_t *)route->partitions.data;
     for (size_t t = 0; t < schema->count; t++) {
         size_t width = payload_width(request, &schema->tables[t]);
         for (size_t i = 0; i < rows[t].count; i++) {
-            struct rows *share = &shares_of(route, *owners++)[t];
-            *(uint64_t *)share->ids++ = rows[t].ids[i];
-            if (request->type == MESSAGE_SEND) {
-                copy_floats(share->values, rows[t].values + i * width, width);
-                share->values += width;
+            const uint16_t *owners = route->map->owners[*partitions++];
+            for (size_t copy = 0; copy < route->copies && owners[copy] != NO_OWNER; copy++) {
+                struct rows *share = &shares_of(route, owners[copy])[t];
+                *(uint64_t *)share->ids++ = rows[t].ids[i];
+                if (request->type == MESSAGE_SEND) {
+                    copy_floats(share->values, rows[t].values + i * width, width);
+                    share->values += width;
+                }
             }
         }
     }
@@ -122,14 +132,14 @@ bool route_accept(struct route *route, const struct message *request, size_t ser
 void route_unpack(struct route *route, const struct message *request)
 {
     const struct rows *rows = (const struct rows *)route->caller.data;
-    const uint16_t *owners = (const uint16_t *)route->owners.data;
+    const uint16_t *partitions = (const uint16_t *)route->partitions.data;
     for (size_t t = 0; t < route->schema->count; t++) {
         size_t width = payload_width(request, &route->schema->tables[t]);
         if (route->servers == 1 && rows[t].count > 0) {
             copy_floats(rows[t].values, shares_of(route, 0)[t].values, rows[t].count * width);
         }
         for (size_t i = 0; route->servers > 1 && i < rows[t].count; i++) {
-            struct rows *share = &shares_of(route, *owners++)[t];
+            struct rows *share = &shares_of(route, route->map->owners[*partitions++][0])[t];
             copy_floats(rows[t].values + i * width, share->values, width);
             share->values += width;
         }

@@ -3,18 +3,29 @@
 #pragma once
 
 #include "common/wire/payload.h"
+#include "common/wire/placement.h"
+
+struct route_map {
+    size_t servers, replicas;
+    uint16_t owners[PARTITION_COUNT][REPLICAS_MAX]; /* Of the first `replicas`, any but the first
+                                                      may be NO_OWNER. */
+};
 
 /* Starts as {0}, and keeps its memory from one transfer to the next. */
 struct route {
     const struct schema *schema;
+    const struct route_map *map;
     size_t servers;
-    struct buffer caller;  /* struct rows [tables]: as the caller gave them. */
-    struct buffer shares;  /* struct rows [servers][tables] */
-    struct buffer owners;  /* uint16_t for each id, in table order. */
-    struct buffer widened; /* The floats of replies that came as bf16. */
+    size_t copies;            /* A send goes to every owner, and a prefetch to the first. */
+    struct buffer caller;     /* struct rows [tables]: as the caller gave them. */
+    struct buffer shares;     /* struct rows [servers][tables] */
+    struct buffer partitions; /* uint16_t for each id, in table order. */
+    struct buffer widened;    /* The floats of replies that came as bf16. */
 };
 
-MUST_USE bool route_plan(struct route *route, const struct schema *schema, size_t servers,
+/* `map` must stay until the next plan. */
+MUST_USE bool route_plan(struct route *route, const struct schema *schema,
+                         const struct route_map *map, const struct message *request,
                          const struct rows *rows);
 void route_fini(struct route *route);
 

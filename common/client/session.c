@@ -68,6 +68,7 @@ enum status session_call(struct session *session, const struct message *request,
     }
     struct message marked = *request;
     marked.ending = session->is_ending;
+    marked.routing = request->routing != 0 ? request->routing : session->routing;
     call_start(session->call, &marked, NULL);
     enum status status;
     while ((status = call_wait(session->call, WAIT_SLICE_MS, err)) == STATUS_AGAIN) {

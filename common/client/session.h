@@ -57,6 +57,7 @@ struct session {
     bool starts_anew;     /* The directory's checkpoints are to be replaced, not resumed. */
     bool may_go_on; /* From the servers' tables, even if the job's checkpoints have vanished. */
     bool reloads;   /* Rank 0 has state of its own, so its successor rolls the job back. */
+    uint64_t newest_run, newest_step; /* Of the newest checkpoint, as seen before the join. */
     struct session_hooks hooks;
     const _Atomic bool *stop; /* While it is set and true, waits end with STATUS_CANCELLED. */
 
@@ -82,6 +83,7 @@ struct session {
 
     struct link *link;
     struct call *call;
+    uint64_t routing; /* Unless it is 0, calls are STATUS_MOVED once the servers have changed. */
     bool joined, has_synchronized;
     bool knows_run;            /* `run` is set, and a rollback stays in it. */
     bool spares_tables;        /* The failure is no reason to end the job on the servers. */

@@ -12,7 +12,8 @@
 struct pending_save {
     struct manifest manifest; /* Points into the buffers below. */
     struct buffer marks, files, bases, servers, tables, checksums, encoded;
-    uint16_t partitions[PARTITION_COUNT];
+    struct server_plan plan;
+    bool stays_held; /* Until the save has ended. */
     enum save_reason reason;
     bool is_uneven;        /* Each server saves what it has, since they cannot agree. */
     struct manifest found; /* The directory's newest, if this generation has not saved yet. */
@@ -82,21 +83,12 @@ static struct bytes base_for_next_save(const struct session *session)
     return buffer_bytes(&last->encoded);
 }
 
-/* Says which server writes each partition, by its place among the replies. */
-static void assign_partitions(const struct session *session, struct pending_save *pending)
-{
-    for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
-        pending->partitions[partition] =
-            (uint16_t)shard_of_partition(partition, session->link->servers);
-    }
-}
-
 /* A manifest lists them only where they are not what it would assume. */
 static struct bytes partitions_to_store(const struct pending_save *pending, size_t shares)
 {
     for (size_t partition = 0; partition < PARTITION_COUNT; partition++) {
-        if (pending->partitions[partition] != shard_of_partition(partition, shares)) {
-            return (struct bytes){pending->partitions, sizeof pending->partitions};
+        if (pending->plan.writers[partition] != shard_of_partition(partition, shares)) {
+            return (struct bytes){pending->plan.writers, sizeof pending->plan.writers};
         }
     }
     return (struct bytes){0};
@@ -107,8 +99,7 @@ static enum status write_shards(struct session *session, struct pending_save *pe
 {
     struct manifest *manifest = &pending->manifest;
     manifest->save_id = hash_unique_token();
-    manifest->shards = session->link->servers;
-    assign_partitions(session, pending);
+    manifest->shards = pending->plan.servers;
     manifest->partitions = partitions_to_store(pending, manifest->shards);
     struct message save = {
         .type = MESSAGE_SAVE,
@@ -118,7 +109,9 @@ static enum status write_shards(struct session *session, struct pending_save *pe
                  .partitions = manifest->partitions,
                  .as_it_is = pending->is_uneven,
                  .base = pending->is_uneven ? (struct bytes){0} : base_for_next_save(session),
-                 .hold_step = manifest->finished ? 0 : next_hold(session, manifest->step)}};
+                 .hold_step = manifest->finished || pending->stays_held
+                                  ? 0
+                                  : next_hold(session, manifest->step)}};
     TRY(session_call(session, &save, err));
     manifest->step = session->call->replies[0]->save_reply.step;
     for (size_t i = 0; i < session->call->reply_count; i++) {
@@ -251,6 +244,7 @@ static enum status commit(struct session *session, struct pending_save *pending,
         manifest->servers = (struct bytes){0};
         manifest_encode(manifest, &pending->encoded);
     }
+    session->routing = 0; /* The checkpoint is whole, whichever server goes now. */
     struct message request = {.type = MESSAGE_COMMIT,
                               .commit.manifest = buffer_bytes(&pending->encoded)};
     TRY(session_call(session, &request, err));
@@ -268,6 +262,7 @@ static enum status save(struct session *session, struct pending_save *pending, s
     TRY(hold(session, pending, err));
     /* Marks begin anew with each round, though the rows stay as they are. */
     saved->is_new = last->save_id == 0 || last->step != manifest->step ||
+                    session->link->wants_save ||
                     (session->round.size == 0 && !bytes_equal(last->marks, manifest->marks));
     if (saved->is_new) {
         TRY(write_evenly_or_not(session, pending, err));
@@ -383,8 +378,9 @@ static enum status tidy_up(struct session *session, const struct pending_save *p
     return status;
 }
 
-enum status session_save(struct session *session, enum save_reason reason, struct saved *saved,
-                         struct error *err)
+/* STATUS_MOVED if the servers have changed meanwhile. */
+static enum status try_to_save(struct session *session, enum save_reason reason,
+                               struct saved *saved, struct error *err)
 {
     struct pending_save pending = {.manifest.finished = reason == REASON_FINISHED,
                                    .reason = reason};
@@ -392,7 +388,16 @@ enum status session_save(struct session *session, enum save_reason reason, struc
     session->is_ending |= reason != REASON_ON_THE_WAY;
     struct error after;
     *saved = (struct saved){0};
+    link_plan(session->link, &pending.plan, true);
+    /* The best step must still be there for a second try. */
+    pending.stays_held =
+        pending.plan.may_change && session->validation.best_step == BEST_IS_NEXT_SAVE;
+    session->routing = pending.plan.routing;
     enum status status = save(session, &pending, saved, err);
+    session->routing = 0;
+    if (status == STATUS_OK && pending.stays_held && !pending.manifest.finished) {
+        status = session_release(session, pending.manifest.step, err);
+    }
     enum status tidied = STATUS_OK;
     finish_commit(session, pending.manifest.step);
     if (status == STATUS_OK) {
@@ -405,6 +410,7 @@ enum status session_save(struct session *session, enum save_reason reason, struc
         log_warning("cannot clear out old checkpoint files: %s", after.message);
     }
     session->is_ending = was_ending;
+    link_end_save(session->link, status == STATUS_OK && saved->is_new ? &pending.plan : NULL);
     manifest_fini(&pending.found);
     buffer_fini(&pending.marks);
     buffer_fini(&pending.files);
@@ -413,6 +419,16 @@ enum status session_save(struct session *session, enum save_reason reason, struc
     buffer_fini(&pending.tables);
     buffer_fini(&pending.checksums);
     buffer_fini(&pending.encoded);
+    return status;
+}
+
+enum status session_save(struct session *session, enum save_reason reason, struct saved *saved,
+                         struct error *err)
+{
+    enum status status;
+    while ((status = try_to_save(session, reason, saved, err)) == STATUS_MOVED) {
+        log_info("the job's servers have changed, so the checkpoint is begun again");
+    }
     return status;
 }
 

@@ -211,6 +211,7 @@ static void forget_generation(struct session *session)
 static enum status start_job(struct session *session, struct error *err)
 {
     struct start start = {.session = session};
+    link_begin_load(session->link);
     forget_generation(session);
     enum status status = resume(&start, session->knows_run, err);
     if (status == STATUS_END) {
@@ -342,13 +343,22 @@ static bool wants_another_run(const struct session *session, const struct job_st
     return session->join.fresh != 0 && state->fresh != session->join.fresh;
 }
 
+/* A server that was dropped may be the only one left with tables, and not know that they are old.
+ */
+static bool is_outdated(const struct session *session, const struct job_state *state)
+{
+    return session->join.replicas > 1 &&
+           (session->newest_run != state->run ? session->newest_run > state->run
+                                              : session->newest_step > state->step);
+}
+
 /* Whether a new rank 0 must not take up the job as it finds it. A user who has deleted the job's
  * last checkpoint wants to go back, though the servers could go on; one who has stopped the job and
  * deleted them all wants to start again. */
 static enum status must_reload(struct session *session, const struct job_state *state, bool *must,
                                struct error *err)
 {
-    *must = wants_another_run(session, state) || session->reloads;
+    *must = wants_another_run(session, state) || session->reloads || is_outdated(session, state);
     if (*must || state->saved_step == 0) {
         return STATUS_OK;
     }

@@ -19,6 +19,10 @@ static enum status check_absence(struct ledger *ledger, const struct request *re
 enum status shard_admit(struct shard *shard, const struct request *request, struct error *err)
 {
     const struct message *message = request->message;
+    /* Nothing else that such a server has to say is of any concern to the job. */
+    if (ownership_is_out(&shard->ownership)) {
+        TRY(ownership_admit(&shard->ownership, &shard->ledger, message, err));
+    }
     enum status status = ledger_admit(&shard->ledger, &request->seat, clock_ms(), err);
     if (status != STATUS_END || !message_has(message->type, AFTER_FINISH)) {
         TRY(status);
@@ -28,6 +32,7 @@ enum status shard_admit(struct shard *shard, const struct request *request, stru
     if (message_spec(message->type)->sender == FROM_RANK_0 && request->seat.rank != 0) {
         return FAIL(err, STATUS_INVALID, "only rank 0 loads and saves");
     }
+    TRY(ownership_admit(&shard->ownership, &shard->ledger, message, err));
     if (message_has(message->type, ANY_GENERATION) ||
         (message->type == MESSAGE_COMMIT && message->commit.is_finished) ||
         (message->type == MESSAGE_SWEEP && message->sweep.is_finished)) {

@@ -16,6 +16,7 @@ struct copier {
     struct shard *shard;
     const struct message *message;
     uint64_t generation; /* The job's, when the request came. */
+    uint64_t changes;    /* Likewise, of its servers. */
     struct manifest manifest;
     struct folder dir;
     char path[DIR_BYTES]; /* Of `dir`, as other servers know it. */
@@ -31,7 +32,11 @@ static enum status check_copy_wanted(void *context, struct error *err)
     const _Atomic bool *stop = copier->message->stop;
     shard_lock(copier->shard);
     bool is_wanted = ledger->generation == copier->generation && ledger->phase != PHASE_FAILED;
+    bool has_moved = copier->shard->ownership.changes != copier->changes;
     shard_unlock(copier->shard);
+    if (has_moved) {
+        return FAIL(err, STATUS_MOVED, "the job's servers have changed");
+    }
     return is_wanted && (stop == NULL || !*stop)
                ? STATUS_OK
                : FAIL(err, STATUS_STALE, "the copying was called off");
@@ -111,7 +116,7 @@ static enum status serve_copy(struct copier *copier, const struct request *reque
     } else if (status != STATUS_IO) {
         return status;
     }
-    if (status != STATUS_OK && status != STATUS_STALE) {
+    if (status != STATUS_OK && status != STATUS_STALE && status != STATUS_MOVED) {
         TEXT_COPY(reply->message.copy_reply.trouble, err->message);
         return STATUS_OK;
     }
@@ -133,6 +138,7 @@ enum status shard_copy(struct shard *shard, const struct request *request, struc
         .dir = copier.path, .from = from, .ask = copy_stream_ask_peers, .context = &copier.peers};
     shard_lock(shard);
     copier.generation = shard->ledger.generation;
+    copier.changes = shard->ownership.changes;
     shard_unlock(shard);
 
     pthread_mutex_lock(&shard->disk_lock);

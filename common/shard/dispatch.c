@@ -5,6 +5,8 @@
 #include "common/shard/admission.h"
 #include "common/shard/copier.h"
 #include "common/shard/loader.h"
+#include "common/shard/mover.h"
+#include "common/shard/placement_requests.h"
 #include "common/shard/saver.h"
 #include "common/shard/sync_step.h"
 #include "common/shard/updates.h"
@@ -25,7 +27,7 @@ static enum status serve_finish(struct shard *shard, const struct request *reque
     }
     if (shard->ledger.phase == PHASE_FINISHED) {
         struct job_state state = {0};
-        shard_fill_state(shard, &state);
+        shard_fill_share(shard, &state);
         shard->final_rows = state.rows;
         status = STATUS_OK;
         shard_release_directory(shard);
@@ -41,10 +43,8 @@ static enum status keep_round(struct shard *shard, struct bytes round, struct by
 {
     buffer_clear(&shard->round);
     buffer_clear(&shard->taken);
-    if (shard->job.shard == 0) {
-        buffer_append(&shard->round, round.data, round.size);
-        buffer_append(&shard->taken, taken.data, taken.size);
-    }
+    buffer_append(&shard->round, round.data, round.size);
+    buffer_append(&shard->taken, taken.data, taken.size);
     if (shard->round.failed || shard->taken.failed) {
         ledger_spoil(&shard->ledger);
         return FAIL_NO_MEMORY(err);
@@ -109,7 +109,7 @@ static enum status serve_state(struct shard *shard, const struct request *reques
         return STATUS_AGAIN;
     }
     struct job_state *state = &reply->message.state;
-    shard_fill_state(shard, state);
+    shard_fill_share(shard, state);
     TEXT_COPY(state->communicator, ledger->communicator);
     state->barrier = ledger->ranks[request->seat.rank].barrier;
     state->marks = (struct bytes){ledger->marks + request->seat.rank * ledger->workers,
@@ -167,7 +167,9 @@ static enum status serve_locked(struct shard *shard, const struct request *reque
     const struct message *message = request->message;
     struct ledger *ledger = &shard->ledger;
     if (message->type == MESSAGE_JOIN) {
-        return ledger_join(ledger, &message->join, request->arrived_ms, clock_ms(), err);
+        TRY(ledger_join(ledger, &message->join, request->arrived_ms, clock_ms(), err));
+        ownership_join(&shard->ownership, ledger, &message->join);
+        return STATUS_OK;
     }
     TRY(shard_admit(shard, request, err));
     switch (message->type) {
@@ -194,6 +196,10 @@ static enum status serve_locked(struct shard *shard, const struct request *reque
         return keep_round(shard, message->advance.round, message->advance.taken, err);
     case MESSAGE_HOLD:
         return serve_hold(ledger, message, reply, err);
+    case MESSAGE_PLACE:
+        return shard_place(shard, &message->place, reply, err);
+    case MESSAGE_AWAIT_PLACEMENT:
+        return shard_await_placement(shard, message->await.version, reply, err);
     case MESSAGE_READ_ROUND:
         return serve_read_round(shard, request->seat.rank, reply, err);
     case MESSAGE_CHECKSUMS:
@@ -223,6 +229,10 @@ static enum status dispatch(struct shard *shard, const struct request *request, 
         return shard_update_directory(shard, request, err);
     case MESSAGE_COPY:
         return shard_copy(shard, request, reply, err);
+    case MESSAGE_PULL:
+        return shard_pull(shard, request, reply, err);
+    case MESSAGE_SHED:
+        return shard_shed(shard, request, err);
     case MESSAGE_FINISH:
         return serve_finish(shard, request, err);
     default:
@@ -245,5 +255,17 @@ enum status shard_serve(struct shard *shard, const struct request *request, stru
     if (message_has(type, NEEDS_DISK)) {
         shard_let_go_if_failed(shard);
     }
+    return status;
+}
+
+enum status shard_serve_visitor(struct shard *shard, const struct message *request,
+                                struct reply *reply, struct error *err)
+{
+    if (request->type == MESSAGE_READ_PARTITIONS) {
+        return shard_read_partitions(shard, &request->partitions, reply, err);
+    }
+    shard_lock(shard);
+    enum status status = shard_find(shard, &request->find, reply, err);
+    shard_unlock(shard);
     return status;
 }

@@ -59,21 +59,41 @@ bool shard_report(struct shard *shard, struct job_report *report)
     report->saved_step = shard->ledger.saved_step;
     report_ranks(&shard->ledger, report);
     report_tables(shard, report);
+    report->slot = shard->ownership.slot;
+    report->moving = shard->ownership.moving;
+    buffer_append(&report->placement, shard->ownership.encoded.data, shard->ownership.encoded.size);
     shard_unlock(shard);
-    return true;
+    return !report->placement.failed;
 }
 
 void job_report_fini(struct job_report *report)
 {
     free(report->tables);
     free(report->ranks);
+    buffer_fini(&report->placement);
+}
+
+/* Needs the lock. Where others have all its rows, a server waits only for rank 0 to drop it. */
+static enum parting part(struct shard *shard, uint64_t now_ms)
+{
+    struct ownership *ownership = &shard->ownership;
+    struct ledger *ledger = &shard->ledger;
+    bool is_led = rank_presence(&ledger->ranks[0], now_ms, now_ms) != PRESENCE_GONE;
+    ownership->is_stopping = true;
+    ownership->is_leaving = ownership->version != 0 && ownership->is_spare && !ledger->stopping;
+    if (!ownership->is_leaving) {
+        return ledger_stop(ledger, saves(shard), now_ms);
+    }
+    bool is_needed =
+        ownership_is_out(ownership) ? !ownership->is_confirmed : ledger->phase == PHASE_RUNNING;
+    return is_led && is_needed ? PARTING_WAIT : PARTING_CLEAN;
 }
 
 enum parting shard_stop(struct shard *shard, uint64_t *unsaved_steps)
 {
     struct ledger *ledger = &shard->ledger;
     shard_lock(shard);
-    enum parting parting = ledger_stop(ledger, saves(shard), clock_ms());
+    enum parting parting = part(shard, clock_ms());
     *unsaved_steps = ledger->step - MIN_OF(ledger->step, ledger->saved_step);
     shard_unlock(shard);
     return parting;

@@ -24,6 +24,8 @@ struct job_report {
     bool sync, saves;
     uint64_t step, saved_step, absent, failed_saves;
     uint64_t checkpoint_age_ms; /* With no checkpoint yet, the job's age. */
+    struct buffer placement;    /* Encoded; empty if it has none. */
+    size_t slot, moving;
     size_t table_count, rank_count;
     struct table_report *tables;
     struct rank_report *ranks;

@@ -16,6 +16,7 @@ struct loader {
     struct shard *shard;
     const struct load_request *request;
     uint64_t generation;
+    struct partition_set partitions;
     struct manifest manifest;
     struct folder dir;
     size_t table; /* Of the job: the one being loaded. */
@@ -62,8 +63,7 @@ static void unpin_tables(const struct loader *loader)
 
 static bool is_owned(const struct loader *loader, size_t partition)
 {
-    const struct join_request *job = &loader->shard->job;
-    return shard_of_partition(partition, job->shards) == job->shard;
+    return partition_set_has(&loader->partitions, partition);
 }
 
 /* Keeps the rows of a block that this server owns now, in this job's form. */
@@ -214,14 +214,9 @@ static enum status load_checkpoint(struct loader *loader, struct error *err)
 static enum status replace_tables(struct loader *loader, struct error *err)
 {
     struct shard *shard = loader->shard;
-    shard_drop_tables(shard);
-    shard->last_save_id = 0;
-    for (size_t t = 0; t < shard->schema.count; t++) {
-        shard->tables[t] = table_create(&shard->schema.tables[t]);
-        if (shard->tables[t] == NULL) {
-            return FAIL_NO_MEMORY(err);
-        }
-    }
+    loader->partitions = shard->ownership.owned;
+    ownership_note_load(&shard->ownership);
+    TRY(shard_create_tables(shard, err));
     shard_unlock(shard);
     enum status status = shard_take_directory(shard, err);
     if (status == STATUS_OK && loader->request->manifest.size > 0) {

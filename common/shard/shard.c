@@ -29,6 +29,7 @@ static enum status set_up(struct shard *shard, const struct join_request *join, 
     TRY(keep_description(shard, join, err));
     TRY(schema_decode(join->schema, &shard->schema, err));
     TRY(ledger_init(&shard->ledger, join, err));
+    TRY(ownership_init(&shard->ownership, join, err));
     shard->staged = calloc(join->trainers, sizeof *shard->staged);
     size_t parts = shard->host.appliers == NULL ? 1 : shard->host.appliers->size;
     shard->applied.sums = calloc(parts * shard->schema.count, sizeof *shard->applied.sums);
@@ -68,6 +69,7 @@ enum status shard_create(const struct join_request *join, const struct shard_hos
     shard->saved_at_us = clock_wall_us();
     monitor_init(&shard->monitor);
     pthread_mutex_init(&shard->disk_lock, NULL);
+    pthread_mutex_init(&shard->move_lock, NULL);
     enum status status = set_up(shard, join, err);
     if (status != STATUS_OK) {
         shard_destroy(shard);
@@ -113,9 +115,11 @@ void shard_destroy(struct shard *shard)
     free(shard->staged);
     buffer_fini(&shard->last_save_entries);
     ledger_fini(&shard->ledger);
+    ownership_fini(&shard->ownership);
     schema_fini(&shard->schema);
     buffer_fini(&shard->description);
     pthread_mutex_destroy(&shard->disk_lock);
+    pthread_mutex_destroy(&shard->move_lock);
     monitor_fini(&shard->monitor);
     free(shard);
 }
@@ -160,16 +164,32 @@ static bool differ_in_threads(const struct join_request *job, const struct join_
            settings_find(join->settings, THREADS_KEY, &its) && !bytes_equal(theirs, its);
 }
 
-enum status shard_match(const struct shard *shard, const struct join_request *join,
-                        struct error *err)
+/* Needs the lock. */
+static enum status match_servers(const struct shard *shard, const struct join_request *join,
+                                 struct error *err)
 {
     const struct join_request *job = &shard->job;
-    if (join->shard != job->shard || join->shards != job->shards) {
+    uint64_t version = shard->ownership.version;
+    if (version != 0 && version <= join->supersedes) {
+        return FAIL(err, STATUS_INVALID, "it was resized to other servers than this trainer lists");
+    }
+    if ((join->shard != job->shard || join->shards != job->shards) && !join->is_by_name &&
+        !job->is_by_name) {
         return FAIL(err, STATUS_INVALID,
                     "it has this server as number %" PRIu64 " of %" PRIu64 ", not %" PRIu64
                     " of %" PRIu64 "; list each server once, in the same order everywhere",
                     job->shard + 1, job->shards, join->shard + 1, join->shards);
     }
+    return STATUS_OK;
+}
+
+enum status shard_match(struct shard *shard, const struct join_request *join, struct error *err)
+{
+    const struct join_request *job = &shard->job;
+    shard_lock(shard);
+    enum status status = match_servers(shard, join, err);
+    shard_unlock(shard);
+    TRY(status);
     if (!bytes_equal(join->settings, job->settings)) {
         struct buffer changes = {0};
         settings_compare(job->settings, join->settings, NULL, &changes);
@@ -187,6 +207,9 @@ enum status shard_match(const struct shard *shard, const struct join_request *jo
         join->sync != job->sync || join->supervised != job->supervised ||
         join->read_only != job->read_only) {
         return FAIL(err, STATUS_INVALID, "it has another mode, or number of trainers or workers");
+    }
+    if (join->replicas != job->replicas) {
+        return FAIL(err, STATUS_INVALID, "it has cluster.replicas: %" PRIu64, job->replicas);
     }
     return STATUS_OK;
 }
@@ -222,6 +245,14 @@ bool shard_is_abandoned(struct shard *shard)
     bool abandoned = ledger_is_abandoned(&shard->ledger, clock_ms());
     shard_unlock(shard);
     return abandoned;
+}
+
+bool shard_has_left(struct shard *shard)
+{
+    shard_lock(shard);
+    bool has_left = shard->ownership.has_left && shard->ownership.is_confirmed;
+    shard_unlock(shard);
+    return has_left;
 }
 
 struct job_state shard_describe(struct shard *shard)

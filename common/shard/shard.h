@@ -23,7 +23,7 @@ void shard_fail(struct shard *shard, enum status status, const char *cause);
 const struct join_request *shard_job(const struct shard *shard);
 const struct schema *shard_schema(const struct shard *shard);
 /* STATUS_INVALID, with the difference, unless `join` describes this very job and shard. */
-MUST_USE enum status shard_match(const struct shard *shard, const struct join_request *join,
+MUST_USE enum status shard_match(struct shard *shard, const struct join_request *join,
                                  struct error *err);
 /* Whether the process that sent `join` holds its rank, or was the last to. */
 bool shard_knows(struct shard *shard, const struct join_request *join);
@@ -31,6 +31,8 @@ bool shard_knows(struct shard *shard, const struct join_request *join);
 bool shard_has_seen(struct shard *shard, uint64_t rank);
 enum presence shard_presence(struct shard *shard, uint64_t since_ms);
 bool shard_is_abandoned(struct shard *shard);
+/* Whether a resize has taken the job to other servers. */
+bool shard_has_left(struct shard *shard);
 struct job_state shard_describe(struct shard *shard);
 /* Appends the connected hosts, as text. */
 void shard_list_hosts(struct shard *shard, struct buffer *out);

@@ -3,6 +3,7 @@
 #include "common/checkpoint/layout.h"
 #include "common/checkpoint/lock.h"
 #include "common/table/eviction.h"
+#include "common/table/partitions.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -59,6 +60,19 @@ void shard_drop_tables(struct shard *shard)
     shard_end_reading(shard);
 }
 
+enum status shard_create_tables(struct shard *shard, struct error *err)
+{
+    shard_drop_tables(shard);
+    shard->last_save_id = 0;
+    for (size_t t = 0; t < shard->schema.count; t++) {
+        shard->tables[t] = table_create(&shard->schema.tables[t]);
+        if (shard->tables[t] == NULL) {
+            return FAIL_NO_MEMORY(err);
+        }
+    }
+    return STATUS_OK;
+}
+
 void shard_end_reading(struct shard *shard)
 {
     shard->ledger.changed |= --shard->reading == 0 && shard->ledger.phase != PHASE_RUNNING;
@@ -75,6 +89,24 @@ void shard_fill_state(const struct shard *shard, struct job_state *state)
                                ? table_row_count(shard->tables[t])
                                : 0;
             state->bytes += table_bytes(shard->tables[t]);
+        }
+    }
+}
+
+void shard_fill_share(const struct shard *shard, struct job_state *state)
+{
+    const struct ownership *ownership = &shard->ownership;
+    shard_fill_state(shard, state);
+    if (shard->ledger.phase == PHASE_FINISHED && shard->tables[0] == NULL) {
+        return;
+    }
+    if (ownership->replicas > 1 || ownership->intake.has_begun || ownership->has_surplus ||
+        ownership->is_shedding) {
+        state->rows = 0;
+        for (size_t t = 0; t < shard->schema.count; t++) {
+            if (shard->tables[t] != NULL && table_spec_is_lookup(&shard->schema.tables[t])) {
+                state->rows += table_rows_in(shard->tables[t], &ownership->owned_first);
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 
 #include "common/base/thread.h"
 #include "common/checkpoint/folder.h"
+#include "common/shard/ownership.h"
 #include "common/shard/request.h"
 #include "common/table/snapshot.h"
 #include "common/table/tree_sum.h"
@@ -40,13 +41,14 @@ struct shard {
      * `reading` and ledger.applying count. */
     struct monitor monitor;
     struct ledger ledger;
+    struct ownership ownership;
     struct table *tables[TABLES_MAX];
     struct snapshot *snapshots[TABLES_MAX];
     size_t reading;
     bool is_evicting, is_full;  /* For want of memory. */
     bool has_been_under_limit;  /* Since the load. */
     uint64_t staged_bytes;      /* The most that applying what is staged may take. */
-    struct buffer round, taken; /* Kept for the ranks, by the first shard. */
+    struct buffer round, taken; /* Kept for the ranks. */
     struct buffer checksums;    /* Likewise: of the data files, since the last load. */
     uint64_t final_rows;        /* Once the job has finished, and the tables are gone. */
     struct buffer *staged;      /* For each rank, its sends in this step. */
@@ -54,6 +56,8 @@ struct shard {
 
     /* For reports, under no lock. Until the first commit, the time is that of the job's start. */
     _Atomic uint64_t failed_saves, saved_at_us;
+
+    pthread_mutex_t move_lock; /* Taken before the disk lock: one pull or shed runs at a time. */
 
     /* Under `disk_lock`, which is taken first: slow requests run one at a time. */
     pthread_mutex_t disk_lock;
@@ -72,12 +76,16 @@ void shard_publish(struct shard *shard);
 /* Needs the lock, and the disk lock unless the job is a reader, which never saves. Waits until
  * nobody uses the tables, and frees them. */
 void shard_drop_tables(struct shard *shard);
+/* Needs both locks. The same, and then makes empty ones. */
+MUST_USE enum status shard_create_tables(struct shard *shard, struct error *err);
 /* While no step is being applied. */
 void shard_free_sums(struct shard *shard);
 /* Needs the lock. Ends a use of the tables that `reading` counts. */
 void shard_end_reading(struct shard *shard);
 /* Needs the lock. The ledger's part of a STATE reply, and the tables' size. */
 void shard_fill_state(const struct shard *shard, struct job_state *state);
+/* Needs the lock. The same, but of the rows only those that no other server counts. */
+void shard_fill_share(const struct shard *shard, struct job_state *state);
 /* Call it without the lock. A failed job lets go of its directory at once, though a frozen trainer
  * may keep it alive. Whoever has the disk at that moment calls this afterwards. */
 void shard_let_go_if_failed(struct shard *shard);

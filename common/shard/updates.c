@@ -14,6 +14,7 @@ enum status shard_prefetch(struct shard *shard, const struct request *request, s
 {
     shard_lock(shard);
     enum status status = shard_admit(shard, request, err);
+    status = status == STATUS_OK && shard->ownership.is_shedding ? STATUS_AGAIN : status;
     if (status == STATUS_OK) {
         shard->reading++;
         shard->ledger.ranks[request->seat.rank].read_step = shard->ledger.step;
@@ -88,6 +89,9 @@ static enum status claim(struct shard *shard, const struct request *request, boo
 {
     struct ledger *ledger = &shard->ledger;
     TRY(shard_admit(shard, request, err));
+    if (shard->ownership.is_shedding) {
+        return STATUS_AGAIN;
+    }
     const struct send_request *send = &request->message->send;
     bool is_whole = send->kind == WRITE_WHOLE;
     bool is_first_value = send->kind == WRITE_FIRST || (is_whole && ledger->phase == PHASE_LOADED);

@@ -13,7 +13,7 @@
 #define SUMMARY(key) FIELD(job_summary, key, key)
 #define LATE(key) FIELD(late_rank, key, key)
 
-#define REQUEST_HEADER HEADER(type), HEADER(id), HEADER(generation), HEADER(ending)
+#define REQUEST_HEADER HEADER(type), HEADER(id), HEADER(generation), HEADER(ending), HEADER(layout)
 #define REPLY_HEADER HEADER(type), HEADER(id), HEADER(answers), HEADER(status), HEADER(error)
 #define REQUEST(...) ((const struct record_field[]){REQUEST_HEADER, __VA_ARGS__, {0}})
 #define REPLY(...) ((const struct record_field[]){REPLY_HEADER, __VA_ARGS__, {0}})
@@ -24,6 +24,10 @@
         in(state, save_wanted), in(state, saved_step), in(state, failure), in(state, stopping),    \
         in(state, was_interrupted), in(state, rows), in(state, bytes), in(state, barrier),         \
         in(state, marks), in(state, communicator)
+
+#define FOUND                                                                                      \
+    REPLY(IN(found, placement), IN(found, slot), IN(found, phase), IN(found, step),                \
+          IN(found, moving), IN(found, trainers), IN(found, has_leader), IN(found, process))
 
 static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_REPLY] = {"other", FROM_ANY_RANK, 0, NULL, NULL},
@@ -62,7 +66,8 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                               IN(join, sync), IN(join, supervised), IN(join, read_only),
                               IN(join, shard), IN(join, shards), IN(join, rank),
                               IN(join, deadline_ms), IN(join, token), IN(join, attempt),
-                              IN(join, rejoin), IN(join, fresh)),
+                              IN(join, rejoin), IN(join, fresh), IN(join, replicas),
+                              IN(join, is_by_name), IN(join, supersedes), IN(join, dropped_in)),
                       REPLY(IN(join_reply, message_bytes_max), IN(join_reply, dropped_steps))},
     [MESSAGE_STATE] = {"state", FROM_ANY_RANK, ANY_GENERATION | AFTER_FINISH,
                        REQUEST(IN(watch, events), IN(watch, wait_ms)), REPLY(STATE(IN))},
@@ -70,7 +75,7 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                             ANY_GENERATION | AFTER_FINISH | FIRST_SERVER, NULL,
                             REPLY(IN(round_reply, phase), IN(round_reply, generation),
                                   IN(round_reply, round), IN(round_reply, taken))},
-    [MESSAGE_CHECKSUMS] = {"checksums", FROM_ANY_RANK, ANY_GENERATION | AFTER_FINISH | FIRST_SERVER,
+    [MESSAGE_CHECKSUMS] = {"checksums", FROM_ANY_RANK, ANY_GENERATION | AFTER_FINISH,
                            REQUEST(IN(checksums, list), IN(checksums, wants_all)),
                            REPLY(IN(checksums_reply, list))},
     [MESSAGE_PREFETCH] = {"prefetch", FROM_ANY_RANK, 0,
@@ -88,9 +93,10 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_COMPLETE] = {"complete", FROM_ANY_RANK, ORDERED, NULL, REPLY(IN(step_reply, step))},
     [MESSAGE_WANT_SAVE] = {"want_save", FROM_ANY_RANK, 0, REQUEST(IN(want_save, failure)),
                            REPLY(IN(step_reply, step))},
-    [MESSAGE_ABORT] = {"abort", FROM_ANY_RANK, ANY_GENERATION,
+    [MESSAGE_ABORT] = {"abort", FROM_ANY_RANK, ANY_GENERATION | ANY_PLACEMENT | ENDS_JOB,
                        REQUEST(IN(abort, status), IN(abort, cause)), NULL},
-    [MESSAGE_FINISH] = {"finish", FROM_ANY_RANK, NEEDS_DISK | ANY_GENERATION, NULL, NULL},
+    [MESSAGE_FINISH] = {"finish", FROM_ANY_RANK,
+                        NEEDS_DISK | ANY_GENERATION | ANY_PLACEMENT | ENDS_JOB, NULL, NULL},
     [MESSAGE_LOAD] = {"load", FROM_RANK_0, NEEDS_DISK | ANY_GENERATION,
                       REQUEST(IN(load, step), IN(load, run), IN(load, fresh), IN(load, marks),
                               IN(load, manifest), IN(load, dir), IN(load.from, sources),
@@ -130,11 +136,45 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                         NULL},
     [MESSAGE_VANISHED] = {"vanished", FROM_ANY_RANK, NEEDS_DISK | ANY_GENERATION,
                           REQUEST(IN(vanished, step), IN(vanished, fresh)), NULL},
+    [MESSAGE_FIND_JOB] = {"find_job", FROM_ANYONE, 0, REQUEST(IN(find, name), IN(find, dir)),
+                          FOUND},
+    [MESSAGE_RESIZE] = {"resize", FROM_ANYONE, 0,
+                        REQUEST(IN(find, name), IN(find, dir), IN(find, resize), IN(find, wanted)),
+                        FOUND},
+    [MESSAGE_AWAIT_PLACEMENT] = {"await_placement", FROM_ANY_RANK,
+                                 ANY_GENERATION | ANY_PLACEMENT | AFTER_FINISH,
+                                 REQUEST(IN(await, version)), FOUND},
+    [MESSAGE_PLACE] =
+        {"place", FROM_RANK_0, ANY_GENERATION | ANY_PLACEMENT | AFTER_FINISH,
+         REQUEST(IN(place, round), IN(place, version), IN(place, slot), IN(place, placement),
+                 IN(place, only_asks), IN(place, is_update), IN(place, is_confirmed),
+                 IN(place, gate), IN(place, moving), IN(place, resize)),
+         REPLY(IN(place_reply, round), IN(place_reply, version), IN(place_reply, phase),
+               IN(place_reply, generation), IN(place_reply, step), IN(place_reply, gate),
+               IN(place_reply, is_sealed), IN(place_reply, has_surplus),
+               IN(place_reply, is_stopping), IN(place_reply, is_leaving), IN(place_reply, absent),
+               IN(place_reply, bytes), IN(place_reply, placement), IN(place_reply, resize),
+               IN(place_reply, wanted))},
+    [MESSAGE_PULL] = {"pull", FROM_RANK_0, NEEDS_DISK | ANY_GENERATION | ANY_PLACEMENT,
+                      REQUEST(IN(pull, version), IN(pull, target), IN(pull, is_first),
+                              IN(pull, is_gentle), IN(pull, is_last), IN(pull, expected_bytes),
+                              IN(pull, deadline_ms)),
+                      REPLY(IN(pull_reply, duration_ms))},
+    [MESSAGE_READ_PARTITIONS] = {"read_partitions", FROM_ANYONE, NEEDS_DISK | ANY_PLACEMENT,
+                                 REQUEST(IN(partitions, name), IN(partitions, dir),
+                                         IN(partitions, version), IN(partitions, table),
+                                         IN(partitions, takes_all), IN(partitions, since),
+                                         IN(partitions, cursor), IN(partitions, partitions),
+                                         IN(partitions, wants_ledger)),
+                                 REPLY(IN(partitions_reply, rows), IN(partitions_reply, cursor),
+                                       IN(partitions_reply, step), IN(partitions_reply, is_over))},
+    [MESSAGE_SHED] = {"shed", FROM_RANK_0, NEEDS_DISK | ANY_GENERATION | ANY_PLACEMENT,
+                      REQUEST(IN(pull, version)), NULL},
 };
 
 const struct record_field job_summary_fields[] = {
-    SUMMARY(name),  SUMMARY(dir),  SUMMARY(shard),    SUMMARY(shards),
-    SUMMARY(hosts), SUMMARY(late), STATE(IN_SUMMARY), {0}};
+    SUMMARY(name), SUMMARY(dir),       SUMMARY(shard),  SUMMARY(shards),   SUMMARY(hosts),
+    SUMMARY(late), SUMMARY(placement), SUMMARY(moving), STATE(IN_SUMMARY), {0}};
 const struct record_field late_rank_fields[] = {
     LATE(rank),        LATE(host),         LATE(reason), LATE(is_awaited),
     LATE(duration_ms), LATE(steps_behind), {0}};
@@ -151,7 +191,8 @@ bool message_has(uint64_t type, enum trait trait)
 
 bool message_is_for_catalog(uint64_t type)
 {
-    return message_spec(type)->sender == FROM_ANYONE && message_has(type, NEEDS_DISK);
+    return message_spec(type)->sender == FROM_ANYONE && message_has(type, NEEDS_DISK) &&
+           type != MESSAGE_READ_PARTITIONS;
 }
 
 const struct record_field *message_fields(const struct message *message)

@@ -41,6 +41,13 @@ enum message_type {
     MESSAGE_VANISHED,
     MESSAGE_LOCATE,
     MESSAGE_COPY,
+    MESSAGE_FIND_JOB,
+    MESSAGE_RESIZE,
+    MESSAGE_AWAIT_PLACEMENT,
+    MESSAGE_PLACE,
+    MESSAGE_PULL,
+    MESSAGE_READ_PARTITIONS,
+    MESSAGE_SHED,
     MESSAGE_TYPE_COUNT
 };
 
@@ -70,6 +77,7 @@ enum {
 };
 
 #define HOLD_NEVER UINT64_MAX
+#define GATE_AT_NEXT_STEP UINT64_MAX
 /* In a trainer's `settings`. By default it follows the machine, not the job file. */
 #define THREADS_KEY "threads"
 
@@ -99,6 +107,8 @@ struct job_summary {
     struct job_state state;
     struct bytes hosts; /* Text. */
     struct bytes late;  /* A record of a late_rank for each. */
+    struct bytes placement;
+    uint64_t moving; /* Partitions that are being copied. */
 };
 
 struct late_rank {
@@ -114,6 +124,60 @@ struct join_request {
     uint64_t token, attempt; /* The process, and its count of connections to this server. */
     uint64_t rejoin;         /* This process has held the rank before. */
     uint64_t fresh;          /* If set, an unused job whose run has another `fresh` gives way. */
+    uint64_t replicas;       /* 0 for a job with no placement. */
+    uint64_t is_by_name; /* `shard` is from a placement, and not from a list of the trainer's. */
+    uint64_t supersedes; /* An unused job with a placement up to this version gives way. */
+    uint64_t dropped_in; /* A version in which this server is no member, or 0. */
+};
+
+/* All that rank 0 wants of one server. */
+struct place_request {
+    uint64_t round; /* The report repeats it. */
+    uint64_t version, slot;
+    struct bytes placement; /* Unless the server is known to have it. */
+    uint64_t only_asks;
+    uint64_t is_update; /* A server that has no placement has restarted, and is not to take it. */
+    uint64_t is_confirmed; /* It has taken effect. */
+    uint64_t gate;         /* A step, GATE_AT_NEXT_STEP, or 0 for none. */
+    uint64_t moving, resize;
+};
+
+struct place_report {
+    uint64_t round, version, phase, generation, step;
+    uint64_t gate, is_sealed, has_surplus;
+    uint64_t is_stopping, is_leaving; /* The second: it waits only to be dropped. */
+    uint64_t absent, bytes;
+    struct bytes placement; /* If it is later than the request's. */
+    uint64_t resize;
+    struct bytes wanted; /* Likewise: the addresses that this resize lists. */
+};
+
+struct pull_request {
+    uint64_t version;
+    struct bytes target; /* The placement that is to come. */
+    uint64_t is_first, is_gentle, is_last;
+    uint64_t expected_bytes, deadline_ms;
+};
+
+struct partitions_request {
+    char name[JOB_NAME_BYTES], dir[DIR_BYTES];
+    uint64_t version, table, takes_all, since, cursor;
+    struct bytes partitions; /* A partition_set. */
+    uint64_t wants_ledger;   /* In place of rows. */
+};
+
+struct find_request {
+    char name[JOB_NAME_BYTES], dir[DIR_BYTES];
+    uint64_t resize; /* In a RESIZE. */
+    struct bytes wanted;
+};
+
+/* The reply to a FIND_JOB, a RESIZE or an AWAIT_PLACEMENT. */
+struct found_job {
+    struct bytes placement; /* Empty if the server has no such job, or none with a placement. */
+    uint64_t slot, phase, step, moving;
+    uint64_t trainers, has_leader; /* That are there. */
+    uint64_t process;              /* Tells one server under two names. */
 };
 
 struct send_request {
@@ -232,6 +296,7 @@ struct message {
     /* In a request. */
     uint64_t generation; /* Each load or advance of the job begins a new one. */
     uint64_t ending;     /* It serves the job's last save, so no absent rank fails it. */
+    uint64_t layout;     /* Of the placement by which it was addressed. */
 
     /* In a reply. */
     uint64_t answers; /* The request's type; 0 in a refusal, which has no body. */
@@ -249,6 +314,22 @@ struct message {
         struct retire_request retire;
         struct copy_request copy;
         struct catalog_request catalog;
+        struct place_request place;
+        struct pull_request pull; /* A SHED has only its version. */
+        struct partitions_request partitions;
+        struct find_request find;
+        struct place_report place_reply;
+        struct found_job found;
+        struct {
+            uint64_t version;
+        } await;
+        struct {
+            uint64_t duration_ms;
+        } pull_reply;
+        struct {
+            struct bytes rows;
+            uint64_t cursor, step, is_over;
+        } partitions_reply;
         struct job_state state; /* The reply to a STATE. */
         struct {
             uint64_t deadline_ms;
@@ -346,6 +427,8 @@ struct message {
     /* This does not travel. If it is set and turns true, nobody waits for a VERIFY or a COPY any
      * more. */
     const _Atomic bool *stop;
+    /* Nor does this. Unless it is 0, the call is only for the servers that a server_plan names. */
+    uint64_t routing;
 };
 
 enum sender {
@@ -360,6 +443,8 @@ enum trait {
     ANY_GENERATION = 4, /* The job's generation need not be the request's. */
     AFTER_FINISH = 8,   /* A finished job still serves it. */
     FIRST_SERVER = 16,  /* No other is asked. */
+    ANY_PLACEMENT = 32, /* The server need not be a member, or have the request's layout. */
+    ENDS_JOB = 64,      /* Servers that have been joined and are no members get it too. */
 };
 
 struct message_spec {

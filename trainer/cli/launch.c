@@ -133,6 +133,7 @@ static enum status prepare(struct launch *launch, struct error *err)
     keep_nccl_off_stdout(job);
     share_memory(launch, job);
     job->cluster.pservers = (struct conf_strings){launch->address_list, launch->servers};
+    TRY(store_check_replicas(job, err));
     TRY(place(launch, &job->checkpoint.dir, launch->dir, err));
     TRY(place(launch, &job->checkpoint.init_from, launch->init_from, err));
 
@@ -285,14 +286,16 @@ static enum status outcome_of(const struct launch *launch, size_t rank, struct e
                            : FAIL(err, STATUS_UNAVAILABLE, "trainer rank %zu was killed", rank);
 }
 
-/* Nobody restarts a child here, so the first failure ends the job, with a save where it can. */
+/* Nobody restarts a child here, so the first failure that replicas do not cover ends the job, with
+ * a save where it can. */
 static enum status watch(struct launch *launch, struct error *err)
 {
     enum status result = STATUS_OK;
     uint64_t stop_ms = UINT64_MAX;
+    uint64_t replicas = launch->invocation->job.cluster.replicas;
     for (size_t running = launch->trainers; running > 0; clock_sleep_ms(POLL_MS)) {
         for (size_t i = 0; i < launch->servers; i++) {
-            if (reap(&launch->server_pids[i])) {
+            if (reap(&launch->server_pids[i]) && --replicas == 0) {
                 return FAIL(err, STATUS_UNAVAILABLE, "server %s has died", launch->addresses[i]);
             }
         }

@@ -76,8 +76,9 @@ static void log_training(struct trainer *trainer, bool is_last)
 /* A save knows by itself if nothing has changed since the last one, but not since the load. */
 static bool is_time_to_save(const struct trainer *trainer, const struct job_state *state)
 {
-    return clock_ms() >= trainer->save_due_ms &&
-           (state->step > state->saved_step || trainer->store.session.last_save.save_id != 0);
+    return trainer->store.link->wants_save ||
+           (clock_ms() >= trainer->save_due_ms &&
+            (state->step > state->saved_step || trainer->store.session.last_save.save_id != 0));
 }
 
 static enum status lead(struct trainer *trainer, struct worker_pool *pool, enum outcome *outcome,

@@ -4,6 +4,8 @@
 #include "common/client/remote.h"
 #include "common/wire/secret.h"
 
+#include <inttypes.h>
+
 enum status store_check_secret(const struct job *job, struct error *err)
 {
     const char *path = job->cluster.secret_file.local;
@@ -13,6 +15,47 @@ enum status store_check_secret(const struct job *job, struct error *err)
     return status == STATUS_OK ? status
                                : FAIL_WRAP(err, status, "%s: cluster.secret_file",
                                            job_origin(job, "cluster.secret_file"));
+}
+
+bool store_has_placement(const struct job *job)
+{
+    return job->cluster.pservers.count > 0 && job->train.mode == TRAIN_SYNC &&
+           job->train.dense_sync != DENSE_SYNC_NCCL;
+}
+
+enum status store_check_replicas(const struct job *job, struct error *err)
+{
+    uint64_t replicas = job->cluster.replicas;
+    const char *origin = job_origin(job, "cluster.replicas");
+    if (replicas > 1 && job->train.mode != TRAIN_SYNC) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: cluster.replicas: replicas stay alike only in sync mode; set train.mode: "
+                    "sync, or remove this key",
+                    origin);
+    }
+    if (replicas > 1 && job->train.dense_sync == DENSE_SYNC_NCCL) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: cluster.replicas does not work with train.dense_sync: nccl; remove one of "
+                    "the two",
+                    origin);
+    }
+    if (replicas > MAX_OF(job->cluster.pservers.count, 1)) {
+        return FAIL(err, STATUS_INVALID,
+                    "%s: cluster.replicas: %" PRIu64 " replicas need as many servers, and the job "
+                    "has %zu; list more in cluster.pservers, or lower this key",
+                    origin, replicas, job->cluster.pservers.count);
+    }
+    return STATUS_OK;
+}
+
+static enum status reach_servers(struct store *store, const struct job *job, struct error *err)
+{
+    const struct job_cluster *cluster = &job->cluster;
+    struct remote_job placed = {job->name, job->checkpoint.dir.written, cluster->replicas,
+                                cluster->failover_after_ms};
+    return remote_create_for(store_has_placement(job) ? &placed : NULL, cluster->pservers.items,
+                             cluster->pservers.count, cluster->secret_file.local,
+                             cluster->rpc_deadline_ms, &store->link, err);
 }
 
 enum status store_open(struct store *store, const struct job *job,
@@ -31,11 +74,8 @@ enum status store_open(struct store *store, const struct job *job,
     if (store->is_remote) {
         TRY(store_check_secret(job, err));
     }
-    enum status status =
-        store->is_remote
-            ? remote_create(cluster->pservers.items, cluster->pservers.count,
-                            cluster->secret_file.local, cluster->rpc_deadline_ms, &store->link, err)
-            : embedded_create(job->table.memory, &store->link, err);
+    enum status status = store->is_remote ? reach_servers(store, job, err)
+                                          : embedded_create(job->table.memory, &store->link, err);
     if (status == STATUS_INVALID) {
         error_prefix(err, "%s: cluster.pservers", job_origin(job, "cluster.pservers"));
     }

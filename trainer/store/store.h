@@ -31,5 +31,10 @@ void store_close(struct store *store);
 /* Whether the job's secret file, if it names one, can be used. store_open checks it too. */
 MUST_USE enum status store_check_secret(const struct job *job, struct error *err);
 
+/* Whether the job's partitions may have replicas, and move. */
+bool store_has_placement(const struct job *job);
+/* Whether the job can be trained with its cluster.replicas. Its model opens on any servers. */
+MUST_USE enum status store_check_replicas(const struct job *job, struct error *err);
+
 /* A checkpoint path of the job, as the shards must be told it. NULL if it was not given. */
 const char *store_path(const struct store *store, const struct conf_path *path);
