@@ -14,6 +14,7 @@ _sherd_trainer_flags() {
     embed) echo --conf --set --layer --input --output --keep --checkpoint ;;
     export) echo --conf --set --format --layer --output --checkpoint ;;
     checkpoints) echo --conf --set --checkpoint ;;
+    resize) echo --conf --set ;;
     inspect) ;;
     *) echo --conf --set --rank --fresh --resume --version ;;
     esac
@@ -28,7 +29,7 @@ _sherd_trainer() {
     elif [[ $2 == -* ]]; then
         words="$(_sherd_trainer_flags "${COMP_WORDS[1]}") --json --help"
     elif ((COMP_CWORD == 1)); then
-        words='launch check eval predict embed serve export inspect checkpoints'
+        words='launch check eval predict embed serve export inspect checkpoints resize'
     elif [[ $3 == checkpoints ]] && ((COMP_CWORD == 2)); then
         words='list verify prune'
     fi

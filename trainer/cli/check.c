@@ -306,7 +306,10 @@ static enum status check_store(const struct check *check, struct error *err)
     if (status == STATUS_OK && store.is_remote) {
         status = session_call(&store.session, &(struct message){.type = MESSAGE_STATUS}, err);
         if (status == STATUS_OK) {
-            log_info("all %zu servers answer", job->cluster.pservers.count);
+            size_t count = store.session.call->reply_count;
+            log_info("%s%zu servers answer", count == job->cluster.pservers.count ? "all " : "",
+                     count);
+            status = store_check_replicas(job, err);
         }
     }
     const char *dir = store_path(&store, &job->checkpoint.dir);

@@ -27,6 +27,8 @@ static const char usage[] =
     "       trainer export DIR --format F --output PATH             the same, with no job file\n"
     "       trainer inspect DIR                 describe checkpoints, and verify their checksums\n"
     "       trainer checkpoints list|verify|prune --conf JOB        through the job's servers\n"
+    "       trainer resize --conf JOB           move the running job to the servers that JOB "
+    "lists\n"
     "\n"
     "  --conf JOB           the job's YAML file\n"
     "  --set KEY=VALUE      change one of its keys; may be repeated\n"
@@ -73,6 +75,7 @@ static const struct command commands[] = {
     {"export", command_export, "--conf --format --layer --output --checkpoint "},
     {"inspect", command_inspect, ""},
     {"checkpoints", command_checkpoints, "--conf --checkpoint "},
+    {"resize", command_resize, "--conf "},
 };
 
 struct command_line {
@@ -327,7 +330,7 @@ int main(int argc, char **argv)
         status = service_start(&invocation.job, line.command->run == command_launch, &err);
     }
     if (status == STATUS_OK && line.conf != NULL && line.command->run != command_checkpoints &&
-        line.command->run != command_serve) {
+        line.command->run != command_serve && line.command->run != command_resize) {
         stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
         status = resolve_roles(&invocation, line.command->run, &err);
     }

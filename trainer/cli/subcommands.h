@@ -15,6 +15,7 @@ MUST_USE enum status command_embed(struct invocation *invocation, struct error *
 MUST_USE enum status command_export(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_inspect(struct invocation *invocation, struct error *err);
 MUST_USE enum status command_checkpoints(struct invocation *invocation, struct error *err);
+MUST_USE enum status command_resize(struct invocation *invocation, struct error *err);
 
 /* Completes the job from its checkpoints, or else as roles.h and defaults.h describe. */
 MUST_USE enum status resolve_roles(struct invocation *invocation,

@@ -196,6 +196,9 @@ enum status last_save_park(struct trainer *trainer, struct worker_pool *pool, st
         struct job_state state;
         clock_sleep_ms(POLL_MS);
         status = session_state(session, &state, err);
+        if (status == STATUS_OK && !state.stopping) {
+            status = session_roll_back(session, err); /* Its replicas have taken its place. */
+        }
     }
     return status;
 }

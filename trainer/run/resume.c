@@ -139,6 +139,8 @@ static bool goes_on_from(struct trainer *trainer, const struct manifest *manifes
 static enum status read_newest(void *context, const struct manifest *manifest, struct error *err)
 {
     struct trainer *trainer = context;
+    trainer->store.session.newest_run = manifest->run.id;
+    trainer->store.session.newest_step = manifest->step;
     if (may_go_on_from(trainer, manifest)) {
         TRY(data_changes_find(trainer, manifest, err));
         TRY(describe(trainer, err));

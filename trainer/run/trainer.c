@@ -43,6 +43,7 @@ static enum status initialize(struct trainer *trainer, struct error *err)
         return FAIL(err, STATUS_INVALID, "rank %zu is out of range: cluster.trainers is %" PRIu64,
                     trainer->options->rank, job->cluster.trainers);
     }
+    TRY(store_check_replicas(job, err));
     TRY(setup_init(&trainer->setup, job, err));
     TRY(job->data.watch ? watcher_init(&trainer->rounds.watcher, job, err)
                         : dataset_open_train(job, &trainer->train, err));
@@ -98,6 +99,7 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
     join->workers = worker_pool_senders(job, trainer->threads);
     join->sync = job->train.mode == TRAIN_SYNC;
     join->supervised = true;
+    join->replicas = store_has_placement(job) ? job->cluster.replicas : 0;
     join->settings = buffer_bytes(&trainer->settings);
     TEXT_COPY(join->name, job->name);
     return TEXT_COPY(join->dir, trainer->dir)
