@@ -4,6 +4,7 @@
 #include "common/base/task_pool.h"
 #include "common/base/text.h"
 #include "common/client/channel.h"
+#include "common/client/peer_link.h"
 #include "common/shard/job_report.h"
 #include "server/handlers.h"
 
@@ -48,9 +49,20 @@ struct pipe {
 
 static struct server {
     bool is_up, is_stopping, is_killed;
+    const struct process *stalled_for; /* NULL for all. */
+    uint64_t stalled_until_ms;
     struct service service;
     LIST_HEAD(, pipe) pipes;
 } servers[SIMULATED_SERVERS_MAX];
+
+static void (*watcher)(void *context, const struct message *request);
+static void *watcher_context;
+
+static bool is_stalled(const struct server *server, const struct process *process)
+{
+    return clock_ms() < server->stalled_until_ms &&
+           (server->stalled_for == NULL || server->stalled_for == process);
+}
 
 static uint64_t after_delay(void)
 {
@@ -62,6 +74,7 @@ static void hang_up(struct pipe *pipe)
 {
     if (pipe->channel != NULL) {
         pipe->channel->connection.owner = NULL;
+        pipe->channel->state = CHANNEL_RESTING;
         pipe->channel = NULL;
     }
     scheduler_signal(pipe->server);
@@ -84,10 +97,11 @@ static void transmit(struct channel *channel, struct exchange *exchange)
     struct pipe *pipe = channel->connection.owner;
     struct transit *transit = calloc(1, sizeof *transit);
     ASSERT(transit != NULL);
-    const struct packet *packet = exchange == NULL ? &channel->rejoin : &exchange->packet;
-    buffer_append(&transit->body, packet->body.data, packet->body.size);
+    const struct buffer *body = exchange == NULL ? &channel->join : &exchange->packet.body;
+    buffer_append(&transit->body, body->data, body->size);
     struct message *request = &transit->serving.request;
-    *request = decode(&transit->body, packet->header_bytes);
+    *request =
+        decode(&transit->body, exchange == NULL ? body->size : exchange->packet.header_bytes);
     if (request->type == MESSAGE_JOIN) {
         request->join.attempt = channel->attempts;
         request->join.rejoin = channel->joined;
@@ -118,7 +132,8 @@ enum status channel_init(struct channel *channel, const char *name, uv_loop_t *l
                                 .deadline_ms = deadline_ms,
                                 .events = events,
                                 .owner = owner,
-                                .heard_ms = clock_ms()};
+                                .heard_ms = clock_ms(),
+                                .trouble = "it does not answer"};
     TEXT_COPY(channel->name, name);
     TAILQ_INIT(&channel->sent);
     return endpoint_parse(name, &channel->endpoint, err);
@@ -127,7 +142,7 @@ enum status channel_init(struct channel *channel, const char *name, uv_loop_t *l
 void channel_fini(struct channel *channel, struct exchange_queue *orphans)
 {
     TAILQ_CONCAT(orphans, &channel->sent, queue);
-    packet_fini(&channel->rejoin);
+    buffer_fini(&channel->join);
 }
 
 void channel_stop(struct channel *channel)
@@ -135,6 +150,18 @@ void channel_stop(struct channel *channel)
     channel->stopped = true;
     if (channel->connection.owner != NULL) {
         hang_up(channel->connection.owner);
+    }
+}
+
+void channel_reset(struct channel *channel)
+{
+    if (channel->connection.owner != NULL) {
+        hang_up(channel->connection.owner);
+    }
+    for (struct exchange *exchange; (exchange = TAILQ_FIRST(&channel->sent)) != NULL;) {
+        TAILQ_REMOVE(&channel->sent, exchange, queue);
+        exchange->reply = (struct message){.status = STATUS_MOVED};
+        channel->events->answered(channel->owner, exchange);
     }
 }
 
@@ -147,10 +174,8 @@ static void give_up(struct channel *channel, enum status status, const char *cau
 void channel_submit(struct channel *channel, struct exchange *exchange)
 {
     if (exchange->type == MESSAGE_JOIN) {
-        buffer_clear(&channel->rejoin.body);
-        buffer_append(&channel->rejoin.body, exchange->packet.body.data,
-                      exchange->packet.body.size);
-        channel->rejoin.header_bytes = exchange->packet.header_bytes;
+        buffer_clear(&channel->join);
+        buffer_append(&channel->join, exchange->packet.body.data, exchange->packet.header_bytes);
     }
     TAILQ_INSERT_TAIL(&channel->sent, exchange, queue);
     if (channel->connection.owner != NULL && channel->state == CHANNEL_READY &&
@@ -169,7 +194,7 @@ static void connect_to(struct channel *channel, struct server *server)
     channel->connection.owner = pipe;
     channel->attempts++;
     channel->state = CHANNEL_REJOINING;
-    if (channel->joined) {
+    if (channel_joins(channel)) {
         transmit(channel, NULL);
     } else {
         become_ready(channel);
@@ -185,12 +210,18 @@ void channel_tick(struct channel *channel)
     }
     if (scheduler_process()->is_killed) {
         give_up(channel, STATUS_UNAVAILABLE, "this process was killed");
-    } else if (channel->connection.owner != NULL) {
+    } else if (channel->connection.owner != NULL && !is_stalled(server, scheduler_process())) {
         channel->heard_ms = clock_ms();
-    } else if (clock_ms() - channel->heard_ms > channel->deadline_ms) {
+        channel->has_answered = true;
+        channel->is_refused = false;
+    } else if (!channel->is_optional &&
+               clock_ms() - MAX_OF(channel->heard_ms, channel->needed_ms) > channel->deadline_ms) {
         give_up(channel, STATUS_UNAVAILABLE, "a server is silent");
-    } else if (server->is_up && scheduler_draw(3) == 0) {
-        connect_to(channel, server);
+    } else if (channel->connection.owner == NULL && scheduler_draw(3) == 0) {
+        channel->is_refused = !server->is_up;
+        if (server->is_up) {
+            connect_to(channel, server);
+        }
     }
 }
 
@@ -202,6 +233,7 @@ static void deliver(struct channel *channel, struct transit *transit)
     if (exchange == NULL && reply.status != STATUS_OK) {
         give_up(channel, (enum status)reply.status, reply.error);
     } else if (exchange == NULL) {
+        channel->joined = true;
         become_ready(channel);
     } else {
         struct buffer spare = exchange->reply_body;
@@ -258,6 +290,9 @@ static void *try_to_serve(void *argument)
 static void take_in(struct transit *transit)
 {
     struct error err;
+    if (watcher != NULL) {
+        watcher(watcher_context, &transit->serving.request);
+    }
     transit->serving.arrived_ms = clock_ms();
     transit->serving.request.stop = &transit->pipe->is_closed;
     transit->stage =
@@ -280,6 +315,9 @@ static bool has_stage(const struct pipe *pipe, enum stage stage)
 static uint64_t pump(struct pipe *pipe)
 {
     uint64_t next_us = NEVER;
+    if (is_stalled(pipe->server, pipe->process)) {
+        return next_us;
+    }
     if (pipe->channel != NULL && pipe->membership.job != NULL) {
         shard_hear(hosted_job_shard(pipe->membership.job), &pipe->membership.seat, clock_ms());
     }
@@ -371,8 +409,12 @@ void network_serve(size_t index, const char *root)
     TEXT_COPY(settings.resolved_root, root);
     struct task_pool appliers;
     ASSERT(task_pool_init(&appliers, 2, "apply", &(struct error){0}) == STATUS_OK);
-    struct shard_host host = {
-        .root = settings.resolved_root, .wake = wake, .context = server, .appliers = &appliers};
+    struct dialer dialer = peer_link_dialer(NULL);
+    struct shard_host host = {.dialer = &dialer,
+                              .root = settings.resolved_root,
+                              .wake = wake,
+                              .context = server,
+                              .appliers = &appliers};
     *server = (struct server){.is_up = true, .service = {&settings, jobs_create(&host), NULL}};
     ASSERT(server->service.jobs != NULL);
     for (uint64_t tick_us = 0;;) {
@@ -415,4 +457,26 @@ void network_inflict(size_t index, enum server_fault fault)
 bool network_is_stopping(size_t index)
 {
     return servers[index].is_stopping;
+}
+
+void network_stall(size_t index, const struct process *process, uint64_t duration_ms)
+{
+    servers[index].stalled_for = process;
+    servers[index].stalled_until_ms = clock_ms() + duration_ms;
+}
+
+bool network_is_stalled(size_t index)
+{
+    return clock_ms() < servers[index].stalled_until_ms;
+}
+
+struct jobs *network_jobs(size_t index)
+{
+    return servers[index].is_up && !servers[index].is_killed ? servers[index].service.jobs : NULL;
+}
+
+void network_watch(void (*watch)(void *context, const struct message *request), void *context)
+{
+    watcher = watch;
+    watcher_context = context;
 }

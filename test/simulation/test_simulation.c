@@ -4,167 +4,61 @@
  * on one trainer and one server. There each start of a rank has its own count of threads.
  *
  * SIMULATION_SEED=N runs that one schedule, and prints its log. SIMULATION_SEEDS=N sets how many
- * each test runs. */
+ * each test runs, and
+ * SIMULATION_FIRST_SEED=N the first of them. SIMULATION_TEST=TEXT runs only the tests whose
+ * NAME:SHAPE has that text. */
 #include "common/base/clock.h"
 #include "common/base/log.h"
-#include "test/simulation/network.h"
+#include "test/simulation/replica_audit.h"
+#include "test/simulation/world.h"
 #include "test/unit/unit.h"
-#include "trainer/model/saved_model.h"
-#include "trainer/run/trainer.h"
+#include "trainer/store/resize_job.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    TRAINERS_MOST = 3,
-    THREADS_MOST = 3,
-    ROWS = 480,
-    DEADLINE_MS = 1000,
     FAULTS_MOST = 6,
     FAULT_PAUSE_MS_MAX = 400,
-    PATIENCE_MS = 60000,
-    SEEDS = 40
+    SEEDS = 40,
+    PLACEMENT_SEEDS = 10
 };
 
-#ifdef __SANITIZE_ADDRESS__
-#define SLOWDOWN 5
-#else
-#define SLOWDOWN 1
-#endif
-
-struct shape {
-    const char *mode;
-    size_t trainers, servers;
-    int tags;              /* Ids in a row. With many, a server applies a step on its pool. */
-    size_t later_trainers; /* If not 0, all are killed after the faults, and so many go on. */
-};
-
-struct node {
-    struct world *world;
-    size_t index;
-    struct thread thread;
-    struct process process;
-    _Atomic bool stop;
-    bool is_done;
-};
-
-struct world {
-    uint64_t seed;
-    struct shape shape;
-    char root[PATH_MAX];
-    struct node ranks[TRAINERS_MOST], hosts[SIMULATED_SERVERS_MAX];
-    bool has_faults, is_over;
-};
-
-struct outcome {
-    uint64_t step;
-    double logloss;
-};
-
-static uint64_t number_in(const char *variable, uint64_t otherwise)
+static struct outcome run_quietly(struct shape shape)
 {
-    const char *text = getenv(variable);
-    return text == NULL ? otherwise : strtoull(text, NULL, 10);
-}
-
-static bool is_sync(struct shape shape)
-{
-    return strcmp(shape.mode, "sync") == 0;
-}
-
-static void write_job(const char *dir, struct shape shape)
-{
-    char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s/train.csv", dir);
-    FILE *file = fopen(path, "w");
-    ck_assert_ptr_nonnull(file);
-    fprintf(file, "label,user,item,tags\n");
-    for (int row = 0; row < ROWS; row++) {
-        fprintf(file, "%d,u%d,i%d,0", row % 7 < 2 || row % 11 == 0, row % 7, row % 13);
-        for (int tag = 0; tag < shape.tags; tag++) {
-            fprintf(file, "|%d", (row * shape.tags + tag) % 2500);
-        }
-        fprintf(file, "\n");
+    struct world world;
+    if (strcmp(shape.mode, "sync") == 0) {
+        shape.trainers = shape.servers = 1;
+        shape.replicas = MIN_OF(shape.replicas, 1);
     }
-    fclose(file);
-    snprintf(path, sizeof path, "%s/job.yaml", dir);
-    file = fopen(path, "w");
-    ck_assert_ptr_nonnull(file);
-    fprintf(file,
-            "data: {train: train.csv, eval: train.csv, label: label, sparse: [user, item], "
-            "dense: [], fields: {tags: {split: '|', pooling: mean}}}\n"
-            "model: {type: fm, dim: 2}\n"
-            "train: {mode: %s, epochs: 2, batch_size: %d, virtual_workers: 7}\n"
-            "checkpoint: {dir: out, every: 25}\n"
-            "cluster: {trainers: %zu, rpc_deadline: %dms, pservers: [",
-            shape.mode, is_sync(shape) ? 16 : 8, shape.trainers, DEADLINE_MS);
-    for (size_t i = 0; i < shape.servers; i++) {
-        fprintf(file, "%s'simulated:%zu'", i > 0 ? ", " : "", i + 1);
-    }
-    fprintf(file, "]}\n");
-    fclose(file);
+    world_begin(&world, shape, 0);
+    return world_end(&world);
 }
 
-static void load_job(const struct world *world, uint64_t threads, struct job *job)
+static void check_outcome(const struct world *world, struct outcome outcome, struct outcome quiet)
 {
-    char path[PATH_MAX + 16];
-    char text[48];
-    const char *setting = text;
-    struct error err;
-    snprintf(path, sizeof path, "%s/job.yaml", world->root);
-    snprintf(text, sizeof text, "train.threads=%" PRIu64, threads);
-    ASSERT_OK(job_load(job, path, &setting, 1, &err));
+    bool is_same = strcmp(world->shape.mode, "sync") == 0 ? outcome.logloss == quiet.logloss
+                                                          : outcome.logloss < quiet.logloss + 0.1;
+    ck_assert_msg(outcome.step == quiet.step && is_same,
+                  "seed %" PRIu64 ": step %" PRIu64 " and logloss %.17g, not %" PRIu64 " and %.17g",
+                  world->seed, outcome.step, outcome.logloss, quiet.step, quiet.logloss);
 }
 
-/* Mostly soon, and now and then only after the others have given up. */
-static void pause_before_restart(const struct world *world)
+static size_t draw_listed_server(const struct world *world)
 {
-    bool is_long = world->has_faults && scheduler_draw(8) == 0;
-    clock_sleep_ms(scheduler_draw(is_long ? 3 * DEADLINE_MS : 200));
-}
-
-static void *run_rank(void *argument)
-{
-    struct node *node = argument;
-    struct world *world = node->world;
-    scheduler_enter(&node->process);
-    while (!node->is_done && !world->is_over) {
-        struct trainer_options options = {.rank = node->index, .cores = 1, .stop = &node->stop};
-        struct summary summary;
-        struct error err = {0};
-        node->stop = node->process.is_killed = false;
-        struct job job;
-        load_job(world, is_sync(world->shape) ? 1 + scheduler_draw(THREADS_MOST) : 1, &job);
-        enum status status = trainer_train(&job, &options, &summary, &err);
-        job_fini(&job);
-        log_info("[rank %zu ends with %d: %s]", node->index, status_exit_code(status), err.message);
-        /* A scheduler starts a rank again after any failure but one of the user's making. */
-        ck_assert_msg(status_exit_code(status) < 2, "seed %" PRIu64 ": %s", world->seed,
-                      err.message);
-        node->is_done = status == STATUS_OK;
-        pause_before_restart(world);
-    }
-    return NULL;
-}
-
-static void *run_server(void *argument)
-{
-    struct node *node = argument;
-    while (!node->world->is_over) {
-        network_serve(node->index, node->world->root);
-        log_info("[server %zu has ended]", node->index);
-        pause_before_restart(node->world);
-    }
-    return NULL;
+    size_t server;
+    do {
+        server = scheduler_draw(SIMULATED_SERVERS_MAX);
+    } while ((world->listed >> server & 1) == 0);
+    return server;
 }
 
 static void inflict_fault(struct world *world)
 {
     size_t rank = scheduler_draw(2) * scheduler_draw(world->shape.trainers);
-    size_t server = scheduler_draw(world->shape.servers);
+    size_t server = draw_listed_server(world);
     uint64_t kind = scheduler_draw(7);
     log_info("[fault %" PRIu64 ", of rank %zu or server %zu]", kind, rank, server);
     if (kind <= SERVER_CUT_OFF) {
@@ -179,122 +73,239 @@ static void inflict_fault(struct world *world)
     }
 }
 
-static bool is_quiet(const struct world *world)
-{
-    bool result = true;
-    for (size_t i = 0; i < world->shape.trainers; i++) {
-        result = result && world->ranks[i].is_done;
-    }
-    for (size_t i = 0; i < world->shape.servers; i++) {
-        result = result && !network_is_stopping(i);
-    }
-    return result;
-}
-
-static struct outcome evaluate(const struct world *world)
-{
-    static const _Atomic bool never;
-    struct job job;
-    load_job(world, 1, &job);
-    job.cluster.pservers.count = 0;
-    struct setup setup;
-    struct saved_model model;
-    struct dataset *dataset;
-    struct evaluation evaluation = {0};
-    struct error err;
-    ASSERT_OK(setup_init(&setup, &job, &err));
-    ASSERT_OK(dataset_open_eval(&job, &dataset, &err));
-    ASSERT_OK(saved_model_open(&model, &setup, (struct checkpoint_selector){0}, &never, &err));
-    ASSERT_OK(evaluation_run(&model.scorer, dataset, &evaluation, &err));
-    struct outcome outcome = {model.step, evaluation.heads[0].values[MEASURE_LOGLOSS]};
-    evaluation_fini(&evaluation);
-    saved_model_close(&model);
-    dataset_close(dataset);
-    setup_fini(&setup);
-    job_fini(&job);
-    return outcome;
-}
-
-static void start_nodes(struct world *world, struct node *nodes, size_t count, void *(*run)(void *))
-{
-    struct error err;
-    for (size_t i = 0; i < count; i++) {
-        nodes[i] = (struct node){.world = world, .index = i};
-        ASSERT_OK(thread_start(&nodes[i].thread, "node", run, &nodes[i], &err));
-    }
-}
-
-static void start_all(struct world *world)
-{
-    world->is_over = false;
-    write_job(world->root, world->shape);
-    start_nodes(world, world->hosts, world->shape.servers, run_server);
-    start_nodes(world, world->ranks, world->shape.trainers, run_rank);
-}
-
-static void kill_all(struct world *world)
-{
-    world->is_over = true;
-    for (size_t i = 0; i < world->shape.trainers; i++) {
-        world->ranks[i].process.is_killed = true;
-    }
-    for (size_t i = 0; i < world->shape.servers; i++) {
-        network_inflict(i, SERVER_KILLED);
-        thread_join(&world->hosts[i].thread);
-    }
-    for (size_t i = 0; i < world->shape.trainers; i++) {
-        thread_join(&world->ranks[i].thread);
-    }
-}
-
-static struct outcome simulate(struct shape shape, uint64_t seed, bool has_faults)
-{
-    struct world world = {.seed = seed, .shape = shape, .has_faults = has_faults};
-    scheduler_begin(seed);
-    ck_assert_ptr_nonnull(realpath(unit_scratch_dir(), world.root));
-    start_all(&world);
-    for (uint64_t left = has_faults ? 1 + scheduler_draw(FAULTS_MOST) : 0; left > 0; left--) {
-        clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
-        inflict_fault(&world);
-    }
-    world.has_faults = false;
-    if (has_faults && shape.later_trainers > 0) {
-        kill_all(&world);
-        world.shape.trainers = shape.later_trainers;
-        start_all(&world);
-    }
-    for (uint64_t until_ms = clock_ms() + PATIENCE_MS; !is_quiet(&world); clock_sleep_ms(100)) {
-        ck_assert_msg(clock_ms() < until_ms, "seed %" PRIu64 ": no progress after the faults",
-                      seed);
-    }
-    kill_all(&world);
-    return evaluate(&world);
-}
-
 static const struct shape shapes[] = {
-    {"sync", 2, 1, 130, 3}, {"sync", 3, 2, 0, 0}, {"async", 2, 2, 0, 0}, {"geo", 2, 2, 0, 0}};
+    {.mode = "sync", .trainers = 2, .servers = 1, .tags = 130, .later_trainers = 3},
+    {.mode = "sync", .trainers = 3, .servers = 2},
+    {.mode = "async", .trainers = 2, .servers = 2},
+    {.mode = "geo", .trainers = 2, .servers = 2}};
 
 START_TEST(a_job_finishes_once_the_faults_end)
 {
-    struct shape shape = shapes[_i];
-    struct outcome quiet =
-        simulate(is_sync(shape) ? (struct shape){"sync", 1, 1, shape.tags, 0} : shape, 0, false);
-    uint64_t first = number_in("SIMULATION_SEED", 0);
-    uint64_t count = first > 0 ? 1 : number_in("SIMULATION_SEEDS", SEEDS / SLOWDOWN);
-    if (first > 0) {
-        log_open(shape.mode);
-    }
-    for (uint64_t seed = MAX_OF(first, 1); count-- > 0; seed++) {
-        struct outcome outcome = simulate(shape, seed, true);
-        bool is_same = is_sync(shape) ? outcome.logloss == quiet.logloss
-                                      : outcome.logloss < quiet.logloss + 0.1;
-        ck_assert_msg(outcome.step == quiet.step && is_same,
-                      "seed %" PRIu64 ": step %" PRIu64 " and logloss %.17g, not %" PRIu64
-                      " and %.17g",
-                      seed, outcome.step, outcome.logloss, quiet.step, quiet.logloss);
+    struct outcome quiet = run_quietly(shapes[_i]);
+    uint64_t seed;
+    for (uint64_t count = world_seeds(SEEDS, &seed); count-- > 0; seed++) {
+        struct world world;
+        world_begin(&world, shapes[_i], seed);
+        world.has_long_outages = true;
+        for (uint64_t left = 1 + scheduler_draw(FAULTS_MOST); left > 0; left--) {
+            clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
+            inflict_fault(&world);
+        }
+        world.has_long_outages = false;
+        if (world.shape.later_trainers > 0) {
+            world_kill(&world);
+            world_restart(&world, world.shape.later_trainers);
+        }
+        check_outcome(&world, world_end(&world), quiet);
     }
 }
 END_TEST
+
+/* What a schedule has done to its job, and the job to it. */
+struct history {
+    struct world world;
+    uint64_t generation, loads; /* The last load's, and how many came after the first step. */
+    bool has_stepped, has_saved_last;
+    size_t audited_pairs, switches;
+    struct thread resizer;
+    unsigned wanted;
+    enum status resized;
+};
+
+static void note_request(void *context, const struct message *request)
+{
+    struct history *history = context;
+    history->has_stepped |= request->type == MESSAGE_BATCH_BARRIER;
+    history->switches += request->type == MESSAGE_PULL && request->pull.is_last;
+    if (request->type == MESSAGE_LOAD && request->generation > history->generation) {
+        history->generation = request->generation;
+        history->loads += history->has_stepped;
+    }
+    if (request->type == MESSAGE_FINISH && !history->has_saved_last) {
+        history->has_saved_last = true;
+        history->audited_pairs += audit_replicas(history->world.seed);
+    }
+}
+
+/* The trainers' file changes only once the job has moved, so it is out of date for a while. */
+static void *resize(void *argument)
+{
+    static const _Atomic bool never;
+    struct history *history = argument;
+    unsigned listed = history->world.listed;
+    struct job job;
+    struct error err = {""};
+    size_t servers;
+    world_list(&history->world, history->wanted);
+    world_load_job(&history->world, 1, &job);
+    world_list(&history->world, listed);
+    history->resized = resize_job(&job, &never, &servers, &err);
+    log_info("[the resize to %x ends with %d: %s]", history->wanted, history->resized, err.message);
+    if (history->resized == STATUS_OK) {
+        world_list(&history->world, history->wanted);
+    }
+    job_fini(&job);
+    return NULL;
+}
+
+static void begin_resize(struct history *history, size_t servers_min)
+{
+    struct error err;
+    thread_join(&history->resizer);
+    do {
+        history->wanted = (unsigned)scheduler_draw(1U << SIMULATED_SERVERS_MAX);
+    } while ((history->wanted & history->world.listed) == 0 ||
+             (size_t)__builtin_popcount(history->wanted) < servers_min);
+    log_info("[resizing from %x to %x]", history->world.listed, history->wanted);
+    ASSERT_OK(thread_start(&history->resizer, "resize", resize, history, &err));
+}
+
+static void begin_history(struct history *history, struct shape shape, uint64_t seed)
+{
+    *history = (struct history){0};
+    world_begin(&history->world, shape, seed);
+    network_watch(note_request, history);
+}
+
+static const struct shape placed_shapes[] = {
+    {.mode = "sync", .trainers = 2, .servers = 3, .replicas = 2},
+    {.mode = "sync",
+     .trainers = 2,
+     .servers = 2,
+     .replicas = 2,
+     .tags = 6,
+     .table = "max_rows: 1024, admit_after: 2, precision: bf16"},
+    {.mode = "sync", .trainers = 2, .servers = 4, .replicas = 3},
+    {.mode = "sync", .trainers = 2, .servers = 2, .replicas = 1}};
+
+static void stall(struct world *world, size_t server, bool only_for_rank_0)
+{
+    uint64_t duration_ms = scheduler_draw(3 * FAILOVER_MS);
+    log_info("[server %zu stalls for %" PRIu64 " ms]", server, duration_ms);
+    network_stall(server, only_for_rank_0 ? &world->ranks[0].process : NULL, duration_ms);
+}
+
+/* Faults may overlap here, and take all owners of a partition, so the job may roll back. */
+START_TEST(a_job_with_a_placement_ends_with_the_same_bits_after_any_faults)
+{
+    struct outcome quiet = run_quietly(placed_shapes[_i]);
+    uint64_t seed;
+    for (uint64_t count = world_seeds(PLACEMENT_SEEDS, &seed); count-- > 0; seed++) {
+        struct history history;
+        struct world *world = &history.world;
+        begin_history(&history, placed_shapes[_i], seed);
+        world->has_long_outages = true;
+        for (uint64_t left = 2 + scheduler_draw(2 * FAULTS_MOST); left > 0; left--) {
+            clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
+            uint64_t kind = scheduler_draw(4);
+            if (kind == 0) {
+                begin_resize(&history, world->shape.replicas);
+            } else if (kind == 1) {
+                stall(world, scheduler_draw(SIMULATED_SERVERS_MAX), scheduler_draw(2));
+            } else {
+                inflict_fault(world);
+            }
+        }
+        world->has_long_outages = false;
+        thread_join(&history.resizer);
+        check_outcome(world, world_end(world), quiet);
+    }
+}
+END_TEST
+
+static bool is_sound(void)
+{
+    struct placement placement;
+    if (!audit_placement(&placement) || placement_lacking(&placement) > 0) {
+        return false;
+    }
+    bool sound = true;
+    for (size_t i = 0; i < SIMULATED_SERVERS_MAX; i++) {
+        char address[] = {'s', 'i', 'm', 'u', 'l', 'a', 't', 'e', 'd', ':', (char)('1' + i), '\0'};
+        bool is_member =
+            placement_has_role(&placement, placement_slot_of(&placement, address), ROLE_MEMBER);
+        sound &= !network_is_stopping(i) && !network_is_stalled(i) &&
+                 (!is_member || (network_jobs(i) != NULL && audit_holds_rows(i)));
+    }
+    return sound;
+}
+
+static void await_repair(struct history *history)
+{
+    uint64_t until_ms = clock_ms() + PATIENCE_MS;
+    thread_join(&history->resizer);
+    while (!world_has_finished(&history->world) && !(history->has_stepped && is_sound())) {
+        ck_assert_msg(clock_ms() < until_ms, "seed %" PRIu64 ": no repair", history->world.seed);
+        clock_sleep_ms(20);
+    }
+}
+
+static void inflict_one_loss(struct world *world, size_t *gone_for_good)
+{
+    size_t server = draw_listed_server(world);
+    uint64_t kind = world->shape.replicas == 1 ? 0 : scheduler_draw(7);
+    log_info("[loss %" PRIu64 ", of server %zu]", kind, server);
+    if (kind == 0) {
+        world->ranks[scheduler_draw(world->shape.trainers)].process.is_killed = true;
+    } else if (kind <= 2) {
+        stall(world, server, kind == 1);
+    } else {
+        world->hosts[server].loses_disk = kind == 5;
+        if (kind == 6 && *gone_for_good == 0 &&
+            (size_t)__builtin_popcount(world->listed) > world->shape.replicas) {
+            world->hosts[server].stays_down = true;
+            *gone_for_good = 1;
+        }
+        network_inflict(server, kind == 3 ? SERVER_TERMINATED : SERVER_KILLED);
+    }
+}
+
+/* Each loss comes once the one before has been made good, but may come during a resize. */
+START_TEST(one_loss_at_a_time_costs_no_step)
+{
+    struct outcome quiet = run_quietly(placed_shapes[_i]);
+    size_t audited_pairs = 0;
+    size_t switches = 0;
+    uint64_t seed;
+    uint64_t count = world_seeds(PLACEMENT_SEEDS, &seed);
+    for (uint64_t left = count; left-- > 0; seed++) {
+        struct history history;
+        struct world *world = &history.world;
+        size_t gone_for_good = 0;
+        begin_history(&history, placed_shapes[_i], seed);
+        for (size_t i = 0; i < FAULTS_MOST; i++) {
+            await_repair(&history);
+            if (history.has_saved_last || world->ranks[0].is_done) {
+                break;
+            }
+            if (gone_for_good == 0 && scheduler_draw(2) == 0) {
+                begin_resize(&history, world->shape.replicas + 1);
+            }
+            clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
+            inflict_one_loss(world, &gone_for_good);
+        }
+        await_repair(&history);
+        check_outcome(world, world_end(world), quiet);
+        ck_assert_msg(history.loads == 0, "seed %" PRIu64 ": the job rolled back", seed);
+        audited_pairs += history.audited_pairs;
+        switches += history.switches;
+    }
+    ck_assert(count == 1 ||
+              (switches > 0 && (audited_pairs > 0 || placed_shapes[_i].replicas == 1)));
+}
+END_TEST
+
+static void add_test(TCase *tests, const TTest *test, int shape_count)
+{
+    const char *only = getenv("SIMULATION_TEST");
+    for (int shape = 0; shape < shape_count; shape++) {
+        char name[128];
+        snprintf(name, sizeof name, "%s:%d", test->name, shape);
+        if (only == NULL || strstr(name, only) != NULL) {
+            tcase_add_loop_test(tests, test, shape, shape + 1);
+        }
+    }
+}
 
 void unit_register(TCase *tests)
 {
@@ -304,5 +315,8 @@ void unit_register(TCase *tests)
     CPU_SET((size_t)sched_getcpu(), &one);
     sched_setaffinity(0, sizeof one, &one);
     scheduler_begin(0);
-    tcase_add_loop_test(tests, a_job_finishes_once_the_faults_end, 0, COUNT_OF(shapes));
+    add_test(tests, a_job_finishes_once_the_faults_end, COUNT_OF(shapes));
+    add_test(tests, one_loss_at_a_time_costs_no_step, COUNT_OF(placed_shapes));
+    add_test(tests, a_job_with_a_placement_ends_with_the_same_bits_after_any_faults,
+             COUNT_OF(placed_shapes));
 }

@@ -10,6 +10,7 @@
     clicks.py    generated data, and the path of MovieLens
     gpus.py      jobs on GPUs, emulated or real
     audit.py     how often each row of the data was applied
+    endless.py   a job that trains until it is stopped, for faults and resizes
     watching.py  a folder for data.watch
     shims.py     failing, holding or killing a process at a system call; a resolver; heap counts
     manager.py   the socket of a service manager

@@ -31,7 +31,10 @@ class Server:
         return self.start(env)
 
     def jobs(self):
-        return self.cluster.run("pserver", "status", self.address, "--json").events()[0]["jobs"]
+        flags = list(self.flags)
+        secret = flags[flags.index("--secret-file") :][:2] if "--secret-file" in flags else []
+        status = self.cluster.run("pserver", "status", self.address, "--json", *secret)
+        return status.events()[0]["jobs"]
 
 
 class Cluster:

@@ -1,0 +1,95 @@
+"""`trainer resize` moves a running job, or leaves it as it was."""
+
+import shutil
+import signal
+
+import pytest
+from harness import wait_until
+from harness.endless import EndlessJob, own_servers
+from harness.proxy import Proxy
+from harness.shims import Fault
+
+LIMITS = {"table.ttl": 40, "table.admit_after": 2, "table.precision": "fp16"}
+
+
+@pytest.mark.threads
+def test_a_job_moves_off_its_first_server_which_can_then_go(cluster):
+    old = own_servers(cluster, 1, "--exit-when-done")
+    new = own_servers(cluster, 2)
+    run = EndlessJob(cluster, old, LIMITS | {"checkpoint.every": 15, "checkpoint.full_every": 4})
+    run.resize(old + new)
+    placement = run.wait_for_members(old + new)
+    assert sorted(server["partitions"] for server in placement["servers"]) == [341, 341, 342]
+    assert "copying 682 partitions" in run.log
+    run.witness = new[0]
+    run.resize(new)
+    assert "has moved to other servers" in old[0].process.wait().stderr
+    shutil.rmtree(old[0].root)
+    assert run.job.run("checkpoints", "verify", "--checkpoint", "latest").status == 0
+    run.restart_rank(0)
+    run.stop_and_compare()
+
+
+def test_a_resize_that_cannot_be_done_leaves_the_job_as_it_was(cluster):
+    servers = own_servers(cluster, 2)
+    run = EndlessJob(cluster, servers, {"cluster.replicas": 2, "cluster.failover_after": "1s"}, 1)
+    stranger = cluster.server()
+    for listed, cause in [
+        ([*servers, cluster.reserve_address()], "connection refused; the job goes on as it was"),
+        ([*servers, Proxy(cluster, servers[0])], "are one server"),
+        (servers[:1], "2 replicas need as many servers"),
+        ([stranger, cluster.server()], "none of these servers runs job 'clicks'"),
+    ]:
+        assert cause in run.start_resize(listed).wait(2).stderr
+    asked = run.job.but({"cluster.replicas": 1}, servers[:1]).run("resize", status=2)
+    assert "the job keeps 2 replicas" in asked.stderr
+    assert (
+        "only a job in sync mode"
+        in run.job.but({"train.mode": "async", "train.virtual_workers": None})
+        .run("resize", status=2)
+        .stderr
+    )
+    run.job.configure({}, servers, 1)
+    run.wait_for_members(servers)
+    run.stop_and_compare()
+
+
+@pytest.mark.slow
+def test_a_server_that_is_too_small_is_refused_and_a_large_one_relieves(cluster):
+    first = own_servers(cluster, 1)
+    wide = {"model.dim": 1024, "model.type": "fm", "model.hidden": None, "train.batch_size": 500}
+    run = EndlessJob(
+        cluster,
+        first,
+        wide | {"data.sparse": ["row", "user"], "train.sparse_optimizer.type": "adam"},
+        trainers=1,
+    )
+    full = run.wait_for(lambda state: state["step"] >= 4, "all rows")
+    small = own_servers(cluster, 1, "--memory", "16MiB")
+    assert "do not fit in its memory limit" in run.start_resize(first + small).wait(2).stderr
+    run.wait_for_members(first)
+    run.resize(first + own_servers(cluster, 1))
+    state = run.wait_for(lambda state: state["rows"] < 0.6 * full["rows"], "it to shed rows")
+    assert state["bytes"] < 0.7 * full["bytes"]
+    run.stop_and_compare()
+
+
+@pytest.mark.parametrize("victim", ["rank 0", "target", "source"])
+def test_a_kill_in_the_middle_of_a_move_loses_nothing(cluster, victim):
+    """The new server is held where it opens its directory, at the start of its copying."""
+    hold = Fault(cluster, "hold", "flock", times=0)
+    servers = own_servers(cluster, 2) + own_servers(cluster, 1, env=hold.env)
+    run = EndlessJob(cluster, servers[:2], {"cluster.replicas": 2 if victim == "source" else 1})
+    resize = run.start_resize(servers)
+    wait_until(lambda: hold.hits, "the move to begin")
+    assert run.train_on()["placement"]["moving"] > 0
+    if victim == "rank 0":
+        run.restart_rank(0)
+    else:
+        server = servers[2 if victim == "target" else 1]
+        server.process.signal(signal.SIGKILL)
+        server.restart()
+    hold.disarm()
+    resize.wait()
+    run.wait_for_members(servers)
+    run.stop_and_compare()
