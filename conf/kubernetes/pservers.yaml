@@ -1,4 +1,4 @@
-# Two servers, pserver-0.pserver:6164 and pserver-1.pserver:6164, each with a disk of its own.
+# Three servers, pserver-0.pserver:6164 to pserver-2.pserver:6164, each with a disk of its own.
 # First:   kubectl create secret generic sherd --from-literal=key="$(openssl rand -hex 32)"
 apiVersion: v1
 kind: Service
@@ -17,7 +17,7 @@ metadata:
   name: pserver
 spec:
   serviceName: pserver
-  replicas: 2
+  replicas: 3
   podManagementPolicy: Parallel
   selector:
     matchLabels: {app: sherd-pserver}
@@ -26,6 +26,12 @@ spec:
       labels: {app: sherd-pserver}
     spec:
       terminationGracePeriodSeconds: 1800   # SIGTERM has its jobs save a checkpoint
+      affinity:   # sherd takes each pod for a host, so two on one node could hold both replicas
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app: sherd-pserver}
       automountServiceAccountToken: false
       securityContext: {runAsNonRoot: true, runAsUser: 6164, fsGroup: 6164}
       containers:
@@ -62,6 +68,16 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests: {storage: 100Gi}
+---
+# Nodes are drained of one server at a time, which a job with two replicas rides out.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: pserver
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: sherd-pserver}
 ---
 # Only trainers and other servers may reach the tables. Any pod may read the metrics.
 apiVersion: networking.k8s.io/v1

@@ -1,4 +1,7 @@
 # Four trainers, for the servers of pservers.yaml. The claim `clicks` must hold the data.
+# To add servers, scale the StatefulSet and list them here. Once a trainer's pod has the new file:
+#     kubectl exec job/clicks -- trainer resize --conf /etc/sherd/job.yaml
+# To remove some, resize first and scale down afterwards.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -16,7 +19,8 @@ data:
       threads: 4
       batch_size: 4096   # 256 rows for each thread of each trainer
     cluster:
-      pservers: ["pserver-0.pserver:6164", "pserver-1.pserver:6164"]
+      pservers: ["pserver-0.pserver:6164", "pserver-1.pserver:6164", "pserver-2.pserver:6164"]
+      replicas: 2   # a lost server costs no step
       trainers: 4   # as many as the Job's completions and parallelism
       rpc_deadline: 10m
       secret_file: /secret/key

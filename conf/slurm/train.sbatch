@@ -2,6 +2,7 @@
 # One server and one trainer on each node:   sbatch --nodes=4 train.sbatch job.yaml
 # The job file, its data and the working directory must be on a shared disk. Submit it again to
 # resume. Ask for well over ten minutes, since the last ten are for the save.
+# With cluster.replicas: 2 in the job file, a server that dies costs no step.
 #SBATCH --job-name=sherd
 #SBATCH --exclusive
 #SBATCH --requeue
@@ -24,7 +25,8 @@ interrupt() {
 }
 trap 'rm -f "$secret"; while interrupt pserver; do sleep 1; done' EXIT
 
-"${on_each_node[@]}" --job-name=pserver pserver --listen "0.0.0.0:$port" --secret-file "$secret" &
+"${on_each_node[@]}" --job-name=pserver --no-kill --kill-on-bad-exit=0 --wait=0 \
+    pserver --listen "0.0.0.0:$port" --secret-file "$secret" &
 "${on_each_node[@]}" --job-name=trainer trainer --conf "$job" \
     --set "cluster.pservers=[$servers]" --set "cluster.secret_file=$secret" &
 trainers=$!
