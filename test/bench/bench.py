@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import failover
 import follow
 import growth
 import harness
@@ -40,6 +41,7 @@ PARTS = {
 }
 # These run only when named, and print their own figures.
 EXTRA_PARTS = {
+    "failover": failover.run,
     "follow": follow.run,
     "histories": histories.run,
     "modes": modes.run,
