@@ -143,6 +143,11 @@ bool feed_await(struct feed *feed, size_t worker, const atomic_bool *stop)
     return lanes_find(&feed->lanes, worker, stop, &rows, &unused) != STATUS_AGAIN;
 }
 
+bool feed_is_ready(const struct feed *feed, size_t worker)
+{
+    return feed->lanes.workers[worker].current != NULL;
+}
+
 enum status feed_create(const struct dataset *dataset, const struct features *features,
                         const struct feed_options *options, struct feed **out, struct error *err)
 {

@@ -56,6 +56,9 @@ MUST_USE enum status feed_next(struct feed *feed, size_t worker, struct batch *b
 /* Waits until feed_next would not. False if `*stop` turns true first. */
 bool feed_await(struct feed *feed, size_t worker, const atomic_bool *stop);
 
+/* Whether feed_next has its rows at hand. False at the start of a window. Any thread. */
+bool feed_is_ready(const struct feed *feed, size_t worker);
+
 /* Ends every present and future feed_next. NULL is allowed. Any thread. */
 void feed_cancel(struct feed *feed);
 

@@ -14,7 +14,7 @@ struct lane_worker {
     /* Of the batch that it is parsing, or will ask for next. */
     _Alignas(CACHE_LINE_BYTES) _Atomic(uint64_t) position;
     _Atomic(uint64_t) calls;
-    const struct queued_window *current; /* NULL unless it has the next batch. */
+    _Atomic(const struct queued_window *) current; /* NULL unless it has the next batch. */
     struct lane *lane;
     size_t first_row, end_row; /* Its part of the lane's turn. */
     bool starved;              /* Waits for a window after the newest. Under the lane's lock. */

@@ -189,9 +189,19 @@ enum status thread_group_barrier(struct thread_group *group,
                                  enum status (*action)(void *context, struct error *err),
                                  struct error *err)
 {
+    return thread_group_busy_barrier(group, action, NULL, 0, err);
+}
+
+enum status thread_group_busy_barrier(struct thread_group *group,
+                                      enum status (*action)(void *context, struct error *err),
+                                      bool (*meanwhile)(void *context, size_t worker),
+                                      size_t worker, struct error *err)
+{
     uint64_t barrier = group->barriers;
     if (++group->arrived == group->size) {
         return open_barrier(group, action, err);
+    }
+    while (meanwhile != NULL && group->barriers == barrier && meanwhile(group->context, worker)) {
     }
     if (group->spins && barrier >= group->spins_from) {
         spin_at(group, barrier);

@@ -37,10 +37,10 @@ static enum status take_sync_steps(void *context, size_t thread, struct error *e
     while (state->has_step) {
         TRY(sync_index(pool, thread, err));
         TRY(sync_fetch(pool, thread, err));
-        TRY(thread_group_barrier(&pool->group, plan_step, err));
+        TRY(sync_barrier(pool, thread, plan_step, err));
         TRY(sync_compute(pool, thread, err));
         TRY(sync_read(pool, thread, err));
-        TRY(thread_group_barrier(&pool->group, claim_step, err));
+        TRY(sync_barrier(pool, thread, claim_step, err));
         TRY(embedded_write_part(pool->store->link, sync_sum(pool, thread, 0), pool->store->is_bf16,
                                 err));
         if (pool->setup->job->table.ttl != 0) {

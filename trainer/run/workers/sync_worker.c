@@ -15,8 +15,6 @@ struct share {
 
 struct part {
     _Alignas(CACHE_LINE_BYTES) size_t first, end; /* The slices that the thread computes. */
-    size_t read_first, read_end;                  /* And those that it reads. */
-    bool has_ended;
     struct share *shares;         /* For each subtree. */
     struct dense_layout dense[2]; /* Its blocks. */
     struct dense_sum dense_sum;
@@ -52,33 +50,36 @@ size_t sync_senders(const struct job *job)
     return most;
 }
 
+static bool read_meanwhile(void *context, size_t thread)
+{
+    struct worker_pool *pool = context;
+    struct stopwatch *stopwatch = &pool->workers[thread].stopwatch;
+    stopwatch_lap(stopwatch, STAGE_UPDATE);
+    bool has_read = read_ahead_try(&((struct sync_state *)pool->shared)->ahead, pool->feed);
+    stopwatch_lap(stopwatch, STAGE_READ);
+    return has_read;
+}
+
+enum status sync_barrier(struct worker_pool *pool, size_t thread,
+                         enum status (*action)(void *pool, struct error *err), struct error *err)
+{
+    return thread_group_busy_barrier(&pool->group, action, read_meanwhile, thread, err);
+}
+
 enum status sync_read(struct worker_pool *pool, size_t thread, struct error *err)
 {
-    struct sync_state *state = pool->shared;
-    struct part *part = &state->parts[thread];
     stopwatch_lap(&pool->workers[thread].stopwatch, STAGE_UPDATE);
-    for (size_t i = part->read_first; i < part->read_end; i++) {
-        struct slice *slice = &state->slices[1 - state->slot][i];
-        enum status status = feed_next(pool->feed, i, slice->batch, err);
-        if (status == STATUS_END) {
-            part->has_ended = true;
-            continue;
-        }
-        TRY(status);
-        TRY(slice_sort(slice, parameters_of(pool), state->division, err));
-    }
+    TRY(read_ahead_finish(&((struct sync_state *)pool->shared)->ahead, pool->feed, err));
     stopwatch_lap(&pool->workers[thread].stopwatch, STAGE_READ);
     return STATUS_OK;
 }
 
-/* The data ends for all of a trainer's workers on the same turn. */
 enum status sync_turn(void *context, struct error *err)
 {
-    struct worker_pool *pool = context;
-    struct sync_state *state = pool->shared;
-    state->slot = 1 - state->slot;
-    state->has_step = pool->share.count > 0 && !state->parts[pool->threads - 1].has_ended;
-    state->position = state->has_step ? state->slices[state->slot][0].batch->position : 0;
+    struct sync_state *state = ((struct worker_pool *)context)->shared;
+    state->slices = read_ahead_turn(&state->ahead);
+    state->has_step = state->slices != NULL;
+    state->position = state->has_step ? state->slices[0].batch->position : 0;
     (void)err;
     return STATUS_OK;
 }
@@ -108,7 +109,7 @@ enum status sync_index(struct worker_pool *pool, size_t thread, struct error *er
     for (size_t s = 0; s < state->subtree_count; s++) {
         const struct subtree *subtree = &state->subtrees[s];
         for (size_t t = 0; t < parameters->sparse_tables; t++) {
-            TRY(index_table(state->slices[state->slot] + subtree->first, subtree->count, t, thread,
+            TRY(index_table(state->slices + subtree->first, subtree->count, t, thread,
                             parameters->schema.tables[t].dim,
                             &state->parts[thread].shares[s].sums[t], err));
         }
@@ -201,10 +202,11 @@ static double divisor_of(const struct worker_pool *pool)
 enum status sync_plan(void *context, struct error *err)
 {
     const struct worker_pool *pool = context;
-    const struct sync_state *state = pool->shared;
+    struct sync_state *state = pool->shared;
+    read_ahead_release(&state->ahead);
     for (size_t s = 0; s < state->subtree_count; s++) {
         struct subtree *subtree = &state->subtrees[s];
-        const struct slice *slices = state->slices[state->slot] + subtree->first;
+        const struct slice *slices = state->slices + subtree->first;
         double weight = sum_weights(slices, subtree->count, divisor_of(pool));
         subtree->unit = weight_unit_of(weight * divisor_of(pool));
         subtree->weight = weight / subtree->unit;
@@ -260,7 +262,7 @@ static enum status compute_slice(struct worker_pool *pool, size_t thread, size_t
     const struct sync_state *state = pool->shared;
     struct part *part = &state->parts[thread];
     struct device_worker *worker = &pool->workers[thread];
-    struct slice *slice = &state->slices[state->slot][index];
+    struct slice *slice = &state->slices[index];
     double unit = state->subtrees[s].unit;
     const float *dense = NULL;
     TRY(dense_sum_keep(&part->dense_sum, err));
@@ -372,15 +374,12 @@ struct send_request sync_send_of(const struct worker_pool *pool, size_t s)
                                  .weight_unit = subtree->unit};
 }
 
-/* Threads beyond the count of slices compute none. If they are as many, they read them all. */
+/* Threads beyond the count of slices compute none. They have the time to read ahead. */
 static void assign_slices(struct part *part, size_t thread, size_t threads, size_t slices)
 {
     size_t computing = MAX_OF(MIN_OF(threads, slices), 1);
     part->first = MIN_OF(thread * slices / computing, slices);
     part->end = MIN_OF((thread + 1) * slices / computing, slices);
-    size_t idle = threads - computing;
-    part->read_first = thread < idle ? 0 : (thread - idle) * slices / computing;
-    part->read_end = thread < idle ? 0 : (thread + 1 - idle) * slices / computing;
 }
 
 static enum status init_part(const struct worker_pool *pool, size_t thread, struct error *err)
@@ -397,7 +396,7 @@ static enum status init_part(const struct worker_pool *pool, size_t thread, stru
         return FAIL_NO_MEMORY(err);
     }
     for (size_t i = 0; i < COUNT_OF(part->dense); i++) {
-        TRY(dense_layout_select(&parameters->dense[i], thread, state->division, &part->dense[i],
+        TRY(dense_layout_select(&parameters->dense[i], thread, state->ahead.division, &part->dense[i],
                                 err));
     }
     for (struct share *share = part->shares; share < part->shares + state->subtree_count; share++) {
@@ -414,26 +413,21 @@ static enum status init_part(const struct worker_pool *pool, size_t thread, stru
 
 enum status sync_init(struct worker_pool *pool, bool writes_rows, struct error *err)
 {
-    struct sync_state *state = pool->shared = calloc(1, sizeof *state);
+    struct sync_state *state = pool->shared = memory_aligned(1, sizeof *state);
     if (state == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    size_t count = pool->share.count;
     state->step = pool->first_step;
-    state->division = (struct division){pool->threads, writes_rows};
+    state->ahead = (struct read_ahead){.parameters = parameters_of(pool),
+                                       .division = {pool->threads, writes_rows},
+                                       .count = pool->share.count};
     state->dense = memory_aligned(parameters_of(pool)->dense_floats, sizeof(float));
     state->parts = memory_aligned(pool->threads, sizeof *state->parts);
     state->subtrees = calloc(DENSE_SUMS_MAX, sizeof *state->subtrees);
-    state->slices[0] = calloc(2 * count + 1, sizeof(struct slice));
-    if (!state->dense || !state->parts || !state->subtrees || !state->slices[0]) {
+    if (!state->dense || !state->parts || !state->subtrees) {
         return FAIL_NO_MEMORY(err);
     }
-    state->slices[1] = state->slices[0] + count;
-    for (struct slice *slice = state->slices[0]; slice < state->slices[1] + count; slice++) {
-        if ((slice->batch = batch_create(pool->setup->features, pool->share.slice_rows)) == NULL) {
-            return FAIL_NO_MEMORY(err);
-        }
-    }
+    TRY(read_ahead_init(&state->ahead, pool->setup->features, pool->share.slice_rows, err));
     TRY(transfer_init(&state->barrier, pool->store, err));
     state->subtree_count = count_subtrees(pool->share, state->subtrees);
     for (size_t s = 0; s < state->subtree_count; s++) {
@@ -477,11 +471,8 @@ void sync_fini(struct worker_pool *pool)
         buffer_fini(&state->subtrees[s].ids);
         buffer_fini(&state->subtrees[s].values);
     }
-    for (size_t i = 0; state->slices[0] != NULL && i < 2 * pool->share.count; i++) {
-        slice_fini(&state->slices[0][i], parameters_of(pool));
-    }
+    read_ahead_fini(&state->ahead);
     transfer_fini(&state->barrier);
-    free(state->slices[0]);
     free(state->subtrees);
     free(state->parts);
     free(state->dense);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "trainer/run/workers/device_worker.h"
+#include "trainer/run/workers/read_ahead.h"
 
 /* The trainer's slices, cut into whole subtrees. One trainer alone has just the root. */
 struct subtree {
@@ -27,9 +28,8 @@ struct sync_state {
 
     struct transfer barrier;
 
-    size_t slot; /* Which of each worker's two slices is this step's. */
-    struct slice *slices[2];
-    struct division division;
+    struct slice *slices; /* This step's. */
+    struct read_ahead ahead;
     struct part *parts;
     float *dense;
 };
@@ -40,7 +40,11 @@ size_t sync_senders(const struct job *job);
 MUST_USE enum status sync_init(struct worker_pool *pool, bool writes_rows, struct error *err);
 void sync_fini(struct worker_pool *pool);
 
-/* Reads the next step's slices. It may come at any point of this step. */
+/* A barrier at which a thread reads ahead rather than wait. */
+MUST_USE enum status sync_barrier(struct worker_pool *pool, size_t thread,
+                                  enum status (*action)(void *pool, struct error *err),
+                                  struct error *err);
+/* Reads what is left of the next step's slices. It comes after this step's sync_plan. */
 MUST_USE enum status sync_read(struct worker_pool *pool, size_t thread, struct error *err);
 /* Makes them this step's. */
 MUST_USE enum status sync_turn(void *pool, struct error *err);
