@@ -6,6 +6,7 @@
 #include "common/shard/catalog.h"
 #include "common/shard/dispatch.h"
 #include "common/shard/sync_step.h"
+#include "common/table/owned_rows.h"
 #include "common/wire/payload.h"
 
 #include <stdlib.h>
@@ -189,20 +190,32 @@ static void embedded_destroy(struct link *link)
     free(embedded);
 }
 
-enum status embedded_write_part(struct link *link, const struct rows *rows, bool is_bf16,
-                                struct error *err)
+void embedded_read_part(struct link *link, size_t tables, const struct rows *rows,
+                        uint32_t *const *numbers, bool is_bf16)
+{
+    for (size_t t = 0; t < tables; t++) {
+        table_read_owned(((struct embedded *)link)->shard->tables[t], &rows[t], numbers[t]);
+        if (is_bf16) {
+            round_floats(rows[t].values, rows[t].values,
+                         rows[t].count * link->schema->tables[t].dim);
+        }
+    }
+}
+
+enum status embedded_write_part(struct link *link, const struct rows *rows,
+                                uint32_t *const *numbers, bool is_bf16, struct error *err)
 {
     for (size_t t = 0; is_bf16 && t < link->schema->count; t++) {
         round_floats(rows[t].values, rows[t].values, rows[t].count * link->schema->tables[t].dim);
     }
-    return sync_step_write_part(((struct embedded *)link)->shard, rows, err);
+    return sync_step_write_part(((struct embedded *)link)->shard, rows, numbers, err);
 }
 
 enum status embedded_write_whole(struct link *link, const struct rows *rows, uint64_t step,
                                  struct error *err)
 {
     struct table_update update = {.kind = WRITE_WHOLE, .step = step};
-    return shard_write_rows(((struct embedded *)link)->shard, update, rows, 1, err);
+    return shard_write_rows(((struct embedded *)link)->shard, update, rows, NULL, 1, err);
 }
 
 enum status embedded_create(uint64_t memory_bytes, struct link **out, struct error *err)

@@ -3,6 +3,7 @@
 #include "common/checkpoint/layout.h"
 #include "common/checkpoint/lock.h"
 #include "common/table/eviction.h"
+#include "common/table/owned_rows.h"
 #include "common/table/partitions.h"
 
 #include <stdio.h>
@@ -132,7 +133,8 @@ size_t shard_backlog_bytes(const struct shard *shard)
 }
 
 enum status shard_write_rows(struct shard *shard, struct table_update update,
-                             const struct rows *rows, double weight, struct error *err)
+                             const struct rows *rows, uint32_t *const *numbers, double weight,
+                             struct error *err)
 {
     const struct schema *schema = &shard->schema;
     bool is_sighting = update.kind == WRITE_GRADIENT || update.kind == WRITE_TRADE;
@@ -141,7 +143,11 @@ enum status shard_write_rows(struct shard *shard, struct table_update update,
         update.counts = is_sighting && schema->tables[t].admit_after > 1
                             ? shard->tables[schema_counts_of(schema, t)]
                             : NULL;
-        TRY(table_write(shard->tables[t], &update, &rows[t], err));
+        if (numbers != NULL && rows[t].count > 0) {
+            TRY(table_write_owned(shard->tables[t], &update, &rows[t], numbers[t], err));
+        } else {
+            TRY(table_write(shard->tables[t], &update, &rows[t], err));
+        }
     }
     return STATUS_OK;
 }

@@ -94,9 +94,11 @@ void shard_let_go_if_failed(struct shard *shard);
 size_t shard_backlog_bytes(const struct shard *shard);
 
 /* These are for a caller whom ledger.applying counts. The second comes after a step's writes, so
- * that they see the same rows expired as its reads did. */
+ * that they see the same rows expired as its reads did. `numbers` is NULL, or has for each table
+ * those of table_read_owned. */
 MUST_USE enum status shard_write_rows(struct shard *shard, struct table_update update,
-                                      const struct rows *rows, double weight, struct error *err);
+                                      const struct rows *rows, uint32_t *const *numbers,
+                                      double weight, struct error *err);
 void shard_advance_tables(struct shard *shard, uint64_t step, const struct rows *written);
 
 /* These need the disk lock alone. The first opens and locks the job's directory, if it

@@ -76,7 +76,7 @@ static enum status list_sends(struct shard *shard, const struct buffer *staged, 
                           (struct bytes){send + 1, send->payload_bytes}, rows, err));
         if (send->kind == WRITE_WHOLE) {
             struct table_update update = {.kind = WRITE_WHOLE, .step = applied->step};
-            TRY(shard_write_rows(shard, update, rows, 1, err));
+            TRY(shard_write_rows(shard, update, rows, NULL, 1, err));
             continue;
         }
         for (size_t t = 0; t < shard->schema.count; t++) {
@@ -173,11 +173,12 @@ static void end_part(struct shard *shard, const struct rows *rows, enum status s
     shard_unlock(shard);
 }
 
-enum status sync_step_write_part(struct shard *shard, const struct rows *rows, struct error *err)
+enum status sync_step_write_part(struct shard *shard, const struct rows *rows,
+                                 uint32_t *const *numbers, struct error *err)
 {
     struct table_update update = {
         .kind = WRITE_GRADIENT, .step = shard->applied.step, .has_distinct_ids = true};
-    enum status status = shard_write_rows(shard, update, rows, shard->applied.weight, err);
+    enum status status = shard_write_rows(shard, update, rows, numbers, shard->applied.weight, err);
     end_part(shard, rows, status, err);
     return status;
 }
@@ -188,7 +189,7 @@ static void apply_part(void *shard, size_t part)
     struct error err;
     enum status status = sum_part(shard, part, sums, &err);
     if (status == STATUS_OK) {
-        (void)!sync_step_write_part(shard, sums, &err);
+        (void)!sync_step_write_part(shard, sums, NULL, &err);
     } else {
         end_part(shard, sums, status, &err);
     }

@@ -13,4 +13,4 @@ void sync_step_apply_if_due(struct shard *shard);
  * sync_step_write_part, which each take other partitions, and may run side by side. */
 bool sync_step_claim(struct shard *shard, size_t parts, double weight);
 MUST_USE enum status sync_step_write_part(struct shard *shard, const struct rows *rows,
-                                          struct error *err);
+                                          uint32_t *const *numbers, struct error *err);

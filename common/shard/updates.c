@@ -159,7 +159,7 @@ enum status shard_send(struct shard *shard, const struct request *request, struc
         return status;
     }
 
-    status = shard_write_rows(shard, update, request->rows, send->weight, err);
+    status = shard_write_rows(shard, update, request->rows, NULL, send->weight, err);
     shard_advance_tables(shard, update.step, request->rows);
 
     shard_lock(shard);

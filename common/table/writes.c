@@ -43,7 +43,7 @@ static void trade(const struct table *table, float *row, const float *given, flo
     memcpy(row + dim, given + dim, (table->floats - dim) * sizeof(float));
 }
 
-static enum status fail_full(const struct table *table, struct error *err)
+enum status table_fail_full(const struct table *table, struct error *err)
 {
     return FAIL(err, STATUS_NO_MEMORY, "table '%s' is out of memory at %llu rows; add servers",
                 table->spec.name, (unsigned long long)table_row_count(table));
@@ -234,7 +234,7 @@ enum status table_write(struct table *table, const struct table_update *update,
                                              : write_rows(table, &writing, &walk));
     }
     if (!has_memory) {
-        return fail_full(table, err);
+        return table_fail_full(table, err);
     }
     TRY(eviction_evict(table, &writing.grown, err));
     return update->counts == NULL ? STATUS_OK : eviction_evict(update->counts, &writing.grown, err);
@@ -262,7 +262,7 @@ enum status table_restore(struct table *table, const void *rows, size_t count, s
         }
         row_unlock(lock);
         if (row == NULL) {
-            return fail_full(table, err);
+            return table_fail_full(table, err);
         }
     }
     return STATUS_OK;

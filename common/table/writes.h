@@ -17,6 +17,8 @@ struct table_update {
  * only some have been written. */
 MUST_USE enum status table_write(struct table *table, const struct table_update *update,
                                  const struct rows *rows, struct error *err);
+/* The failure of a write that finds no memory. */
+MUST_USE enum status table_fail_full(const struct table *table, struct error *err);
 /* Stores `count` rows that lie one after the other, table_row_bytes each. */
 MUST_USE enum status table_restore(struct table *table, const void *rows, size_t count,
                                    struct error *err);

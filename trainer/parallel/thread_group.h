@@ -53,7 +53,6 @@ MUST_USE enum status thread_group_barrier(struct thread_group *group,
                                           enum status (*action)(void *context, struct error *err),
                                           struct error *err);
 /* The same, but a thread calls `meanwhile` for as long as it waits and that returns true. */
-MUST_USE enum status thread_group_busy_barrier(struct thread_group *group,
-                                               enum status (*action)(void *context, struct error *err),
-                                               bool (*meanwhile)(void *context, size_t worker),
-                                               size_t worker, struct error *err);
+MUST_USE enum status thread_group_busy_barrier(
+    struct thread_group *group, enum status (*action)(void *context, struct error *err),
+    bool (*meanwhile)(void *context, size_t worker), size_t worker, struct error *err);

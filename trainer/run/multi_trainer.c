@@ -1,6 +1,5 @@
 /* MultiTrainer: threads on tables that lie in this process. A fetch has no latency to hide, and a
  * batch is best trained while it is still in the cache. */
-#include "common/client/embedded.h"
 #include "trainer/run/trainer_ops.h"
 #include "trainer/run/workers/async_worker.h"
 #include "trainer/run/workers/sync_worker.h"
@@ -36,13 +35,12 @@ static enum status take_sync_steps(void *context, size_t thread, struct error *e
     TRY(thread_group_barrier(&pool->group, sync_turn, err));
     while (state->has_step) {
         TRY(sync_index(pool, thread, err));
-        TRY(sync_fetch(pool, thread, err));
+        TRY(sync_read_own(pool, thread, err));
         TRY(sync_barrier(pool, thread, plan_step, err));
         TRY(sync_compute(pool, thread, err));
         TRY(sync_read(pool, thread, err));
         TRY(sync_barrier(pool, thread, claim_step, err));
-        TRY(embedded_write_part(pool->store->link, sync_sum(pool, thread, 0), pool->store->is_bf16,
-                                err));
+        TRY(sync_write_own(pool, thread, err));
         if (pool->setup->job->table.ttl != 0) {
             TRY(thread_group_barrier(&pool->group, NULL, err)); /* Rows expire as the step ends. */
         }

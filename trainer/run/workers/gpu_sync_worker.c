@@ -262,7 +262,7 @@ static enum status write_step(struct worker_pool *pool, size_t thread, struct er
 {
     const struct gpu_sync *state = pool->shared;
     TRY(thread_group_barrier(&pool->group, claim_step, err));
-    TRY(embedded_write_part(pool->store->link, gpu_batch_part(state->written, thread),
+    TRY(embedded_write_part(pool->store->link, gpu_batch_part(state->written, thread), NULL,
                             pool->store->is_bf16, err));
     if (state->failure != STATUS_OK) {
         *err = state->cause;

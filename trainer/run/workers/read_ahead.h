@@ -14,9 +14,9 @@ enum {
 struct read_ahead {
     const struct parameters *parameters;
     struct division division;
-    size_t count;         /* Of slices in a step. */
-    struct slice *slices; /* [READ_AHEAD_STEPS][count] */
-    uint64_t step;        /* The current one; 0 before the first. */
+    size_t count;                /* Of slices in a step. */
+    struct slice *slices;        /* [READ_AHEAD_STEPS][count] */
+    uint64_t step;               /* The current one; 0 before the first. */
     _Atomic uint64_t last_free;  /* The last step that may be read. */
     _Atomic uint64_t first_void; /* The first step that the data does not have. */
     _Atomic(enum status) failure;
@@ -33,7 +33,8 @@ MUST_USE enum status read_ahead_init(struct read_ahead *ahead, const struct feat
 void read_ahead_fini(struct read_ahead *ahead);
 
 /* Reads what is left of the next step. Once all threads have called it, that step is whole. */
-MUST_USE enum status read_ahead_finish(struct read_ahead *ahead, struct feed *feed, struct error *err);
+MUST_USE enum status read_ahead_finish(struct read_ahead *ahead, struct feed *feed,
+                                       struct error *err);
 /* Reads one slice, if that needs no waiting. Any failure comes from read_ahead_finish. */
 bool read_ahead_try(struct read_ahead *ahead, struct feed *feed);
 

@@ -1,5 +1,6 @@
 #include "trainer/run/workers/sync_worker.h"
 
+#include "common/client/embedded.h"
 #include "common/table/weight_unit.h"
 #include "trainer/run/workers/dense_sum.h"
 #include "trainer/run/workers/slice.h"
@@ -15,12 +16,14 @@ struct share {
 
 struct part {
     _Alignas(CACHE_LINE_BYTES) size_t first, end; /* The slices that the thread computes. */
-    struct share *shares;         /* For each subtree. */
-    struct dense_layout dense[2]; /* Its blocks. */
+    struct share *shares;                         /* For each subtree. */
+    struct dense_layout dense[2];                 /* Its blocks. */
     struct dense_sum dense_sum;
     struct buffer terms; /* Of struct tree_term. */
     struct buffer rows;  /* Of the slice that it computes. */
     const float **row_tables;
+    struct buffer places;          /* Of its rows in embedded tables. */
+    uint32_t *numbers[TABLES_MAX]; /* Into `places`. */
 };
 
 static const struct parameters *parameters_of(const struct worker_pool *pool)
@@ -118,6 +121,40 @@ enum status sync_index(struct worker_pool *pool, size_t thread, struct error *er
     return STATUS_OK;
 }
 
+static void list_ids(const struct share *share, size_t tables, struct batch_table *ids)
+{
+    for (size_t t = 0; t < tables; t++) {
+        ids[t] = (struct batch_table){tree_sum_ids(&share->sums[t]), share->sums[t].count};
+    }
+}
+
+enum status sync_read_own(struct worker_pool *pool, size_t thread, struct error *err)
+{
+    const struct sync_state *state = pool->shared;
+    const struct parameters *parameters = parameters_of(pool);
+    struct part *part = &state->parts[thread];
+    struct transfer *fetch = &part->shares[0].fetch;
+    struct batch_table ids[TABLES_MAX];
+    list_ids(&part->shares[0], parameters->sparse_tables, ids);
+    TRY(transfer_prepare(fetch, ids, true, READ_TRAINING, err));
+    size_t count = 1;
+    for (size_t t = 0; t < parameters->schema.count; t++) {
+        count += fetch->rows[t].count;
+    }
+    if (!buffer_reserve(&part->places, count * sizeof(uint32_t))) {
+        return FAIL_NO_MEMORY(err);
+    }
+    uint32_t *next = (uint32_t *)part->places.data;
+    for (size_t t = 0; t < parameters->schema.count; next += fetch->rows[t++].count) {
+        part->numbers[t] = next;
+    }
+    embedded_read_part(pool->store->link, parameters->schema.count, fetch->rows, part->numbers,
+                       pool->store->is_bf16);
+    transfer_read_dense(fetch, state->dense);
+    stopwatch_lap(&pool->workers[thread].stopwatch, STAGE_FETCH);
+    return STATUS_OK;
+}
+
 /* The dense blocks come with the first subtree's rows. */
 enum status sync_fetch(struct worker_pool *pool, size_t thread, struct error *err)
 {
@@ -128,9 +165,7 @@ enum status sync_fetch(struct worker_pool *pool, size_t thread, struct error *er
     for (size_t s = 0; s < state->subtree_count; s++) {
         struct share *share = &part->shares[s];
         struct batch_table ids[TABLES_MAX];
-        for (size_t t = 0; t < parameters->sparse_tables; t++) {
-            ids[t] = (struct batch_table){tree_sum_ids(&share->sums[t]), share->sums[t].count};
-        }
+        list_ids(share, parameters->sparse_tables, ids);
         TRY(transfer_fetch(&share->fetch, ids, s == 0, READ_TRAINING, err));
     }
     for (size_t s = 0; s < state->subtree_count; s++) {
@@ -362,6 +397,13 @@ const struct rows *sync_sum(struct worker_pool *pool, size_t thread, size_t s)
     return share->rows;
 }
 
+enum status sync_write_own(struct worker_pool *pool, size_t thread, struct error *err)
+{
+    const struct sync_state *state = pool->shared;
+    return embedded_write_part(pool->store->link, sync_sum(pool, thread, 0),
+                               state->parts[thread].numbers, pool->store->is_bf16, err);
+}
+
 struct send_request sync_send_of(const struct worker_pool *pool, size_t s)
 {
     const struct sync_state *state = pool->shared;
@@ -396,8 +438,8 @@ static enum status init_part(const struct worker_pool *pool, size_t thread, stru
         return FAIL_NO_MEMORY(err);
     }
     for (size_t i = 0; i < COUNT_OF(part->dense); i++) {
-        TRY(dense_layout_select(&parameters->dense[i], thread, state->ahead.division, &part->dense[i],
-                                err));
+        TRY(dense_layout_select(&parameters->dense[i], thread, state->ahead.division,
+                                &part->dense[i], err));
     }
     for (struct share *share = part->shares; share < part->shares + state->subtree_count; share++) {
         share->sums = calloc(parameters->schema.count, sizeof *share->sums);
@@ -456,6 +498,7 @@ static void fini_part(struct part *part, size_t subtrees, size_t tables)
     dense_sum_fini(&part->dense_sum);
     buffer_fini(&part->terms);
     buffer_fini(&part->rows);
+    buffer_fini(&part->places);
     free((void *)part->row_tables);
     free(part->shares);
 }

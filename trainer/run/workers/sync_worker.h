@@ -57,5 +57,8 @@ MUST_USE enum status sync_plan(void *pool, struct error *err);
 MUST_USE enum status sync_compute(struct worker_pool *pool, size_t thread, struct error *err);
 /* Fills in the part's values in a subtree's rows, and returns that part of them. */
 const struct rows *sync_sum(struct worker_pool *pool, size_t thread, size_t subtree);
+/* For embedded tables, these take the place of sync_fetch, and of sync_sum and its send. */
+MUST_USE enum status sync_read_own(struct worker_pool *pool, size_t thread, struct error *err);
+MUST_USE enum status sync_write_own(struct worker_pool *pool, size_t thread, struct error *err);
 /* The request that carries a subtree's rows. */
 struct send_request sync_send_of(const struct worker_pool *pool, size_t subtree);
