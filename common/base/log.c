@@ -11,10 +11,11 @@
 #include <unistd.h>
 
 #define CLEAR_LINE "\r\033[K"
+#define SHARED_VARIABLE "SHERD_SHARED_STATUS_LINE"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char program[64];
-static bool status_line_shown, is_journal;
+static bool status_line_shown, status_line_is_shared, is_journal;
 
 /* The variable is inherited by children whose stderr goes elsewhere, so it names the stream. */
 static bool stderr_is_journal(void)
@@ -34,6 +35,7 @@ void log_open(const char *name)
     pthread_mutex_lock(&lock);
     snprintf(program, sizeof program, "%s", name);
     is_journal = stderr_is_journal();
+    status_line_is_shared = getenv(SHARED_VARIABLE) != NULL && log_is_terminal();
     pthread_mutex_unlock(&lock);
 }
 
@@ -45,7 +47,8 @@ static void write_line(const char *priority, const char *level, const char *form
     text_make_printable(text);
     pthread_mutex_lock(&lock);
     if (program[0] != '\0') {
-        fprintf(stderr, "%s%s%s: %s%s\n", status_line_shown ? CLEAR_LINE : "",
+        fprintf(stderr, "%s%s%s: %s%s\n",
+                status_line_shown || status_line_is_shared ? CLEAR_LINE : "",
                 is_journal ? priority : "", program, level, text);
         status_line_shown = false;
     }
@@ -78,4 +81,9 @@ void log_status_line(const char *text)
     }
     status_line_shown = text[0] != '\0';
     pthread_mutex_unlock(&lock);
+}
+
+void log_share_status_line(void)
+{
+    setenv(SHARED_VARIABLE, "1", 1);
 }

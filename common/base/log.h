@@ -16,3 +16,5 @@ void log_error(const char *format, ...) PRINTF_LIKE(1);
 bool log_is_terminal(void);
 /* Shows `text` on a terminal's last line until the next call or log line. "" clears it. */
 void log_status_line(const char *text);
+/* Has the processes that this one starts clear that line before they log. Before any thread. */
+void log_share_status_line(void);

@@ -1,6 +1,9 @@
 """`trainer launch`: a whole cluster from one command."""
 
+import contextlib
 import os
+import pty
+import re
 import signal
 from pathlib import Path
 
@@ -78,3 +81,27 @@ def test_the_criteo_job_trains_embedded_and_launched(cluster):
     for command in ([], ["launch", "--pservers", 2, "--trainers", 2]):
         done = cluster.run("trainer", *command, "--conf", path, "--json").done
         assert done["rows"] == rows and 0 < done["loss"] < 3
+
+
+def test_a_terminal_gets_one_bar_that_no_other_process_writes_into(cluster):
+    job = cluster.job(ENDLESS | {"checkpoint.every": "1h"})
+    screen, terminal = pty.openpty()
+    cluster.defer(lambda: os.close(screen))
+    launcher = launch(job, stderr=terminal)
+    os.close(terminal)
+    os.set_blocking(screen, False)
+    shown = bytearray()
+
+    def drawn():
+        with contextlib.suppress(OSError):
+            shown.extend(os.read(screen, 1 << 16))
+        return shown.decode().split("\r\033[K")
+
+    def bars():
+        return [text for text in drawn()[:-1] if text.startswith("[")]
+
+    launcher.wait_for(lambda: len(bars()) >= 3 and b"trainer[1]: epoch" in shown, "three bars")
+    launcher.signal(signal.SIGTERM)
+    wait_until(lambda: drawn() and launcher.status == 1, "the end")
+    for bar in bars():
+        assert re.fullmatch(r"\[-{16}\] +0%  \d+ rows/s  loss [\d.]+  AUC \S+  \S+ left", bar)

@@ -1,5 +1,5 @@
 /* A whole cluster on this machine. The servers are real pservers on loopback. The trainers are
- * forks of this process, which leave their results in shared memory. */
+ * forks of this process, which leave their progress and their results in shared memory. */
 #include "common/base/budget.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
@@ -50,6 +50,7 @@ struct launch {
     const char *address_list[CHILDREN_MAX];
     pid_t server_pids[CHILDREN_MAX], trainer_pids[CHILDREN_MAX]; /* 0 once reaped. */
     struct outcome *outcomes;
+    struct progress_figures *progress; /* Each rank's. */
     int unseen_fd; /* A file in memory, in which rank 0 leaves its evaluation's unseen shares. */
 };
 
@@ -112,6 +113,13 @@ static void share_memory(struct launch *launch, struct job *job)
     job->table.memory = 0;
 }
 
+/* Zeroed memory that forks share, or NULL. */
+static void *map_shared(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 static enum status prepare(struct launch *launch, struct error *err)
 {
     const struct invocation *invocation = launch->invocation;
@@ -141,14 +149,14 @@ static enum status prepare(struct launch *launch, struct error *err)
         return FAIL_ERRNO(err, STATUS_IO, "cannot find this program's folder");
     }
     memcpy(strrchr(launch->program, '/'), "/pserver", sizeof "/pserver");
-    launch->outcomes = mmap(NULL, launch->trainers * sizeof *launch->outcomes,
-                            PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    launch->outcomes = launch->outcomes == MAP_FAILED ? NULL : launch->outcomes;
+    launch->outcomes = map_shared(launch->trainers * sizeof *launch->outcomes);
+    launch->progress = map_shared(launch->trainers * sizeof *launch->progress);
+    log_share_status_line();
     launch->unseen_fd = memfd_create("unseen", MFD_CLOEXEC);
     if (launch->unseen_fd < 0) {
         return FAIL_ERRNO(err, STATUS_IO, "cannot make a file in memory");
     }
-    return launch->outcomes == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    return launch->outcomes == NULL || launch->progress == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 /* The child dies with this process, however that dies. */
@@ -220,7 +228,8 @@ static _Noreturn void become_trainer(const struct launch *launch, size_t rank)
                                       .resume = invocation->resume,
                                       .json = invocation->json,
                                       .is_quiet = rank > 0,
-                                      .stop = invocation->stop};
+                                      .stop = invocation->stop,
+                                      .progress = &launch->progress[rank]};
     struct outcome *outcome = &launch->outcomes[rank];
     struct job job = job_of_rank(&invocation->job, rank);
     outcome->status = trainer_train(&job, &options, &outcome->summary, &outcome->cause);
@@ -290,6 +299,9 @@ static enum status outcome_of(const struct launch *launch, size_t rank, struct e
  * a save where it can. */
 static enum status watch(struct launch *launch, struct error *err)
 {
+    struct progress_view view;
+    progress_view_init(&view, launch->invocation->job.cluster.rpc_deadline_ms);
+    uint64_t show_ms = 0;
     enum status result = STATUS_OK;
     uint64_t stop_ms = UINT64_MAX;
     uint64_t replicas = launch->invocation->job.cluster.replicas;
@@ -304,6 +316,10 @@ static enum status watch(struct launch *launch, struct error *err)
                 running--;
                 result = result == STATUS_OK ? outcome_of(launch, rank, err) : result;
             }
+        }
+        if (clock_ms() >= show_ms) {
+            progress_view_show(&view, launch->progress, launch->trainers);
+            show_ms = clock_ms() + view.interval_ms;
         }
         if (status_exit_code(result) >= 2) {
             return result;
@@ -330,6 +346,7 @@ static enum status run(struct launch *launch, struct error *err)
     struct watchdog watchdog; /* It is a thread, so it starts after the last fork. */
     TRY(watchdog_start(&watchdog, err));
     enum status status = watch(launch, err);
+    log_status_line("");
     watchdog_stop(&watchdog);
     return status;
 }
@@ -374,6 +391,9 @@ enum status command_launch(struct invocation *invocation, struct error *err)
     }
     if (launch->outcomes != NULL) {
         munmap(launch->outcomes, launch->trainers * sizeof *launch->outcomes);
+    }
+    if (launch->progress != NULL) {
+        munmap(launch->progress, launch->trainers * sizeof *launch->progress);
     }
     if (launch->unseen_fd >= 0) {
         close(launch->unseen_fd);

@@ -8,30 +8,20 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
-enum {
-    BAR_INTERVAL_MS = 100,
-    LINE_INTERVAL_MS = 10000,
-    LOOK_INTERVAL_MS = 1000,
-    BAR_CELLS = 16,
-    LINE_BYTES = 512
-};
-
-void progress_init(struct progress *progress, const struct job *job, bool may_show_bar)
+void progress_init(struct progress *progress, const struct job *job,
+                   struct progress_figures *published)
 {
     *progress = (struct progress){.epochs = job->train.epochs,
                                   .label_count = job->data.labels.count,
                                   .has_rounds = job->data.watch,
-                                  .shows_bar = may_show_bar && log_is_terminal()};
-    progress->interval_ms = MIN_OF(progress->shows_bar ? BAR_INTERVAL_MS : LOOK_INTERVAL_MS,
-                                   job->cluster.rpc_deadline_ms / 4);
+                                  .published = published};
+    progress_view_init(&progress->view, job->cluster.rpc_deadline_ms);
     for (size_t i = 0; i < progress->label_count; i++) {
         struct job_label label = job_label(job, i);
         if (!label.is_regression && progress->shown_count < PROGRESS_LABELS_MAX) {
             progress->shown[progress->shown_count++] = (struct progress_label){
-                .name = label.is_one_of_several ? label.name : NULL, .index = i};
+                .name = label.is_one_of_several ? label.name : "", .index = i};
         }
     }
     monitor_init(&progress->monitor);
@@ -65,78 +55,63 @@ struct auc_text {
     char text[PROGRESS_LABELS_MAX * 64];
 };
 
-static struct auc_text auc_text(const struct progress *progress, const char *separator, size_t most)
+static struct auc_text auc_text(const struct progress *progress)
 {
     struct auc_text text = {""};
-    for (size_t i = 0, used = 0; i < MIN_OF(progress->shown_count, most); i++) {
+    for (size_t i = 0, used = 0; i < progress->shown_count; i++) {
         const char *name = progress->shown[i].name;
-        used += (size_t)snprintf(text.text + used, sizeof text.text - used, "%s%.40s%sAUC %.4f",
-                                 separator, name == NULL ? "" : name, name == NULL ? "" : " ",
+        used += (size_t)snprintf(text.text + used, sizeof text.text - used, ", %.40s%sAUC %.4f",
+                                 name, name[0] == '\0' ? "" : " ",
                                  auc_histogram_value(&progress->shown[i].histogram));
     }
     text_make_printable(text.text);
     return text;
 }
 
-static void describe(const struct progress *progress, double share, char line[LINE_BYTES])
+static struct progress_figures figures_now(const struct progress *progress)
 {
     double elapsed_s = clock_seconds() - progress->started_s;
-    double gained = share - progress->first_share;
-    double left_s = gained > 0 ? fmin(elapsed_s * (1 - share) / gained, 1e9) : 0;
-    snprintf(line, LINE_BYTES, "%3.0f%%  %.0f rows/s  loss %.4f%s  %s left", 100 * share,
-             (double)progress->rows / (progress->seconds + elapsed_s), progress_loss(progress),
-             auc_text(progress, "  ", 1).text,
-             gained > 0 ? text_duration((uint64_t)ceil(left_s) * 1000).text : "?");
+    double share = share_done(progress), gained = share - progress->first_share;
+    bool has_gained = progress->first_share >= 0 && gained > 0;
+    struct progress_figures figures = {
+        .is_training = true,
+        .share = share,
+        .left_s = has_gained ? fmin(elapsed_s * (1 - share) / gained, 1e9) : NAN,
+        .rows = (double)progress->rows,
+        .seconds = progress->seconds + elapsed_s,
+        .loss_sum = progress->loss_sum,
+        .weight = progress->weight};
+    if (progress->shown_count > 0) {
+        figures.auc_label = progress->shown[0].name;
+        figures.auc = auc_histogram_value(&progress->shown[0].histogram);
+    }
+    if (!stall_describe(figures.stall, sizeof figures.stall)) {
+        figures.stall[0] = '\0';
+    }
+    return figures;
 }
 
-static void draw_bar(double share, const char *figures)
+static void pass_on(struct progress *progress, const struct progress_figures *figures)
 {
-    char line[LINE_BYTES + BAR_CELLS + 4] = "[";
-    for (int cell = 0; cell < BAR_CELLS; cell++) {
-        line[1 + cell] = cell < (int)(share * (double)BAR_CELLS) ? '#' : '-';
+    if (progress->published != NULL) {
+        *progress->published = *figures;
+    } else {
+        progress_view_show(&progress->view, figures, 1);
     }
-    snprintf(line + 1 + BAR_CELLS, sizeof line - 1 - BAR_CELLS, "] %s", figures);
-    /* A line that wraps cannot be drawn over. */
-    struct winsize window = {0};
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 &&
-        window.ws_col <= sizeof line) {
-        line[window.ws_col - 1] = '\0';
-    }
-    log_status_line(line);
 }
 
 static void *show(void *argument)
 {
     struct progress *progress = argument;
-    uint64_t line_due_ms = clock_ms() + LINE_INTERVAL_MS;
-    bool had_stalled = false;
     monitor_lock(&progress->monitor);
     while (progress->feed != NULL) {
-        monitor_wait_ms(&progress->monitor, progress->interval_ms);
-        if (progress->feed == NULL) {
-            break;
+        monitor_wait_ms(&progress->monitor, progress->view.interval_ms);
+        if (progress->feed != NULL) {
+            struct progress_figures figures = figures_now(progress);
+            monitor_unlock(&progress->monitor);
+            pass_on(progress, &figures);
+            monitor_lock(&progress->monitor);
         }
-        double share = share_done(progress);
-        char line[LINE_BYTES];
-        size_t used = (size_t)snprintf(line, sizeof line, "%3.0f%%  ", 100 * share);
-        bool has_stalled = stall_describe(line + used, sizeof line - used);
-        bool is_due =
-            progress->shows_bar || clock_ms() >= line_due_ms || (has_stalled && !had_stalled);
-        had_stalled = has_stalled;
-        if (!is_due || (!has_stalled && (share >= 1 || progress->weight == 0))) {
-            continue;
-        }
-        line_due_ms = clock_ms() + LINE_INTERVAL_MS;
-        if (!has_stalled) {
-            describe(progress, share, line);
-        }
-        monitor_unlock(&progress->monitor);
-        if (progress->shows_bar) {
-            draw_bar(share, line);
-        } else {
-            log_info("%s", line);
-        }
-        monitor_lock(&progress->monitor);
     }
     monitor_unlock(&progress->monitor);
     return NULL;
@@ -158,12 +133,11 @@ enum status progress_start(struct progress *progress, const struct feed *feed, u
 static void log_epoch(const struct progress *progress)
 {
     if (progress->weight > 0 && progress->has_rounds) {
-        log_info("loss %.4f%s on the new rows", progress_loss(progress),
-                 auc_text(progress, ", ", PROGRESS_LABELS_MAX).text);
+        log_info("loss %.4f%s on the new rows", progress_loss(progress), auc_text(progress).text);
     } else if (progress->weight > 0) {
         log_info("epoch %" PRIu64 "/%" PRIu64 ": loss %.4f%s on the training rows",
                  progress->epoch + 1, progress->epochs, progress_loss(progress),
-                 auc_text(progress, ", ", PROGRESS_LABELS_MAX).text);
+                 auc_text(progress).text);
     }
 }
 
@@ -171,13 +145,16 @@ void progress_stop(struct progress *progress)
 {
     monitor_lock(&progress->monitor);
     bool is_complete = progress->feed != NULL && feed_progress(progress->feed) >= 1;
+    struct progress_figures last =
+        progress->feed != NULL ? figures_now(progress) : (struct progress_figures){0};
+    last.is_training = false;
     progress->feed = NULL;
     monitor_notify(&progress->monitor);
     monitor_unlock(&progress->monitor);
     thread_join(&progress->thread);
     progress->seconds += progress->ended_s - progress->started_s;
     progress->started_s = progress->ended_s;
-    log_status_line("");
+    pass_on(progress, &last);
     if (is_complete) {
         log_epoch(progress);
     }

@@ -1,18 +1,18 @@
-/* progress.h: counts what has been trained, and shows it on stderr: a bar on a terminal, and a
- * plain line now and then elsewhere. Input that has stalled takes the place of the figures. */
+/* progress.h: counts what one rank has trained, and has it shown while the rank trains. */
 #pragma once
 
 #include "common/base/thread.h"
 #include "trainer/data/feed.h"
 #include "trainer/eval/measures.h"
 #include "trainer/graph/compiled_program.h"
+#include "trainer/report/progress_view.h"
 
 enum {
     PROGRESS_LABELS_MAX = 4
 };
 
 struct progress_label {
-    const char *name; /* NULL if the job has no other. */
+    const char *name; /* Empty if the job has no other. */
     size_t index;
     struct auc_histogram histogram;
 };
@@ -21,8 +21,8 @@ struct progress {
     uint64_t epochs;
     size_t label_count;
     bool has_rounds; /* Then a feed counts as one epoch, though each of its files is one. */
-    bool shows_bar;
-    uint64_t interval_ms; /* Between looks at what there is to show. */
+    struct progress_view view;
+    struct progress_figures *published;
 
     struct monitor monitor;
     struct thread thread;
@@ -41,7 +41,9 @@ struct progress {
     uint64_t rows_before;
 };
 
-void progress_init(struct progress *progress, const struct job *job, bool may_show_bar);
+/* With `published`, the figures go there for another process to show. It may be NULL. */
+void progress_init(struct progress *progress, const struct job *job,
+                   struct progress_figures *published);
 void progress_fini(struct progress *progress);
 
 /* The clock runs from a start to the last batch or tick before the stop. They may be repeated. */

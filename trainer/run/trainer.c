@@ -361,7 +361,7 @@ enum status trainer_train(const struct job *job, const struct trainer_options *o
                               .options = options,
                               .summary = summary};
     *summary = (struct summary){.loss = NAN};
-    progress_init(&trainer.progress, job, !options->is_quiet);
+    progress_init(&trainer.progress, job, options->progress);
     enum status status = take_steps(&trainer, err);
     finalize(&trainer, status, err);
     return status;
