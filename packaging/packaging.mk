@@ -29,8 +29,9 @@ install: all
 	$(call install_filled,conf/systemd/trainer@.service,lib/systemd/system/trainer@.service)
 	$(call install_filled,conf/systemd/trainer-serve@.service,lib/systemd/system/trainer-serve@.service)
 	install -D -m 644 conf/systemd/sysusers.conf "$(INSTALLED)/lib/sysusers.d/sherd.conf"
-	$(call install_filled,packaging/trainer.1,share/man/man1/trainer.1)
-	$(call install_filled,packaging/pserver.1,share/man/man1/pserver.1)
+	for name in trainer pserver; do \
+	    install -D -m 644 /dev/null "$(INSTALLED)/share/man/man1/$$name.1" && \
+	    packaging/man.sh $(BUILD)/$$name "$(PREFIX)" >"$(INSTALLED)/share/man/man1/$$name.1" || exit; done
 	install -D -m 644 packaging/completion.bash \
 	    "$(INSTALLED)/share/bash-completion/completions/trainer"
 	ln -sf trainer "$(INSTALLED)/share/bash-completion/completions/pserver"

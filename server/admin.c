@@ -4,9 +4,9 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/client/remote.h"
-#include "common/conf/flags.h"
 #include "common/wire/endpoint.h"
 #include "server/placement_text.h"
+#include "server/usage.h"
 
 #include <stdio.h>
 
@@ -193,14 +193,15 @@ static enum status ask_all(struct query *query, struct error *err)
     return result;
 }
 
-static enum status read_arguments(struct query *query, const struct flag *flags, int argc,
-                                  char **argv, struct error *err)
+static enum status read_arguments(struct query *query, const char *command, int argc, char **argv,
+                                  struct error *err)
 {
+    const struct flag *flags = usage_find(pserver_usages, command)->flags;
     struct arguments arguments = {argv, argc};
     struct argument argument;
     enum status status;
     while ((status = arguments_next(&arguments, flags, &argument, err)) == STATUS_OK) {
-        if (argument.flag != NULL && argument.flag->has_value) {
+        if (argument.flag != NULL && argument.value != NULL) {
             query->secret_file = argument.value;
         } else if (argument.flag != NULL) {
             query->json = true;
@@ -215,19 +216,17 @@ static enum status read_arguments(struct query *query, const struct flag *flags,
 
 enum status admin_status(int argc, char **argv, struct error *err)
 {
-    static const struct flag flags[] = {{"--json", false}, {"--secret-file", true}, {NULL, false}};
     struct query query = {.request.type = MESSAGE_STATUS};
-    TRY(read_arguments(&query, flags, argc, argv, err));
+    TRY(read_arguments(&query, "status", argc, argv, err));
     return ask_all(&query, err);
 }
 
 enum status admin_drop(int argc, char **argv, struct error *err)
 {
-    static const struct flag flags[] = {{"--secret-file", true}, {NULL, false}};
     struct query query = {.request.type = MESSAGE_DROP};
     if (argc == 0 || !TEXT_COPY(query.request.drop.name, argv[0])) {
         return FAIL(err, STATUS_INVALID, "drop needs a job's name, as `pserver status` shows it");
     }
-    TRY(read_arguments(&query, flags, argc - 1, argv + 1, err));
+    TRY(read_arguments(&query, "drop", argc - 1, argv + 1, err));
     return ask_all(&query, err);
 }

@@ -1,29 +1,12 @@
 #include "common/base/log.h"
 #include "common/base/sandbox.h"
 #include "common/base/systemd.h"
-#include "common/conf/flags.h"
 #include "server/admin.h"
 #include "server/listen_and_serve.h"
+#include "server/usage.h"
 
 #include <signal.h>
 #include <string.h>
-
-static const char usage[] =
-    "usage: pserver [OPTION]...                      host the tables of any number of jobs\n"
-    "       pserver status [HOST:PORT]... [--json]   show the jobs on running servers\n"
-    "       pserver drop JOB [HOST:PORT]...          free an abandoned job's memory\n"
-    "\n"
-    "  --conf FILE          read these settings from YAML; flags win over it\n"
-    "  --listen HOST:PORT   default 127.0.0.1:6164; port 0 picks a free one\n"
-    "  --root DIR           checkpoints stay under it; default the working directory\n"
-    "  --threads N          event loops; default one for each core\n"
-    "  --memory SIZE        a limit, as in 64GiB; default 90% of the cgroup's, or of the RAM\n"
-    "  --secret-file FILE   admit only those who have this secret, over TLS; status and drop\n"
-    "                       take it too\n"
-    "  --insecure           with no secret, admit anybody on any address; the default is only\n"
-    "                       the server's own user and root, on loopback\n"
-    "  --metrics HOST:PORT  serve /metrics and /healthz over HTTP\n"
-    "  --exit-when-done     exit once the jobs are over: 0 if the last finished, else 1\n";
 
 static enum status run(int argc, char **argv, struct error *err)
 {
@@ -34,7 +17,8 @@ static enum status run(int argc, char **argv, struct error *err)
         return admin_drop(argc - 2, argv + 2, err);
     }
     struct server_settings settings;
-    enum status status = settings_load(&settings, argc - 1, argv + 1, err);
+    int words = argc > 1 && strcmp(argv[1], "run") == 0 ? 2 : 1;
+    enum status status = settings_load(&settings, argc - words, argv + words, err);
     if (status == STATUS_OK && sandbox_is_service()) {
         status = sandbox_check_output("--root", settings.resolved_root, err);
     }
@@ -47,7 +31,7 @@ static enum status run(int argc, char **argv, struct error *err)
 
 int main(int argc, char **argv)
 {
-    if (arguments_answer_help(argc, argv, "pserver", usage)) {
+    if (help_answer(argc, argv, "pserver", pserver_usages)) {
         return 0;
     }
     /* A closed pipe and a file over its size limit are errors to report, not reasons to die. */

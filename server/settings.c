@@ -2,8 +2,8 @@
 
 #include "common/base/budget.h"
 #include "common/base/cpu.h"
-#include "common/conf/flags.h"
 #include "common/wire/endpoint.h"
+#include "server/usage.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,17 +26,11 @@ static const struct conf_key keys[] = {
     {KEY(metrics, CONF_STRING)},
 };
 
-/* Each but the first sets the key of the same name. */
-static const struct flag flags[] = {
-    {"--conf", true},        {"--listen", true}, {"--root", true},    {"--threads", true},
-    {"--secret-file", true}, {"--memory", true}, {"--metrics", true}, {"--exit-when-done", false},
-    {"--insecure", false},   {NULL, false},
-};
-
 /* With `of_file`, applies --conf alone; without, all the others. */
 static enum status apply_flags(struct conf *conf, int argc, char **argv, bool of_file,
                                struct error *err)
 {
+    const struct flag *flags = usage_find(pserver_usages, "run")->flags;
     struct arguments arguments = {argv, argc};
     struct argument argument;
     enum status status;
@@ -53,7 +47,7 @@ static enum status apply_flags(struct conf *conf, int argc, char **argv, bool of
                 key[strlen(key)] = (char)(*letter == '-' ? '_' : *letter);
             }
             TRY(conf_set_flag(conf, key, argument.flag->name,
-                              argument.flag->has_value ? argument.value : "true", err));
+                              argument.value != NULL ? argument.value : "true", err));
         }
     }
     return status == STATUS_END ? STATUS_OK : status;

@@ -5,13 +5,18 @@
 #include "common/base/error.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #define SHERD_VERSION "0.1.0"
 
 /* A list of these ends with a NULL name. */
 struct flag {
     const char *name;
-    bool has_value;
+    const char *value; /* What the help calls its value, or NULL if it takes none. */
+    const char *help;
+    /* For the caller: where the value goes, and whether several are gathered there. */
+    size_t offset;
+    bool repeats;
 };
 
 struct arguments {
@@ -27,6 +32,3 @@ struct argument {
 /* STATUS_END after the last. An unknown flag or a missing value is STATUS_INVALID. */
 MUST_USE enum status arguments_next(struct arguments *arguments, const struct flag *flags,
                                     struct argument *argument, struct error *err);
-
-/* Prints `usage` or the version if any argument asks for it, and says whether it did. */
-bool arguments_answer_help(int argc, char **argv, const char *program, const char *usage);

@@ -10,9 +10,6 @@ import pytest
 from checkpoint_reader import Checkpoint
 from harness import BUILD, REPOSITORY, clicks
 
-COMPLETE = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=2; "_sherd_$1" "$1" -- "$2"; '
-COMPLETE += 'echo "${COMPREPLY[@]}"'
-
 # In a mount namespace of its own, the system's folders get a layer that takes all changes.
 THROWAWAY_SYSTEM = """
 mount -t tmpfs none /run
@@ -113,16 +110,3 @@ def test_warnings_are_fatal_only_on_request(tmp_path):
     with pytest.raises(subprocess.CalledProcessError):
         output(*make, tmp_path / "obj/common/base/clock.o", WERROR=1)
     assert "WERROR=1" in (REPOSITORY / "scripts/test").read_text()
-
-
-@pytest.mark.parametrize("program", ["trainer", "pserver"])
-def test_the_man_page_and_the_completion_have_every_flag_and_command(program):
-    usage = output(BUILD / program, "--help")
-    flags = set(re.findall(r"--[a-z-]+", usage))
-    commands = re.findall(rf"^(?:usage:)? +{program} ([a-z]+)", usage, re.MULTILINE)
-    page = (REPOSITORY / f"packaging/{program}.1").read_text().replace("\\-", "-")
-    assert flags <= set(re.findall(r"--[a-z-]+", page))
-    assert commands and all(f"{program} {command}" in page for command in commands)
-    script = REPOSITORY / "packaging/completion.bash"
-    offers = [output("bash", "-c", COMPLETE, script, program, word) for word in ["--", *commands]]
-    assert flags <= set(" ".join(offers).split())

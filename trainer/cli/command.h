@@ -13,9 +13,9 @@ struct serve_flags {
 /* Each text is NULL if its flag was not given. */
 struct invocation {
     struct job job; /* Loaded, for the commands that take --conf. */
-    const char *rank, *input, *output, *format, *checkpoint, *pservers, *trainers;
+    const char *conf, *rank, *input, *output, *format, *checkpoint, *pservers, *trainers;
     const char *by, *layer, *operand;
-    struct conf_strings keep;
+    struct conf_strings overrides, keep;
     bool json, fresh, resume, graph, importance;
     struct serve_flags serve;
     bool trains;
