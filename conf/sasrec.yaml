@@ -1,4 +1,5 @@
-# Retrieval by self-attention over the last 50 movies. docs/retrieval.md describes the data.
+# Retrieval by self-attention over the last 50 movies.
+# docs/internals/measurements.md describes the data.
 data:
   train: data/movielens-next/train.parquet
   eval: data/movielens-next/eval.parquet

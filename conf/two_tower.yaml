@@ -1,4 +1,5 @@
-# Retrieval: each row matches a query with the next movie. docs/retrieval.md describes the data.
+# Retrieval: each row matches a query with the next movie.
+# docs/internals/measurements.md describes the data.
 data:
   train: data/movielens-next/train.parquet
   eval: data/movielens-next/eval.parquet

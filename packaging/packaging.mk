@@ -36,8 +36,11 @@ install: all
 	    "$(INSTALLED)/share/bash-completion/completions/trainer"
 	ln -sf trainer "$(INSTALLED)/share/bash-completion/completions/pserver"
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd" README.md LICENSE
-	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs" docs/*.md
+	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs" docs/*.md docs/*.svg
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs/internals" docs/internals/*.md
+	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs/guides" docs/guides/*.md
+	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/examples" examples/*.c examples/*.py
+	chmod 755 "$(INSTALLED)/share/doc/sherd/examples/make_data.py"
 	for file in conf/*.yaml conf/Dockerfile conf/kubernetes/* conf/slurm/* conf/systemd/*; do \
 	    install -D -m 644 $$file "$(INSTALLED)/share/doc/sherd/$$file" || exit; done
 

@@ -1,4 +1,4 @@
-/* acceptor.h: which connections get in. docs/security.md states the limits.
+/* acceptor.h: which connections get in. docs/internals/connections.md states the limits.
  *
  * A connection is a stranger until its first whole message, which under TLS follows the handshake.
  * Strangers are few and short-lived, and give way when the server is full. One that is refused for

@@ -1,5 +1,5 @@
 /* sherd.h: libsherd, which keeps a program's parameters on sherd's servers or in its own process.
- * docs/library.md has an example.
+ * docs/library.md is an overview.
  *
  * Any thread may make calls on a client. A sherd_async_* function returns a handle at once, and
  * its outcome comes from sherd_handle_wait or sherd_wait. `timeout_ms` runs from the call; 0 means
@@ -230,7 +230,7 @@ SHERD_API void sherd_add_bag_gradients(const float *gradients, size_t bag_count,
                                        const uint32_t *bounds, const uint32_t *numbers,
                                        float *sums);
 
-/* Scoring, with no servers and no job file. docs/serving.md has examples. */
+/* Scoring, with no servers and no job file. examples/score.c uses it. */
 
 typedef struct sherd_model sherd_model;
 

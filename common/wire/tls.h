@@ -1,5 +1,5 @@
-/* tls.h: TLS 1.3 with a pre-shared key, from bytes to bytes. No I/O. docs/security.md has the
- * rules. Any thread may use a context; a stream belongs to one thread. */
+/* tls.h: TLS 1.3 with a pre-shared key, from bytes to bytes. No I/O. docs/internals/connections.md
+ * has the rules. Any thread may use a context; a stream belongs to one thread. */
 #pragma once
 
 #include "common/base/memory.h"

@@ -106,7 +106,7 @@ def test_exports_and_the_library_apply_all_of_it(cluster, pooling):
     with (cluster.dir / "eval.csv").open() as stdin:
         assert cluster.run("examples/score", job.checkpoints, stdin=stdin).stdout == job.predict()
 
-    # From the formulas in docs/defaults.md.
+    # From the formulas in docs/internals/deciding-defaults.md.
     about, tensors = read_safetensors(export(job, "safetensors"))
     inputs = onnx_inputs(about, rows)
     z = numpy.full(len(rows), tensors["linear.bias"][0, 0], float)

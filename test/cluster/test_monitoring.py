@@ -117,7 +117,7 @@ def test_the_page_of_a_job_in_training_is_clean_under_promtool(cluster):
 
     manual = (REPOSITORY / "docs/monitoring.md").read_text()
     names = set(re.findall(r"^# TYPE (\S+)", page.decode(), re.MULTILINE))
-    assert names == set(re.findall(r"^\| `(sherd_\w+)`", manual, re.MULTILINE))
+    assert names == set(re.findall(r"`(sherd_(?!serve_)\w+)`", manual))
     assert names == set(
         re.findall(r"^(sherd_\w+?)(?:_bucket|_sum|_count)?[{ ]", page.decode(), re.M)
     )

@@ -233,7 +233,7 @@ def test_the_metrics_count_exactly_and_are_clean_under_promtool(cluster):
 
     page = served.request("/metrics")[1]
     promtool("check", "metrics", text=page)
-    manual = (REPOSITORY / "docs/serving.md").read_text()
+    manual = (REPOSITORY / "docs/monitoring.md").read_text()
     assert all(
         f"`{name}`" in manual for name in re.findall(r"TYPE sherd_serve_(\w+)", page.decode())
     )

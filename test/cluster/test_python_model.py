@@ -2,6 +2,7 @@
 
 import copy
 import os
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -10,12 +11,13 @@ import polars
 import pyarrow
 import pytest
 import sherd
-from harness import Cluster, clicks, frames, matches
+from harness import REPOSITORY, Cluster, clicks, frames, matches
 from harness.exports import export
 from numpy.testing import assert_allclose, assert_array_equal
 
 pytestmark = pytest.mark.slow  # Python cannot load a sanitized libsherd.
 
+ONNX_EXAMPLE = runpy.run_path(str(REPOSITORY / "examples/onnx_inputs.py"))["Export"]
 ROWS = frames.records(600, seed=2)
 MATCHES = {"data.train": "train", "data.eval": "eval", "data.items": "movies"}
 KINDS = {
@@ -147,15 +149,15 @@ def test_onnx_runtime_matches_predict_fed_by_the_package_or_by_the_docs(cluster,
     assert model.labels == ONNX_JOBS[name].get("data.label", ["clicked"])
     monkeypatch.chdir(cluster.dir)
     model.export("model.onnx")
-    exec(frames.code_in("exports.md")[0], docs := {})
-    assert_allclose(docs["predict"](ROWS), expected, rtol=0, atol=1e-5)
+    example = ONNX_EXAMPLE("model.onnx")
+    assert_allclose(example.predict(ROWS), expected, rtol=0, atol=1e-5)
     inputs = model.onnx_inputs(pandas.DataFrame(ROWS))
-    assert_allclose(docs["session"].run(None, inputs)[0], expected, rtol=0, atol=1e-5)
+    assert_allclose(example.session.run(None, inputs)[0], expected, rtol=0, atol=1e-5)
     assert inputs.keys() == docs["onnx_inputs"](ROWS).keys()
 
     empty = [dict.fromkeys(ROWS[0])]
     for inputs in model.onnx_inputs(empty), docs["onnx_inputs"](empty):
-        assert_allclose(docs["session"].run(None, inputs)[0], model.predict(empty), atol=1e-5)
+        assert_allclose(example.session.run(None, inputs)[0], model.predict(empty), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -175,10 +177,10 @@ def test_towers_embed_only_their_own_columns_here_and_in_onnx(cluster, monkeypat
         expected = matches.embed(job, layer, "eval.csv")
         assert_array_equal(model.embed(frame[columns], layer), expected, strict=True)
         model.export("model.onnx", layer=layer)
-        exec(frames.code_in("exports.md")[0], docs := {})
-        assert_allclose(docs["predict"](frame[columns].to_dict("records")), expected, atol=1e-5)
+        example = ONNX_EXAMPLE("model.onnx")
+        assert_allclose(example.predict(frame[columns].to_dict("records")), expected, atol=1e-5)
         inputs = model.onnx_inputs(frame[columns], layer)
-        assert_allclose(docs["session"].run(None, inputs)[0], expected, atol=1e-5)
+        assert_allclose(example.session.run(None, inputs)[0], expected, atol=1e-5)
     with pytest.raises(sherd.InvalidError, match="no column 'history'"):
         model.embed(frame[["user", "hour"]], "query")
     with pytest.raises(sherd.InvalidError, match="'itme'"):

@@ -175,7 +175,6 @@ def test_a_notebook_gets_a_bar_and_its_death_stops_the_trainer_with_a_save(clust
 
 def test_the_examples_in_the_docs_run(cluster):
     pandas.DataFrame(ROWS).to_parquet("clicks.parquet")
-    Path("job.yaml").write_text(json.dumps(job_of("absent.csv", "other")))
     names = {}
     for code in frames.code_in("python.md"):
         exec(code, names)

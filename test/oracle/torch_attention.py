@@ -1,4 +1,4 @@
-"""The `dnn` of docs/histories.md in PyTorch, with padding and a mask."""
+"""A `dnn` with attention pooling in PyTorch, with padding and a mask."""
 
 import torch
 from checkpoint_reader import id_of

@@ -1,4 +1,4 @@
-"""The models of docs/objectives.md in PyTorch, in doubles, from sherd's first values."""
+"""The models with several labels in PyTorch, in doubles, from sherd's first values."""
 
 import itertools
 

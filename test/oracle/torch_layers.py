@@ -1,4 +1,4 @@
-"""wide_deep, dcn_v2, dlrm and a two-tower model in PyTorch, with every option of docs/models.md."""
+"""wide_deep, dcn_v2, dlrm and a two-tower model in PyTorch, with every option."""
 
 import torch
 from checkpoint_reader import MASK, id_of, mix

@@ -1,4 +1,4 @@
-"""The presets of docs/models.md in PyTorch, in doubles, from sherd's first values."""
+"""The presets of docs/internals/formulas.md in PyTorch, in doubles, from sherd's first values."""
 
 import itertools
 

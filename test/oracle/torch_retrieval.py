@@ -1,4 +1,4 @@
-"""two_tower and sasrec in PyTorch, from docs/retrieval.md, with padding and masks."""
+"""two_tower and sasrec in PyTorch, from docs/internals/formulas.md, with padding and masks."""
 
 import torch
 from checkpoint_reader import id_of

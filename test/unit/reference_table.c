@@ -3,6 +3,7 @@
 #include "common/conf/format.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void format_bound(enum conf_type type, uint64_t bound, struct buffer *out)
 {
@@ -70,8 +71,14 @@ static void format_row(const char *list, const struct conf_key *key, struct buff
 
 void reference_table(const struct conf_key *keys, size_t key_count, struct buffer *out)
 {
-    buffer_printf(out, "| Key | Value | Default | Meaning |\n|---|---|---|---|\n");
+    const char *header = "| Key | Value | Default | Meaning |\n|---|---|---|---|\n";
+    buffer_printf(out, "%s", header);
     for (const struct conf_key *key = keys; key < keys + key_count; key++) {
+        size_t section = strcspn(key->path, ".");
+        if (key > keys && key->path[section] == '.' &&
+            strncmp(key->path, key[-1].path, section + 1) != 0) {
+            buffer_printf(out, "\n### %.*s\n\n%s", (int)section, key->path, header);
+        }
         format_row(NULL, key, out);
         for (size_t i = 0; key->shape != NULL && i < key->shape->key_count; i++) {
             format_row(key->path, &key->shape->keys[i], out);

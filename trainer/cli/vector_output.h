@@ -1,4 +1,4 @@
-/* vector_output.h: the files of `trainer embed`, which docs/retrieval.md describes. They appear
+/* vector_output.h: the files of `trainer embed`, which its --help describes. They appear
  * whole or not at all. One thread at a time. */
 #pragma once
 

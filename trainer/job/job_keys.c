@@ -15,7 +15,7 @@
 /* For a key that trainer/data/infer/defaults.c decides. Its `fallback` holds until then. */
 #define DECIDED(section) "[decided](defaults.md#" section ")"
 
-#define RATE_DECIDED(otherwise) DECIDED("batch-size-and-rates") ", or else " otherwise
+#define RATE_DECIDED(otherwise) DECIDED("batch-size-and-rates") ", or " otherwise
 
 /* clang-format off */
 #define OPTIMIZER_KEYS(kind, default_type, what)                                                   \
@@ -24,20 +24,20 @@
      .help = "The update rule for " what "."},                                                     \
     {KEY(train.kind.lr, CONF_FLOAT, EFFECT_UPDATES), .low_open = true, .high = 1e9,                \
      .fallback_help = RATE_DECIDED("sgd 0.1, adam 0.001, others 0.05"),                            \
-     .help = "Learning rate."},                                                                    \
+     .help = "The learning rate."},                                                                \
     {KEY(train.kind.epsilon, CONF_FLOAT, EFFECT_UPDATES), .fallback = "1e-8",                      \
-     .low = 1e-30, .high = 1, .help = "Adagrad and Adam: added to the divisor."},                  \
+     .low = 1e-30, .high = 1, .help = "Adagrad and Adam add it to the divisor."},                  \
     {KEY(train.kind.beta1, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0.9",                         \
-     .high = 1, .high_open = true, .help = "Adam: decay of the mean gradient."},                   \
+     .high = 1, .high_open = true, .help = "Adam's decay of the mean gradient."},                  \
     {KEY(train.kind.beta2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0.999",                       \
-     .high = 1, .high_open = true, .help = "Adam: decay of the mean squared gradient."},           \
+     .high = 1, .high_open = true, .help = "Adam's decay of the mean squared gradient."},          \
     {KEY(train.kind.initial_accumulator, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0",             \
      .fallback_help = RATE_DECIDED("`0`"),                                                         \
-     .high = 1e9, .help = "Adagrad and FTRL: first value of the sum of squared gradients."},       \
+     .high = 1e9, .help = "The initial sum of squared gradients, in Adagrad and FTRL."},           \
     {KEY(train.kind.l1, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,                 \
-     .help = "FTRL: the L1 penalty, which makes weights exactly 0."},                              \
+     .help = "FTRL's L1 penalty."},                                                                \
     {KEY(train.kind.l2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,                 \
-     .help = "FTRL: the L2 penalty."},                                                             \
+     .help = "FTRL's L2 penalty."},                                                                \
     {KEY(train.kind.warmup_steps, CONF_INTEGER, EFFECT_UPDATES), .fallback = "0",                  \
      .fallback_help = RATE_DECIDED("`0`"),                                                         \
      .help = "The rate climbs from 0 to `lr` over this many of the job's first steps."},           \
@@ -47,17 +47,17 @@
      .help = "How the rate then falls to `final_lr`."},                                            \
     {KEY(train.kind.decay_steps, CONF_INTEGER, EFFECT_UPDATES), .fallback = "0",                   \
      .fallback_help = RATE_DECIDED("`0`"),                                                         \
-     .help = "The steps that the fall takes."},                                                    \
+     .help = "The number of steps that the decay takes."},                                         \
     {KEY(train.kind.final_lr, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,           \
      .fallback_help = RATE_DECIDED("`0`"),                                                         \
-     .help = "The rate after the fall."}
+     .help = "The rate after the decay."}
 
 #define LAYER_KEY(member, type_, effect)                                                           \
     .path = #member, .type = (type_), .tag = (effect), .offset = offsetof(struct job_layer, member)
 
 static const struct conf_key layer_keys[] = {
     {LAYER_KEY(name, CONF_STRING, EFFECT_MODEL), .fallback_help = "required",
-     .help = "Letters, digits and `_`. It starts the names of the layer's variables."},
+     .help = "The layer's name, made of letters, digits and `_`."},
     {LAYER_KEY(type, CONF_CHOICE, EFFECT_MODEL), .fallback_help = "required",
      .choices = WORDS("embedding", "linear", "dense", "fc", "concat", "add", "multiply", "dot",
                       "fm", "slice", "softmax", "mix", "layer_norm", "normalize", "entries",
@@ -68,18 +68,18 @@ static const struct conf_key layer_keys[] = {
      .help = "Fields for `embedding`, `entries` and `linear`, columns for `dense`, and else earlier "
              "layers."},
     {LAYER_KEY(units, CONF_INTEGER, EFFECT_MODEL), .min = 1, .max = JOB_HIDDEN_WIDTH_MAX,
-     .fallback_help = "required", .help = "`fc` and `slice`: its width."},
+     .fallback_help = "required", .help = "The width of an `fc` or a `slice`."},
     {LAYER_KEY(from, CONF_INTEGER, EFFECT_MODEL), .max = 1 << 24, .fallback_help = "`0`",
-     .help = "`slice`: its first column."},
+     .help = "The first column of a `slice`, from 0."},
     {LAYER_KEY(heads, CONF_INTEGER, EFFECT_MODEL), .min = 1, .max = 64, .fallback_help = "`1`",
-     .help = "`attention`: how many heads."},
+     .help = "The number of heads in `attention`."},
     {LAYER_KEY(length, CONF_FLOAT, EFFECT_MODEL), .low = 1e-3, .high = 1e3, .fallback_help = "`1`",
-     .help = "`normalize`: the length of its vectors."},
+     .help = "The length of the vectors that `normalize` gives."},
     {LAYER_KEY(activation, CONF_CHOICE, EFFECT_MODEL),
      .choices = WORDS("none", "relu", "sigmoid"),
-     .fallback_help = "`none`", .help = "`fc`: what follows the product and any batch norm."},
+     .fallback_help = "`none`", .help = "The activation of an `fc`, after any batch norm."},
     {LAYER_KEY(init, CONF_CHOICE, EFFECT_MODEL), .choices = WORDS("uniform", "zeros"),
-     .fallback_help = "`uniform`", .help = "`fc`: the first values of its weights and bias."},
+     .fallback_help = "`uniform`", .help = "The initial weights and bias of an `fc`."},
     {LAYER_KEY(batch_norm, CONF_BOOL, EFFECT_MODEL), .fallback_help = "`false`",
      .help = "Normalizes the layer's outputs."},
     {LAYER_KEY(dropout, CONF_FLOAT, EFFECT_UPDATES), .high = 0.99, .fallback_help = "`0`",
@@ -91,20 +91,18 @@ static const struct conf_shape layer_shape = {layer_keys, COUNT_OF(layer_keys), 
 
 const struct conf_key job_keys[] = {
     {KEY(name, CONF_STRING, EFFECT_LOCAL), .fallback_help = "the file's stem",
-     .help = "Names the job on its servers. At most 200 bytes."},
+     .help = "The job's name on its servers, of at most 200 bytes."},
     {KEY(seed, CONF_INTEGER, EFFECT_BATCHES), .fallback = "1",
-     .help = "Decides the first weights and the shuffle."},
+     .help = "The seed of the initial weights and the shuffle."},
 
     {KEY(data.format, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "auto",
      .choices = WORDS("tsv", "csv", "auto", "parquet", "arrow", "jsonl", "libsvm", "libfm", "libffm", "multislot", "slot",
                       "slot_reversed", "vw"),
-     .help = "`auto` goes by each file's first bytes or name, or else finds the delimiter. gzip and zstd are "
-             "detected."},
+     .help = "The [file format](formats.md). `auto` detects it."},
     {KEY(data.train, CONF_PATHS, EFFECT_LOCAL), .fallback_help = "required",
      .help = "Files, globs or folders to train on. `-` is standard input."},
     {KEY(data.watch, CONF_BOOL, EFFECT_LOCAL), .fallback = "false",
-     .help = "Trains on files [as they appear](data.md#continuous-training) in `data.train`, each "
-             "once, until it is stopped."},
+     .help = "Trains on files [as they appear](data.md#continuous-training), until it is stopped."},
     {.path = "data.watch_settle", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
      .offset = offsetof(struct job, data.watch_settle_ms), .fallback = "5s",
      .min = 1, .max = UINT64_C(24) * 3600 * 1000,
@@ -113,33 +111,34 @@ const struct conf_key job_keys[] = {
      .help = "Files, globs or folders to evaluate on."},
     {KEY(data.eval_fraction, CONF_FLOAT, EFFECT_BATCHES), .fallback = "0", .high = 1,
      .high_open = true,
-     .help = "In place of `data.eval`: the share of the training rows held out to evaluate on."},
+     .help = "The share of the training rows to hold out for evaluation, in place of `data.eval`."},
     {KEY(data.items, CONF_PATHS, EFFECT_LOCAL),
      .fallback_help = "the items of the training and eval rows",
-     .help = "Retrieval: files with a row for each [candidate](retrieval.md#evaluation)."},
+     .help = "For retrieval, files with a row for each [candidate](retrieval.md#evaluation)."},
     {KEY(data.pipe_command, CONF_STRING, EFFECT_UPDATES),
      .help = "A shell command that gets each file on its standard input, and prints its rows."},
     {KEY(data.delimiter, CONF_STRING, EFFECT_SCHEDULE),
-     .fallback_help = "found among comma, semicolon, tab, bar and Hive's `\\001`",
+     .fallback_help = "detected",
      .help = "The text between two cells."},
     {KEY(data.escape, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "quote",
      .choices = WORDS("quote", "backslash"),
-     .help = "What stands before a quote inside a quoted cell: another, as in RFC 4180, or a "
-             "backslash, as Spark writes it."},
+     .help = "How a quote is escaped inside a quoted cell: by a second quote, or by a backslash."},
     {KEY(data.encoding, CONF_STRING, EFFECT_SCHEDULE), .fallback_help = "UTF-8",
-     .help = "The encoding of files that have no byte order mark: any name in `iconv -l`."},
+     .help = "The encoding of files that have no byte order mark. It may be any name in `iconv "
+             "-l`."},
     {KEY(data.columns, CONF_NAMES, EFFECT_UPDATES), .fallback_help = "each file's header",
      .help = "Names all the columns of files that have no header, or MultiSlot's slots."},
     {.path = "data.label", .type = CONF_STRINGS, .tag = EFFECT_MODEL,
      .offset = offsetof(struct job, data.labels), .fallback = "label",
-     .help = "The column to predict: 0 or 1, -1 or +1, or a rate from 0 to 1; in regression, "
-             "any number. A list gives [several labels](objectives.md)."},
+     .help = "The [column to predict](data.md#values). A list gives [several "
+             "labels](models.md#several-labels)."},
     {KEY(data.positive, CONF_STRINGS, EFFECT_UPDATES),
      .help = "The labels that count as 1. All others count as 0."},
     {KEY(data.negative, CONF_STRINGS, EFFECT_UPDATES),
-     .help = "Numbers that lie between those of `data.positive`, and are meant to count as 0."},
+     .help = "Numbers that count as 0 although they lie between those of `data.positive`. Any "
+             "other such number is an error."},
     {KEY(data.positive_from, CONF_STRING, EFFECT_UPDATES),
-     .help = "In place of `data.positive`: labels of at least this number count as 1."},
+     .help = "Labels of at least this number count as 1. It takes the place of `data.positive`."},
     {KEY(data.keep_negatives, CONF_FLOAT, EFFECT_UPDATES), .fallback = "1", .low = 1e-4, .high = 1,
      .help = "Trains on this [share of the negative rows](training.md#fewer-negatives). Scores "
              "stay calibrated."},
@@ -148,35 +147,34 @@ const struct conf_key job_keys[] = {
     {KEY(data.dense, CONF_NAMES, EFFECT_MODEL),
      .help = "Columns read as numbers, or as lists of numbers of one length."},
     {KEY(data.sparse, CONF_NAMES, EFFECT_MODEL),
-     .help = "Columns read as categories: each distinct value gets an embedding."},
+     .help = "Columns read as categories. Each distinct value gets an embedding."},
     {KEY(data.exclude, CONF_NAMES, EFFECT_UPDATES),
      .help = "Columns that are left out when the roles are inferred."},
     {KEY(data.lists, CONF_NAMES, EFFECT_MODEL), .fallback_help = "found in the first rows",
      .help = "The sparse fields whose cells are [lists](data.md#lists), such as `[1, 2]`."},
     {KEY(data.ids, CONF_CHOICE, EFFECT_MODEL), .fallback = "canonical",
      .choices = WORDS("literal", "canonical"),
-     .help = "`canonical` gives a value [one id](data.md#ids) however it is spelled. Version 1 "
-             "checkpoints have `literal`."},
+     .help = "`canonical` gives [one id](data.md#ids) to all spellings of a value. `literal` "
+             "hashes its bytes, as version 1 checkpoints did."},
     {KEY(data.fields, CONF_OPTIONS, EFFECT_MODEL),
-     .help = "Options of sparse fields: `split`, `valued`, `pooling`, `buckets`, `cross`, "
-             "`space`, `dim`, `max_length`, `query`."},
+     .help = "[Options of sparse fields](data.md#field-options)."},
     {KEY(data.dense_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "log1p",
      .choices = WORDS("none", "log1p", "quantile"), .fallback_help = DECIDED("numbers"),
-     .help = "`quantile` gives the model a ramp for each range of a column, and a flag for a "
-             "missing number. `log1p` is sign(x) * ln(1 + abs(x))."},
+     .help = "`quantile` is a piecewise linear encoding. `log1p` is sign(x) * ln(1 + abs(x)). Only "
+             "`quantile` tells a missing number from 0."},
     {KEY(data.numbers, CONF_OPTIONS, EFFECT_MODEL), .fallback_help = DECIDED("numbers"),
      .help = "Under `quantile`, each dense column's `knots` and `center`."},
     {KEY(data.value_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "none",
      .choices = WORDS("none", "log"), .fallback_help = DECIDED("lists-and-values"),
-     .help = "`log` turns a sparse entry's value x beyond 1 or -1 into sign(x) * (1 + ln abs(x))."},
+     .help = "`log` turns a sparse entry's value x beyond ±1 into sign(x) * (1 + ln abs(x))."},
     {KEY(data.pooling, CONF_CHOICE, EFFECT_MODEL), .fallback = "sum",
      .choices = WORDS("sum", "mean", "sqrt"), .fallback_help = DECIDED("lists-and-values"),
-     .help = "How a field's entries in a row add up, unless it has a `pooling` of its own."},
+     .help = "How a list's embeddings are combined, unless its field has its own `pooling`."},
     {KEY(data.shuffle, CONF_BOOL, EFFECT_BATCHES), .fallback = "true",
-     .help = "Mixes blocks of the files, and shuffles the rows within a window, anew for each epoch."},
+     .help = "Shuffles the rows anew for each epoch."},
     {KEY(data.shuffle_rows, CONF_INTEGER, EFFECT_BATCHES), .fallback = "524288",
      .min = 1, .max = 1 << 24,
-     .help = "The most rows in the windows of all workers together."},
+     .help = "The most rows that are held in memory for shuffling."},
     {KEY(data.on_error, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "fail",
      .choices = WORDS("fail", "skip"),
      .help = "Whether a malformed row stops the job, or is counted and dropped."},
@@ -186,79 +184,80 @@ const struct conf_key job_keys[] = {
     {KEY(model.type, CONF_CHOICE, EFFECT_MODEL), .fallback = "deepfm",
      .choices = WORDS("lr", "fm", "dnn", "deepfm", "wide_deep", "dcn_v2", "dlrm", "mmoe",
                       "two_tower", "sasrec"),
-     .help = "The model."},
+     .help = "The [preset](models.md#presets)."},
     {KEY(model.task, CONF_CHOICE, EFFECT_MODEL), .fallback = "binary",
      .choices = WORDS("binary", "regression"),
      .help = "`regression` takes any number as the label, and minimizes the squared error."},
     {KEY(model.tasks, CONF_OPTIONS, EFFECT_MODEL),
-     .help = "[Options of labels](objectives.md#options-of-a-label): `task`, `weight`, `positive`, "
-             "`negative`, `positive_from`, `output_bias`, `label_center`, `label_scale`."},
+     .help = "Options for each of [several labels](models.md#several-labels): `task`, `weight`, "
+             "`positive`, `negative`, `positive_from`, `output_bias`, `label_center` and "
+             "`label_scale`."},
     {KEY(model.output_bias, CONF_FLOAT, EFFECT_MODEL), .fallback = "0", .low = -100, .high = 100,
      .fallback_help = DECIDED("labels"),
-     .help = "Is added to the first value of the output's bias."},
+     .help = "An offset to the initial value of the output's bias."},
     {KEY(model.label_center, CONF_FLOAT, EFFECT_MODEL), .fallback = "0", .low = -1e39, .high = 1e39,
      .fallback_help = DECIDED("labels"),
-     .help = "Regression: the score is this, plus `label_scale` times the model's output."},
+     .help = "In regression, the score is this plus `label_scale` times the model's output."},
     {KEY(model.label_scale, CONF_FLOAT, EFFECT_MODEL), .fallback = "1",
      .low = LABEL_SCALE_MIN, .high = LABEL_SCALE_MAX, .fallback_help = DECIDED("labels"),
-     .help = "Regression: the unit in which the model learns the label."},
+     .help = "In regression, the unit in which the model learns the label."},
     {KEY(model.dim, CONF_INTEGER, EFFECT_MODEL), .fallback = "10", .min = 1, .max = JOB_DIM_MAX,
      .fallback_help = "`10`; in retrieval `64`",
-     .help = "Floats in an embedding. `lr` has none."},
+     .help = "The size of an embedding. `lr` has no embeddings."},
     {KEY(model.hidden, CONF_INTEGERS, EFFECT_MODEL), .fallback = "[64, 32]",
      .min = 1, .max = JOB_HIDDEN_WIDTH_MAX,
      .fallback_help = "`[64, 32]`; in retrieval `[]`",
-     .help = "Widths of the hidden layers, at most 16. `lr` and `fm` have none."},
+     .help = "The widths of up to 16 hidden layers. `lr` and `fm` have none."},
     {KEY(model.bottom_hidden, CONF_INTEGERS, EFFECT_MODEL), .fallback = "[64]",
      .min = 1, .max = JOB_HIDDEN_WIDTH_MAX,
-     .help = "`dlrm`: widths of the hidden layers, at most 16, that read the dense columns."},
+     .help = "For `dlrm`, the widths of up to 16 hidden layers that read the dense columns."},
     {KEY(model.cross_layers, CONF_INTEGER, EFFECT_MODEL), .fallback = "2",
      .min = 1, .max = JOB_HIDDEN_LAYERS_MAX,
-     .help = "`dcn_v2`: how many cross layers."},
+     .help = "For `dcn_v2`, the number of cross layers."},
     {KEY(model.experts, CONF_INTEGER, EFFECT_MODEL), .fallback = "4", .min = 1, .max = 64,
-     .help = "`mmoe`: how many experts."},
+     .help = "For `mmoe`, the number of experts."},
     {KEY(model.query, CONF_NAMES, EFFECT_MODEL),
-     .help = "Retrieval: the fields and columns of the query's tower. For `sasrec`, the history "
-             "is the first."},
+     .help = "For retrieval, the inputs of the query's tower. `sasrec` takes the first as the "
+             "history."},
     {KEY(model.item, CONF_NAMES, EFFECT_MODEL),
-     .help = "Retrieval: the fields and columns of the item's tower."},
+     .help = "For retrieval, the inputs of the item's tower."},
     {KEY(model.item_id, CONF_STRING, EFFECT_MODEL),
      .fallback_help = "[decided](retrieval.md#the-job)",
-     .help = "Retrieval: the sparse column that tells one item from another."},
+     .help = "For retrieval, the sparse column that identifies an item."},
     {KEY(model.temperature, CONF_FLOAT, EFFECT_MODEL), .fallback = "0.1", .low = 1e-3, .high = 1e3,
-     .help = "`two_tower`: a pair's score is its cosine, divided by this."},
+     .help = "For `two_tower`, a pair's score is its cosine divided by this."},
     {KEY(model.blocks, CONF_INTEGER, EFFECT_MODEL), .fallback = "1",
-     .min = 1, .max = JOB_HIDDEN_LAYERS_MAX, .help = "`sasrec`: how many self-attention blocks."},
+     .min = 1, .max = JOB_HIDDEN_LAYERS_MAX,
+     .help = "For `sasrec`, the number of self-attention blocks."},
     {KEY(model.heads, CONF_INTEGER, EFFECT_MODEL), .fallback = "1", .min = 1, .max = 64,
-     .help = "`sasrec`: the attention heads of each block. It must divide the history's dim."},
+     .help = "For `sasrec`, the number of attention heads. It must divide the history's dim."},
     {KEY(model.batch_norm, CONF_BOOL, EFFECT_MODEL), .fallback = "false",
      .help = "Normalizes each hidden layer before its ReLU."},
     {KEY(model.dropout, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 0.99,
      .fallback_help = "`0`; for `sasrec` `0.2`",
      .help = "The share of each hidden layer's outputs that training zeroes."},
     {KEY(model.sparse_l2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,
-     .help = "Adds half this, times the squared weights of the ids that a row uses, to its loss."},
+     .help = "The L2 penalty on the ids that a row uses. The row's loss gains half of this times "
+             "their squared weights."},
     {KEY(model.dense_l2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,
-     .help = "Adds half this, times the squared weights of the dense layers, to the mean loss."},
+     .help = "The L2 penalty on the dense layers. The mean loss gains half of this times their "
+             "squared weights."},
     {KEY(model.layers, CONF_RECORDS, EFFECT_MODEL), .shape = &layer_shape, .max = JOB_LAYERS_MAX,
-     .help = "A graph of your own, in place of a preset; see [Models](models.md#layers)."},
+     .help = "[A graph of your own](models.md#layers), in place of a preset."},
 
     {KEY(train.mode, CONF_CHOICE, EFFECT_BATCHES), .fallback = "sync",
      .choices = WORDS("async", "sync", "geo"),
-     .help = "`sync` makes one update a step from all workers, and gives the same bits on any "
-             "hardware. `async` applies each gradient on arrival. `geo` trains a local copy and "
-             "trades differences."},
+     .help = "[How the workers' gradients are combined](modes.md)."},
     {KEY(train.epochs, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1",
      .min = 1, .max = JOB_EPOCHS_MAX,
-     .help = "Passes over the training data."},
+     .help = "The number of passes over the training data."},
     {KEY(train.batch_size, CONF_INTEGER, EFFECT_BATCHES), .fallback = "512",
      .min = 1, .max = JOB_BATCH_SIZE_MAX, .takes_auto = true,
      .fallback_help = "[`auto`](defaults.md#batch-size-and-rates)",
-     .help = "Rows in one update of the model."},
+     .help = "The number of rows in one update of the model."},
     {KEY(train.virtual_workers, CONF_INTEGER, EFFECT_BATCHES), .min = 1, .max = JOB_WORKERS_MAX,
      .fallback_help = "one for each 256 rows of a batch",
-     .help = "In sync mode, the [slices](modes.md#virtual-workers) that a batch is cut "
-             "into. So many cores or GPUs can compute at once."},
+     .help = "In sync mode, the number of [slices](modes.md#virtual-workers) in a batch."},
     {KEY(train.threads, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = JOB_THREADS_MAX,
      .fallback_help = "the cores that it may use",
      .help = "Threads in each trainer process. In sync mode they change no bit."},
@@ -270,9 +269,7 @@ const struct conf_key job_keys[] = {
              "feed them. In the other modes each has one worker."},
     {KEY(train.precision, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "fp32",
      .choices = WORDS("fp32", "bf16"),
-     .help = "`bf16` rounds the inputs of matrix products in training, on a CPU with AVX-512 BF16 "
-             "or a GPU of compute capability 8.0. [On Intel that is slower](models.md#bf16). Without those instructions the trainer "
-             "warns, and keeps to `fp32`."},
+     .help = "`bf16` [rounds the inputs](training.md#bf16) of training's matrix products."},
     {KEY(train.tf32, CONF_BOOL, EFFECT_SCHEDULE), .fallback = "false",
      .help = "With `cuda`, lets matrix products round their inputs to TF32."},
     {KEY(train.dense_sync, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "servers",
@@ -280,7 +277,7 @@ const struct conf_key job_keys[] = {
      .help = "In sync mode with `cuda`, `nccl` keeps the dense network on the GPUs although "
              "there are servers, and sums its gradients across trainers with NCCL."},
     {KEY(train.debug, CONF_BOOL, EFFECT_LOCAL), .fallback = "false",
-     .help = "Logs the time per op and per stage when training ends."},
+     .help = "Logs the time that each op and each stage took, when training ends."},
     {KEY(train.build_strategy.fuse_ops, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
      .help = "Runs a layer's ReLU in the kernel that adds its bias."},
     {KEY(train.build_strategy.reuse_buffers, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
@@ -300,16 +297,16 @@ const struct conf_key job_keys[] = {
      .help = "In async mode on servers or GPUs, fetches the next batch's rows while this one "
              "computes: faster, and one batch staler."},
     {KEY(train.clip_norm, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,
-     .help = "Each worker scales its batch's mean gradient down to this norm. 0 is off."},
+     .help = "Each worker scales its mean gradient down to this norm. 0 turns clipping off."},
     {KEY(train.geo_steps, CONF_INTEGER, EFFECT_UPDATES), .fallback = "20", .min = 1, .max = 1 << 20,
-     .help = "In geo mode, the steps between trades."},
+     .help = "In geo mode, the number of steps between exchanges with the servers."},
     {KEY(train.geo_rows, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1000000", .min = 1,
      .help = "In geo mode, the most rows in a trainer's local copy."},
     {KEY(train.eval_every, CONF_STRING, EFFECT_SCHEDULE),
      .fallback_help = "at the end; with early stopping, `epoch`",
-     .help = "`epoch`, or a number of steps. Training waits during an evaluation."},
+     .help = "How often to evaluate: `epoch`, or a number of steps. Training waits meanwhile."},
     {KEY(train.eval_group, CONF_STRING, EFFECT_SCHEDULE),
-     .help = "A column, such as the user, whose groups of rows each get an AUC, for `group_auc`."},
+     .help = "The column, such as the user, whose groups of rows give `group_auc`."},
     {KEY(train.early_stopping, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "0",
      .help = "Stops after this many evaluations in a row that do not beat the best, and keeps the "
              "best checkpoint. 0 never stops."},
@@ -317,56 +314,54 @@ const struct conf_key job_keys[] = {
      .choices = WORDS("auc", "logloss", "group_auc", "recall_at_10", "ndcg_at_10", "recall_at_50",
                       "ndcg_at_50"),
      .fallback_help = "`auc`; in retrieval `ndcg_at_50`",
-     .help = "What early stopping goes by. For regression it is always the RMSE."},
+     .help = "The measure for early stopping. Regression always uses the RMSE."},
     {KEY(train.log_dir, CONF_PATH, EFFECT_LOCAL),
      .help = "A folder in which rank 0 writes TensorBoard event files."},
     OPTIMIZER_KEYS(dense_optimizer, "adam", "the dense network"),
     OPTIMIZER_KEYS(sparse_optimizer, "adagrad", "the rows of the tables"),
 
     {KEY(table.init_from, CONF_OPTIONS, EFFECT_UPDATES),
-     .help = "[Pretrained embeddings](exports.md#pretrained-embeddings) for sparse fields, as in "
-             "`title: {file: glove.txt, frozen: true}`."},
+     .help = "[Pretrained embeddings](exports.md#pretrained-embeddings) for sparse fields."},
     {KEY(table.admit_after, CONF_INTEGER, EFFECT_UPDATES), .fallback = "1",
      .min = 1, .max = ADMIT_AFTER_MAX,
-     .help = "An id gets a row at its [sighting](tables.md#admission) of this number."},
+     .help = "An id [gets a row](tables.md#admission) once it has occurred in this many steps."},
     {KEY(table.admit_ids, CONF_INTEGER, EFFECT_UPDATES), .fallback = "10000000",
      .min = PARTITION_COUNT,
-     .help = "For each table, the most ids whose sightings are counted at one time."},
+     .help = "For each table, the most ids that are counted toward admission at one time."},
     {KEY(table.ttl, CONF_INTEGER, EFFECT_UPDATES), .min = 1, .max = TTL_MAX, .fallback_help = "none",
      .help = "A row [expires](tables.md#expiry) after this many steps with no gradient."},
     {KEY(table.max_rows, CONF_INTEGER, EFFECT_UPDATES), .min = PARTITION_COUNT,
      .fallback_help = "none",
-     .help = "Each table [evicts](tables.md#eviction) its coldest rows to stay within this many."},
+     .help = "Each table [evicts](tables.md#eviction) its oldest rows to stay within this many."},
     {KEY(table.precision, CONF_CHOICE, EFFECT_UPDATES), .fallback = "fp32",
      .choices = WORDS("fp32", "fp16", "bf16"),
      .help = "How the rows' [weights are held](tables.md#precision) in memory."},
     {KEY(table.memory, CONF_SIZE, EFFECT_LOCAL), .min = BUDGET_BYTES_MIN,
      .fallback_help = "90% of the cgroup's limit, or of the RAM",
-     .help = "The [limit](tables.md#an-embedded-trainers-memory) on the memory of a trainer that holds its "
-             "tables itself."},
+     .help = "The [memory limit](tables.md#the-memory-limit) of a trainer that holds its own "
+             "tables."},
 
     {KEY(cluster.pservers, CONF_STRINGS, EFFECT_LOCAL),
      .help = "HOST:PORT of each server, in the same order for all trainers. With none, the tables "
              "live in the trainer."},
     {KEY(cluster.trainers, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1",
      .min = 1, .max = JOB_TRAINERS_MAX,
-     .help = "Trainer processes in the job."},
+     .help = "The number of trainer processes."},
     {KEY(cluster.replicas, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = REPLICAS_MAX,
-     .help = "Servers that hold each row. With [more than 1](replicas.md), a lost server costs no "
-             "step. Sync mode only."},
+     .help = "In sync mode, the number of [servers that hold each row](replicas.md)."},
     {.path = "cluster.failover_after", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
      .offset = offsetof(struct job, cluster.failover_after_ms), .fallback = "5s",
      .min = 100, .max = UINT64_C(24) * 3600 * 1000,
-     .help = "How long a server may stay silent before its replicas take over. At most half of "
-             "`rpc_deadline` counts."},
+     .help = "How long a server may stay silent before its replicas take over. It is capped at "
+             "half of `rpc_deadline`."},
     {.path = "cluster.rpc_deadline", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
      .offset = offsetof(struct job, cluster.rpc_deadline_ms), .fallback = "180s",
      .min = 100, .max = UINT64_C(7) * 24 * 3600 * 1000,
      .help = "How long a peer may stay silent before the job fails."},
     {KEY(cluster.wire_precision, CONF_CHOICE, EFFECT_UPDATES), .fallback = "fp32",
      .choices = WORDS("fp32", "bf16"),
-     .help = "How weights and gradients travel in training. `bf16` halves their bytes; the "
-             "servers' own rows stay as they are. Not for geo mode."},
+     .help = "The precision in which weights and gradients [travel](modes.md#fewer-bytes). Geo "
+             "mode refuses `bf16`."},
     {KEY(cluster.secret_file, CONF_PATH, EFFECT_LOCAL),
      .help = "A file with the servers' secret. With it, connections use TLS."},
 
@@ -378,7 +373,8 @@ const struct conf_key job_keys[] = {
      .help = "How many of the newest checkpoints stay."},
     {KEY(checkpoint.full_every, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = 1000,
      .fallback_help = "`1`; under `data.watch`, [by size](checkpoints.md#incremental-checkpoints)",
-     .help = "One checkpoint in so many is full. The others write only the rows that have changed."},
+     .help = "One in this many checkpoints is full. The others write only the rows that have "
+             "changed."},
     {KEY(checkpoint.copies, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = 16,
      .fallback_help = "2, where the servers have disks of their own",
      .help = "How many disks hold each share of a checkpoint."},

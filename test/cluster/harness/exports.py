@@ -1,4 +1,4 @@
-"""Readers of sherd's exports, written from docs/exports.md and docs/data.md alone."""
+"""Readers of sherd's exports, written from the docs alone."""
 
 import bisect
 import itertools

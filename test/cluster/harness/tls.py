@@ -22,7 +22,7 @@ def new_secret(cluster):
 
 
 def key_of(secret):
-    """As docs/security.md derives it."""
+    """As docs/internals/connections.md derives it."""
     return hmac.digest(b"sherd psk 1", secret.read_bytes().rstrip(b"\r\n"), "sha256")
 
 

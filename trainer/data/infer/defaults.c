@@ -1,5 +1,5 @@
-/* docs/defaults.md gives each rule. Results are rounded to a few digits, which also hides the last
- * bits of one machine's logarithm. */
+/* docs/internals/deciding-defaults.md gives each rule. Results are rounded to a few digits, which
+ * also hides the last bits of one machine's logarithm. */
 #include "trainer/data/infer/defaults.h"
 
 #include "common/conf/format.h"
