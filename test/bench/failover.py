@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import harness
 
-TRAIN_ROWS = 500_000
+TRAIN_ROWS = 200_000
 POLL_S = 0.05
 STEADY_S = 2
 FAILOVER_S = 2
