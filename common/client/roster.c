@@ -258,7 +258,10 @@ const char *roster_trouble(const struct remote_server *server, uint64_t now_ms)
     uint64_t since_ms = MAX_OF(channel->heard_ms, job->awake_ms);
     since_ms = channel->has_answered ? since_ms : MAX_OF(since_ms, job->last_arrival_ms);
     bool is_silent = now_ms > since_ms && now_ms - since_ms > job->failover_ms;
-    return is_silent || (channel->has_answered && channel->is_refused) ? channel->trouble : NULL;
+    bool has_run =
+        channel->has_answered || (job->placement.version != 0 &&
+                                  placement_has_role(&job->placement, server->slot, ROLE_MEMBER));
+    return is_silent || (has_run && channel->is_refused) ? channel->trouble : NULL;
 }
 
 bool roster_may_ask(const struct remote_server *server, uint64_t now_ms)

@@ -11,7 +11,7 @@
 
 enum {
     /* A gentle pass rests so many times as long as it works, while the job trains. */
-    REST_FACTOR = 4,
+    REST_FACTOR = 2,
     REST_MS_MAX = 200,
     IDLE_POLL_MS = 1
 };
@@ -65,6 +65,9 @@ static enum status pin_tables(struct pull *pull, struct error *err)
 {
     shard_lock(pull->shard);
     enum status status = check_pull(pull, err);
+    if (status == STATUS_OK && pull->shard->tables[pull->shard->schema.count - 1] == NULL) {
+        status = FAIL(err, STATUS_PROTOCOL, "a move has gone on after its first pass failed");
+    }
     pull->shard->reading += status == STATUS_OK;
     shard_unlock(pull->shard);
     return status;

@@ -42,6 +42,7 @@ class Job:
         self.job_file, self.log = job_file, folder / "trainer.log"
         self.settings = {
             "data.train": folder / "train.tsv",
+            "data.eval": "null",
             "train.epochs": 10_000,
             "cluster.replicas": replicas,
             "cluster.failover_after": f"{FAILOVER_S}s",

@@ -254,5 +254,5 @@ uint64_t world_seeds(uint64_t usual_count, uint64_t *first)
         return 1;
     }
     *first = number_in("SIMULATION_FIRST_SEED", 1);
-    return number_in("SIMULATION_SEEDS", usual_count / SLOWDOWN);
+    return number_in("SIMULATION_SEEDS", MAX_OF(usual_count / SLOWDOWN, 1));
 }

@@ -1,10 +1,12 @@
 """A job that trains until the test stops it, so that no fault can come too late."""
 
 import signal
+import time
 
 from .process import wait_until
 from .shims import Fault
 
+POLL_S = 0.05
 SETTINGS = {"train.epochs": 100_000, "data.eval": None, "cluster.failover_after": "2s"}
 ROLLBACKS = ("rolling back", "resuming from", "what rank 0 loads", "are dropped")
 
@@ -34,6 +36,7 @@ class EndlessJob:
 
     def wait_for(self, condition, what):
         def met():
+            time.sleep(POLL_S)  # Each look starts a process.
             state = self.state()
             return state if state and condition(state) else None
 
