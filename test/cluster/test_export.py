@@ -128,10 +128,12 @@ def test_large_tables_are_streamed_into_external_data(cluster):
     assert job.train()[0].done["table_rows"] == 1_200_000  # More than one window of the index.
     export(job, "onnx", env=Fault(cluster, "fail", "rename", nth=2).env, status=1)
     assert not list(cluster.dir.glob("model*"))
-    for kind, limit_mib in ("safetensors", 8), ("checkpoint", 8), ("onnx", 80):
+    idle = Heap(cluster)  # The shared libraries' pages, which are more than most exports take.
+    cluster.run("trainer", "--version", env=idle.env)
+    for kind, limit_mib in ("safetensors", 2.9), ("checkpoint", 2.9), ("onnx", 74):
         heap = Heap(cluster)
         export(job, kind, env=heap.env)
-        assert heap.report["peak_bytes"] < limit_mib << 20
+        assert heap.report["peak_bytes"] - idle.report["peak_bytes"] < limit_mib * 2**20
     (cluster.dir / "moved").mkdir()
     model, data = [
         shutil.move(p, cluster.dir / "moved") for p in sorted(cluster.dir.glob("*.onnx*"))
