@@ -69,10 +69,12 @@ $(BUILD)/trainer: $(BUILD)/obj/trainer/cli/main.o $(PARTS)
 	$(LINK) $^ $(TRAINER_LIBS) -o $@
 
 # One object, in which only the sherd_* functions are global, so no inner name meets a user's.
+# A static in a C++ template, _ZZ*, is "unique", and can be made local only once it is weak.
 $(BUILD)/obj/libsherd.o: $(call objects,$(wildcard common/library/sherd_*.c \
     trainer/model/sherd_*.c)) $(PARTS)
-	$(LD) -r $^ -o $@
-	objcopy --localize-hidden $@
+	$(LD) -r --force-group-allocation $^ -o $@
+	objcopy --localize-hidden --wildcard --weaken-symbol='_ZZ*' $@
+	objcopy --wildcard --keep-global-symbol='sherd_*' $@
 
 $(BUILD)/libsherd.a: $(BUILD)/obj/libsherd.o
 	@rm -f $@

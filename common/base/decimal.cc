@@ -17,18 +17,9 @@ char *decimal_of_float(char *text, float value)
     return std::to_chars(text, text + DECIMAL_BYTES_MAX, value).ptr;
 }
 
-/* std::to_chars keeps its digits in a global symbol that no flag hides, which libsherd would
- * export. */
 char *decimal_of_integer(char *text, uint64_t value)
 {
-    char *end = text + 1;
-    for (uint64_t bound = 10; end < text + DECIMAL_BYTES_MAX && value >= bound; bound *= 10) {
-        end++;
-    }
-    for (char *at = end; at > text; value /= 10) {
-        *--at = char('0' + value % 10);
-    }
-    return end;
+    return std::to_chars(text, text + DECIMAL_BYTES_MAX, value).ptr;
 }
 
 char *decimal_as_python(char *text, double value, bool is_single)
