@@ -273,11 +273,34 @@ SHERD_API const char *sherd_model_label_name(const sherd_model *model, size_t in
 
 struct ArrowArrayStream;
 
+enum sherd_on_error {
+    SHERD_AS_TRAINED = 0, /* What the job's data.on_error said. */
+    SHERD_FAIL = 1,
+    SHERD_SKIP = 2 /* A wrong row's values are NaN. */
+};
+
+struct sherd_field_counts {
+    const char *name; /* Valid until the model is closed. */
+    /* Those that were read, and those that the model has no row for. Both are 0 for a cross. */
+    uint64_t values, unseen;
+};
+
+/* The caller sets the first two, and the call the rest. */
+struct sherd_run {
+    enum sherd_on_error on_error;
+    struct sherd_field_counts *fields; /* NULL, or room for sherd_model_field_count of them. */
+    size_t skipped_rows;
+    struct sherd_error first_skipped; /* Its index and its cause. */
+};
+
+SHERD_API size_t sherd_model_field_count(const sherd_model *model);
+
 /* For a stream of `count` rows, fills values[count][labels] as sherd_model_score_labels does, or
- * with a `layer` values[count][dim] as sherd_model_embed does. */
+ * with a `layer` values[count][dim] as sherd_model_embed does. With no `run`, a wrong row fails. */
 SHERD_API enum sherd_status sherd_model_run_arrow(sherd_model *model, const char *layer,
                                                   struct ArrowArrayStream *stream, size_t count,
-                                                  float *values, struct sherd_error *err);
+                                                  float *values, struct sherd_run *run,
+                                                  struct sherd_error *err);
 
 enum sherd_element {
     SHERD_FLOAT = 0,

@@ -3,9 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from sherd._errors import DivergedError, Error, InvalidError, StaleError, UnavailableError
+from sherd._errors import (
+    DataWarning,
+    DivergedError,
+    Error,
+    InvalidError,
+    StaleError,
+    UnavailableError,
+)
 
 __all__ = [
+    "DataWarning",
     "DivergedError",
     "Error",
     "InvalidError",

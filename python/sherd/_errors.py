@@ -19,3 +19,7 @@ class UnavailableError(Error, ConnectionError):
 
 class StaleError(Error):
     """A server lost its rows. Open the tables again from their checkpoint."""
+
+
+class DataWarning(UserWarning):
+    """Rows were skipped, or nearly all of a field's values are new to the model."""

@@ -11,7 +11,8 @@ from sherd._errors import DivergedError, Error, InvalidError, StaleError, Unavai
 # A wheel has the library and the programs here. In a checkout it is a link to build/.
 BINARIES = Path(__file__).with_name("bin")
 
-_ERROR_BYTES = 1024  # The size of struct sherd_error.
+ERROR_BYTES = 1024  # The size of struct sherd_error.
+_Error = ctypes.c_char * ERROR_BYTES
 # By enum sherd_status.
 _ERRORS = {
     1: InvalidError,
@@ -37,6 +38,6 @@ def checked(name: str, *arguments: type) -> Callable[..., None]:
 
 
 def _call(found: Callable[..., int], *arguments: object) -> None:
-    error = ctypes.create_string_buffer(_ERROR_BYTES)
+    error = _Error()
     if status := found(*arguments, error):
         raise _ERRORS.get(status, Error)(error.value.decode(errors="replace"))

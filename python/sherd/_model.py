@@ -2,24 +2,26 @@
 
 import ctypes
 import os
-import re
+import warnings
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy
 import pyarrow
 from numpy.typing import NDArray
 
-from sherd._errors import InvalidError
+from sherd._errors import DataWarning, InvalidError
 from sherd._frames import Frame, to_table
 from sherd._library import checked, function
+from sherd._run import Run, warnings_of
 from sherd._trainer_process import run_trainer
 
 Floats: TypeAlias = NDArray[numpy.float32]
+OnError: TypeAlias = Literal["fail", "skip"] | None
 
 # The rows of one call into libsherd. Threads share the calls, and Ctrl-C waits for no more.
 _CALL_ROWS = 16384
@@ -41,10 +43,13 @@ _open = checked("sherd_model_open", c_char_p, c_void_p)
 _close = function("sherd_model_close", None, c_void_p)
 _step = function("sherd_model_step", c_uint64, c_void_p)
 _label_count = function("sherd_model_label_count", c_size_t, c_void_p)
+_field_count = function("sherd_model_field_count", c_size_t, c_void_p)
 _label_name = function("sherd_model_label_name", c_char_p, c_void_p, c_size_t)
 _score = checked("sherd_model_score_labels", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
 _layer_dim = checked("sherd_model_layer_dim", c_void_p, c_char_p, c_void_p)
-_run_arrow = checked("sherd_model_run_arrow", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p)
+_run_arrow = checked(
+    "sherd_model_run_arrow", c_void_p, c_char_p, c_void_p, c_size_t, c_void_p, c_void_p
+)
 _onnx_inputs = checked("sherd_model_onnx_inputs", c_void_p, c_char_p, c_void_p, c_void_p, c_void_p)
 _free_tensors = function("sherd_tensors_free", None, c_void_p, c_size_t)
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
@@ -97,12 +102,19 @@ class Model:
     def __reduce__(self) -> Any:
         raise TypeError("a sherd.Model is not pickled or copied; open sherd.Model(model.path) anew")
 
-    def predict(self, frame: Frame, *, threads: int | None = None) -> Floats:
-        """Each row's score, as `trainer predict` gives it. `threads` defaults to the cores."""
-        table = to_table(frame)
-        return self._fill(self._empty_scores(len(table)), None, table, threads)
+    def predict(
+        self, frame: Frame, *, threads: int | None = None, on_error: OnError = None
+    ) -> Floats:
+        """Each row's score, as `trainer predict` gives it. `threads` defaults to the cores.
 
-    def embed(self, frame: Frame, layer: str, *, threads: int | None = None) -> Floats:
+        A wrong row raises InvalidError, or gets NaN if `on_error`, or else the job's, is "skip".
+        """
+        table = to_table(frame)
+        return self._fill(self._empty_scores(len(table)), None, table, threads, on_error)
+
+    def embed(
+        self, frame: Frame, layer: str, *, threads: int | None = None, on_error: OnError = None
+    ) -> Floats:
         """Each row's vector, as `trainer embed` gives it.
 
         `layer` is "query", "item", or the name of a layer or a field. The frame needs only the
@@ -111,7 +123,7 @@ class Model:
         dim, table = c_size_t(), to_table(frame)
         _layer_dim(self._model, layer.encode(), byref(dim))
         vectors = numpy.empty((len(table), dim.value), numpy.float32)
-        return self._fill(vectors, layer, table, threads)
+        return self._fill(vectors, layer, table, threads, on_error)
 
     def predict_lines(self, lines: Iterable[str | bytes], header: str | None = None) -> Floats:
         """The same for lines of the training format, such as libsvm. CSV needs its `header`."""
@@ -150,24 +162,33 @@ class Model:
         run_trainer(["export", *source, *output], progress=False)
 
     def _fill(
-        self, out: Floats, layer: str | None, table: pyarrow.Table, threads: int | None
+        self,
+        out: Floats,
+        layer: str | None,
+        table: pyarrow.Table,
+        threads: int | None,
+        on_error: OnError,
     ) -> Floats:
-        def fill_part(first: int) -> None:
+        def fill_part(first: int) -> Run:
             rows, address = table.slice(first, _CALL_ROWS), out[first:].ctypes.data
+            run, stream = Run(first, on_error, _field_count(self._model)), _Stream(rows)
             try:
-                _run_arrow(self._model, _encode(layer), _Stream(rows), len(rows), address)
+                _run_arrow(self._model, _encode(layer), stream, len(rows), address, byref(run))
             except InvalidError as error:
-                message = re.sub(r"^rows\[(\d+)", lambda m: f"rows[{first + int(m[1])}", str(error))
-                raise InvalidError(message) from None
+                raise InvalidError(run.in_frame(str(error))) from None
+            return run
 
         parts = range(0, len(table), _CALL_ROWS)
         threads = len(os.sched_getaffinity(0)) if threads is None else threads
+        if threads < 1:
+            raise InvalidError(f"threads is {threads}, and must be 1 or more")
         if threads == 1 or len(parts) <= 1:
-            for first in parts:
-                fill_part(first)
+            runs = list(map(fill_part, parts))
         else:
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill_part, parts))
+                runs = list(pool.map(fill_part, parts))
+        for message in warnings_of(runs):
+            warnings.warn(message, DataWarning, stacklevel=3)
         return out
 
     def _empty_scores(self, rows: int) -> Floats:

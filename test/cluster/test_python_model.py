@@ -85,6 +85,36 @@ def test_a_long_frame_keeps_its_order_and_its_row_numbers(scored):
             call(wrong)
 
 
+def test_wrong_rows_are_skipped_as_the_job_or_the_call_says(cluster, scored):
+    _, lenient, expected = trained(cluster, {"data.on_error": "skip"})
+    frame = pandas.concat([pandas.DataFrame(ROWS)] * 40, ignore_index=True)
+    frame.loc[wrong := [17_000, 23_999], "price"] = numpy.inf
+    (expected := numpy.tile(expected, 40))[wrong] = numpy.nan
+    for model, arguments in (lenient, {}), (scored[0], {"on_error": "skip"}):
+        with pytest.warns(sherd.DataWarning, match=r"^2 of .* rows\[17000\]: column 'price'"):
+            assert_array_equal(model.predict(frame, **arguments), expected)
+    with pytest.warns(sherd.DataWarning):
+        vectors = lenient.embed(frame, "price")
+    assert numpy.isnan(vectors[wrong]).all() and numpy.isnan(vectors).sum() == vectors[wrong].size
+    with pytest.raises(sherd.InvalidError, match=r"^rows\[17000\]"):
+        lenient.predict(frame, on_error="fail")
+    with pytest.raises(sherd.InvalidError, match="on_error is 'ignore'"):
+        lenient.predict(frame, on_error="ignore")
+    with pytest.raises(sherd.InvalidError, match=r"^rows\[1\]: column 'genres'"):
+        lenient.predict([ROWS[0], ROWS[1] | {"genres": "x" * (5 << 20)}, ROWS[2]])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_field_whose_values_are_nearly_all_unseen_is_warned_of(scored):
+    model, _ = scored
+    rows = [row | {"user": "U1" if n % 20 else "u1"} for n, row in enumerate(ROWS)]
+    with pytest.warns(sherd.DataWarning) as caught:
+        model.predict(rows)
+    assert [str(w.message).split(" of its")[0] for w in caught] == ["field 'user': 95%"]
+    assert caught[0].filename == __file__
+    model.predict(ROWS), model.predict(rows[1:4]), model.embed(rows, "item")
+
+
 def test_python_runs_while_libsherd_works(cluster):
     """The job file is a pipe, so the call cannot end until this thread has run."""
     os.mkfifo(path := cluster.dir / "job.yaml")

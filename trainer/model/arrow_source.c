@@ -48,7 +48,13 @@ static enum status next_row(void *context, const struct layout **layout, struct 
 {
     struct arrow_source *source = context;
     *layout = source->layout;
-    return arrow_rows_next(&source->rows, RECORD_BYTES_MAX, record, err);
+    enum status status = arrow_rows_next(&source->rows, RECORD_BYTES_MAX, record, err);
+    if (status == STATUS_INVALID) {
+        /* The reader cannot go on, so this is no row to skip. */
+        return FAIL_WRAP(err, STATUS_CORRUPT, "rows[%zu]", source->rows_given);
+    }
+    source->rows_given++;
+    return status;
 }
 
 struct row_source arrow_source_rows(struct arrow_source *source)

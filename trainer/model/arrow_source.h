@@ -11,6 +11,7 @@ struct arrow_source {
     struct job job; /* The setup's, less the inputs that the output does not read. */
     struct layout *layout;
     struct arrow_rows rows;
+    size_t rows_given;
 };
 
 /* Takes over `stream` if it succeeds. With a `layer`, the stream needs only the columns of that

@@ -2,7 +2,6 @@
 
 #include "common/table/table.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -78,15 +77,6 @@ static enum status fill_batch(struct row_scorer *scorer, size_t first_row, struc
     return STATUS_OK;
 }
 
-static void take_marks(const struct rows *rows, size_t width, uint8_t *states)
-{
-    for (size_t i = 0; i < rows->count; i++) {
-        float *first = &rows->values[i * width];
-        states[i] = (uint8_t)(isnan(*first) ? ID_UNSEEN : ID_SEEN);
-        *first = isnan(*first) ? 0 : *first;
-    }
-}
-
 static enum status predict(struct row_scorer *scorer, const struct model_weights *weights,
                            struct program_output *output, struct error *err)
 {
@@ -112,7 +102,7 @@ static enum status predict(struct row_scorer *scorer, const struct model_weights
     TRY(weights->read(weights->context, rows, err));
     TRY(unseen_start(&scorer->unseen, batch, err));
     for (size_t t = 0; t < table_count; t++) {
-        take_marks(&rows[t], shapes[t].width, unseen_states(&scorer->unseen, t));
+        unseen_take_marks(&rows[t], shapes[t].width, unseen_states(&scorer->unseen, t));
     }
     unseen_add(&scorer->unseen, batch);
     struct program_input input = {.batch = batch, .rows = values, .dense = weights->dense};
@@ -122,6 +112,8 @@ static enum status predict(struct row_scorer *scorer, const struct model_weights
 enum status row_scorer_run(struct row_scorer *scorer, const struct model_weights *weights,
                            struct row_source source, struct row_sink sink, struct error *err)
 {
+    memset(scorer->unseen.fields, 0,
+           scorer->setup->features->field_count * sizeof *scorer->unseen.fields);
     enum status status = STATUS_OK;
     for (size_t first_row = 0; status == STATUS_OK; first_row += scorer->batch->rows) {
         status = fill_batch(scorer, first_row, source, sink, err);

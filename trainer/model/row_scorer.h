@@ -13,7 +13,7 @@ enum {
 
 struct row_scorer {
     const struct setup *setup;
-    struct unseen unseen;       /* Of all rows that were scored. The owner may take the counts. */
+    struct unseen unseen;       /* Its fields have the counts of the last run. */
     char *layer;                /* NULL if it gives scores. */
     struct named_output output; /* Of the layer. Layouts may leave out its unread inputs. */
     struct compiled_program *program;

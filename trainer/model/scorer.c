@@ -5,7 +5,6 @@
 #include "trainer/parallel/thread_group.h"
 #include "trainer/store/transfer.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -42,21 +41,10 @@ static enum status deliver(void *context, struct error *err)
     return STATUS_OK;
 }
 
-/* Notes which rows of one table were fetched with the mark of an absent id, and makes them 0. */
-static void take_marks(const struct transfer *fetch, size_t table, uint8_t *states)
+static void take_table_marks(const struct transfer *fetch, size_t table, uint8_t *states)
 {
-    const struct rows *rows = &fetch->rows[table];
     size_t width = table_read_width(&fetch->parameters->schema.tables[table], READ_MARKED);
-    for (size_t i = 0; i < rows->count; i++) {
-        /* By a mask, since a branch here cannot be predicted. */
-        float *first = &rows->values[i * width];
-        bool is_absent = isnan(*first);
-        uint32_t bits;
-        memcpy(&bits, first, sizeof bits);
-        bits &= (uint32_t)is_absent - 1;
-        memcpy(first, &bits, sizeof bits);
-        states[i] = (uint8_t)(is_absent * ID_UNSEEN);
-    }
+    unseen_take_marks(&fetch->rows[table], width, states);
 }
 
 static enum status fetch_rows(struct lane *lane, struct error *err)
@@ -65,7 +53,7 @@ static enum status fetch_rows(struct lane *lane, struct error *err)
     TRY(transfer_wait(&lane->fetch, err));
     TRY(unseen_start(&lane->unseen, lane->batch, err));
     for (size_t table = 0; table < lane->unseen.features->table_count; table++) {
-        take_marks(&lane->fetch, table, unseen_states(&lane->unseen, table));
+        take_table_marks(&lane->fetch, table, unseen_states(&lane->unseen, table));
     }
     unseen_add(&lane->unseen, lane->batch);
     return STATUS_OK;
@@ -183,7 +171,7 @@ static enum status look_up(const void *context, size_t field, const uint64_t *id
     tables[table] = (struct batch_table){ids, count};
     TRY(transfer_fetch(fetch, tables, false, READ_MARKED, err));
     TRY(transfer_wait(fetch, err));
-    take_marks(fetch, table, states);
+    take_table_marks(fetch, table, states);
     return STATUS_OK;
 }
 

@@ -1,9 +1,11 @@
 /* libsherd: a model's calls that take their rows as an Arrow C stream. Declared in sherd.h. */
+#include "common/base/text.h"
 #include "common/library/sherd_status.h"
 #include "trainer/model/arrow_source.h"
 #include "trainer/model/onnx_feed.h"
 #include "trainer/model/sherd_model.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* The caller's array. */
@@ -12,6 +14,7 @@ struct matrix {
     float *values;     /* [rows][columns] */
     size_t rows, columns;
     size_t filled;
+    struct sherd_run *run;
 };
 
 static enum status fail_count(const struct matrix *matrix, struct error *err)
@@ -28,10 +31,33 @@ static enum status copy_rows(void *context, size_t first_row, const struct batch
     if (matrix->filled > matrix->rows) {
         return fail_count(matrix, err);
     }
-    memcpy(matrix->values + first_row * matrix->columns,
-           matrix->layer == NULL ? output->scores : output->vectors,
+    float *values = matrix->values + first_row * matrix->columns;
+    memcpy(values, matrix->layer == NULL ? output->scores : output->vectors,
            batch->rows * matrix->columns * sizeof(float));
+    for (size_t row = 0; matrix->run->skipped_rows > 0 && row < batch->rows; row++) {
+        for (size_t i = 0; batch_row_is_skipped(batch, row) && i < matrix->columns; i++) {
+            values[row * matrix->columns + i] = NAN;
+        }
+    }
     return STATUS_OK;
+}
+
+static void skip_row(void *context, size_t row, const struct error *cause)
+{
+    struct sherd_run *run = ((struct matrix *)context)->run;
+    if (run->skipped_rows++ == 0) {
+        struct error placed = *cause;
+        sherd_report(FAIL_WRAP(&placed, STATUS_INVALID, "rows[%zu]", row), &placed,
+                     &run->first_skipped);
+    }
+}
+
+static bool skips_rows(const sherd_model *model, enum sherd_on_error on_error)
+{
+    struct bytes stored = {0};
+    settings_find(sherd_model_reader(model)->manifest.settings, "data.on_error", &stored);
+    return on_error == SHERD_AS_TRAINED ? bytes_equal(stored, text_bytes("skip"))
+                                        : on_error == SHERD_SKIP;
 }
 
 static enum status open_source(struct arrow_source *source, const sherd_model *model,
@@ -44,12 +70,16 @@ static enum status open_source(struct arrow_source *source, const sherd_model *m
     return arrow_source_open(source, &sherd_model_reader(model)->setup, layer, stream, err);
 }
 
-static void close_source(struct arrow_source *source, struct ArrowArrayStream *stream)
+/* Ends a call. A stream that cannot be read on is a wrong argument. */
+static enum sherd_status finish(struct arrow_source *source, struct ArrowArrayStream *stream,
+                                enum status status, const struct error *cause,
+                                struct sherd_error *err)
 {
     arrow_source_close(source);
     if (stream != NULL) {
         ARROW_RELEASE(stream);
     }
+    return sherd_report(status == STATUS_CORRUPT ? STATUS_INVALID : status, cause, err);
 }
 
 static enum status fill(sherd_model *model, struct arrow_source *source, struct matrix *matrix,
@@ -60,24 +90,29 @@ static enum status fill(sherd_model *model, struct arrow_source *source, struct 
     }
     matrix->columns =
         matrix->layer == NULL ? MAX_OF(sherd_model_label_count(model), 1) : source->output.columns;
-    struct row_sink sink = {.context = matrix, .take = copy_rows};
-    TRY(sherd_model_run_layer(model, matrix->layer, arrow_source_rows(source), sink, err));
+    struct sherd_run *run = matrix->run;
+    *run = (struct sherd_run){.on_error = run->on_error, .fields = run->fields};
+    struct row_sink sink = {matrix, copy_rows, skips_rows(model, run->on_error) ? skip_row : NULL};
+    TRY(sherd_model_run_layer(model, matrix->layer, arrow_source_rows(source), sink, run->fields,
+                              err));
     return matrix->filled == matrix->rows ? STATUS_OK : fail_count(matrix, err);
 }
 
 enum sherd_status sherd_model_run_arrow(sherd_model *model, const char *layer,
                                         struct ArrowArrayStream *stream, size_t count,
-                                        float *values, struct sherd_error *err)
+                                        float *values, struct sherd_run *run,
+                                        struct sherd_error *err)
 {
     struct error cause;
     struct arrow_source source = {0};
     enum status status = open_source(&source, model, layer, stream, &cause);
     if (status == STATUS_OK) {
-        struct matrix matrix = {.layer = layer, .values = values, .rows = count};
+        struct sherd_run strict = {.on_error = SHERD_FAIL};
+        struct matrix matrix = {
+            .layer = layer, .values = values, .rows = count, .run = run != NULL ? run : &strict};
         status = fill(model, &source, &matrix, &cause);
     }
-    close_source(&source, stream);
-    return sherd_report(status, &cause, err);
+    return finish(&source, stream, status, &cause, err);
 }
 
 static enum status make_inputs(const sherd_model *model, const char *layer,
@@ -110,8 +145,7 @@ enum sherd_status sherd_model_onnx_inputs(sherd_model *model, const char *layer,
     if (status == STATUS_OK) {
         status = make_inputs(model, layer, &source, tensors, count, &cause);
     }
-    close_source(&source, stream);
-    return sherd_report(status, &cause, err);
+    return finish(&source, stream, status, &cause, err);
 }
 
 void sherd_tensors_free(struct sherd_tensor *tensors, size_t count)

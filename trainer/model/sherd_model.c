@@ -122,6 +122,11 @@ const char *sherd_model_label_name(const sherd_model *model, size_t index)
     return index < features->label_count ? features->labels[index].name : NULL;
 }
 
+size_t sherd_model_field_count(const sherd_model *model)
+{
+    return model->reader.setup.features->field_count;
+}
+
 const struct model_reader *sherd_model_reader(const sherd_model *model)
 {
     return &model->reader;
@@ -195,13 +200,33 @@ struct score_copy {
     size_t width, heads;
 };
 
+static void copy_counts(const struct row_scorer *scorer, struct sherd_field_counts *counts)
+{
+    const struct features *features = scorer->setup->features;
+    const bool *unread = scorer->output.unread;
+    for (size_t i = 0; i < features->field_count; i++) {
+        const struct unseen_field *field = &scorer->unseen.fields[i];
+        counts[i] = (struct sherd_field_counts){.name = features->fields[i].name};
+        if (recipe_of(features)->rules[i].crossed_count == 0 &&
+            (unread == NULL || !unread[features->dense_count + i])) {
+            counts[i].values = field->values + field->missing;
+            counts[i].unseen = field->values_unseen + field->missing_unseen;
+        }
+    }
+}
+
 enum status sherd_model_run_layer(sherd_model *model, const char *layer, struct row_source source,
-                                  struct row_sink sink, struct error *err)
+                                  struct row_sink sink, struct sherd_field_counts *counts,
+                                  struct error *err)
 {
     struct workspace *space;
     TRY(borrow(model, layer, &space, err));
     struct model_weights weights = weights_of(model);
-    return give_back(model, space, row_scorer_run(&space->scorer, &weights, source, sink, err));
+    enum status status = row_scorer_run(&space->scorer, &weights, source, sink, err);
+    if (counts != NULL) {
+        copy_counts(&space->scorer, counts);
+    }
+    return give_back(model, space, status);
 }
 
 static enum status copy_scores(void *context, size_t first_row, const struct batch *batch,

@@ -167,8 +167,6 @@ enum status request_scorer_run(struct request_scorer *scorer, struct row_source 
     scorer->rows = scorer->bad_rows = 0;
     buffer_clear(&scorer->values);
     buffer_clear(&scorer->errors);
-    memset(scorer->core.unseen.fields, 0,
-           scorer->view->setup->features->field_count * sizeof(struct unseen_field));
     for (size_t i = 0; i < scorer->columns.count; i++) {
         scorer->columns.items[i].absences = 0;
     }

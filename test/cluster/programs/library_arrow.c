@@ -2,6 +2,7 @@
  * the user n % 60, the price n / 8, and n % 4 tags. It prints a line for each call. */
 #include "trainer/data/arrow/c_interface.h"
 
+#include <math.h>
 #include <sherd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -98,7 +99,7 @@ static void print_scores(sherd_model *model, size_t count)
 {
     struct sherd_error err;
     float *scores = calloc(count, sizeof *scores);
-    if (sherd_model_run_arrow(model, NULL, open_stream(), count, scores, &err) != SHERD_OK) {
+    if (sherd_model_run_arrow(model, NULL, open_stream(), count, scores, NULL, &err) != SHERD_OK) {
         printf("%s", err.message);
         count = 0;
     }
@@ -135,7 +136,8 @@ static void print_line(sherd_model *model)
     if (sherd_model_score_labels(model, header, &line, 1, &score, &err) != SHERD_OK ||
         sherd_model_layer_dim(model, "tags", &dim, &err) != SHERD_OK || dim != DIM ||
         sherd_model_embed(model, "tags", header, &line, 1, vector, &err) != SHERD_OK ||
-        sherd_model_run_arrow(model, "tags", open_stream(), ROWS, vectors[0], &err) != SHERD_OK) {
+        sherd_model_run_arrow(model, "tags", open_stream(), ROWS, vectors[0], NULL, &err) !=
+            SHERD_OK) {
         printf("dim %zu: %s\n", dim, err.message);
         return;
     }
@@ -145,6 +147,28 @@ static void print_line(sherd_model *model)
     }
     printf("%zu %s %.9g %d\n", sherd_model_label_count(model), sherd_model_label_name(model, 0),
            (double)score, same);
+}
+
+/* With a wrong price in row 280, and a new user in row 0. */
+static void print_run(sherd_model *model)
+{
+    struct sherd_error err;
+    float scores[ROWS];
+    size_t count = sherd_model_field_count(model);
+    struct sherd_run run = {.on_error = SHERD_SKIP, .fields = calloc(count, sizeof *run.fields)};
+    prices[280] = INFINITY;
+    users[0] = -1;
+    if (sherd_model_run_arrow(model, NULL, open_stream(), ROWS, scores, &run, &err) != SHERD_OK) {
+        printf("%s\n", err.message);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            printf("%s:%d/%d ", run.fields[i].name, (int)run.fields[i].unseen,
+                   (int)run.fields[i].values);
+        }
+        printf("%g %.9g %zu %s\n", (double)scores[280], (double)scores[281], run.skipped_rows,
+               run.first_skipped.message);
+    }
+    free(run.fields);
 }
 
 int main(int argc, char **argv)
@@ -164,6 +188,7 @@ int main(int argc, char **argv)
     print_line(model);
     print_shapes(model, NULL);
     print_shapes(model, "user");
+    print_run(model);
     sherd_model_close(model);
     return open_streams;
 }

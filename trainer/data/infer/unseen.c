@@ -44,6 +44,20 @@ uint8_t *unseen_states(const struct unseen *unseen, size_t table)
     return unseen->states.data + unseen->table_starts[table];
 }
 
+void unseen_take_marks(const struct rows *rows, size_t width, uint8_t *states)
+{
+    for (size_t i = 0; i < rows->count; i++) {
+        /* By a mask, since a branch here cannot be predicted. */
+        float *first = &rows->values[i * width];
+        bool is_absent = isnan(*first);
+        uint32_t bits;
+        memcpy(&bits, first, sizeof bits);
+        bits &= (uint32_t)is_absent - 1;
+        memcpy(first, &bits, sizeof bits);
+        states[i] = (uint8_t)(is_absent * ID_UNSEEN);
+    }
+}
+
 bool unseen_find_missing_id(const struct features *features, size_t field, uint64_t *id)
 {
     const struct recipe *recipe = recipe_of(features);

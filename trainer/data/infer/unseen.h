@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/base/memory.h"
+#include "common/table/schema.h"
 #include "trainer/job/batch.h"
 #include "trainer/job/features.h"
 
@@ -37,6 +38,8 @@ void unseen_fini(struct unseen *unseen);
 MUST_USE enum status unseen_start(struct unseen *unseen, const struct batch *batch,
                                   struct error *err);
 uint8_t *unseen_states(const struct unseen *unseen, size_t table);
+/* Sets the states of rows that were read as READ_MARKED, and makes each mark 0. */
+void unseen_take_marks(const struct rows *rows, size_t width, uint8_t *states);
 void unseen_add(struct unseen *unseen, const struct batch *batch);
 
 void unseen_merge(struct unseen *total, const struct unseen *part);
