@@ -121,6 +121,41 @@ def test_strays_are_known_whatever_the_labels(cluster, watched, kind):
     assert set(left_aside(trainer)) == strays
 
 
+def test_a_file_with_the_label_is_data_only_if_it_has_an_input(cluster, watched):
+    watched.drop("a.csv")
+    trainer = cluster.job(WATCH).start()
+    watched.await_rest(trainer)
+    watched.write("b.csv", "label,count\n0,30\n1,15\n")
+    watched.write("b.jsonl", '{"label": 0, "count": 30}\n')
+    watched.drop("c.csv")
+    watched.await_rest(trainer)
+    assert left_aside(trainer) == [f"{watched.path}/b.csv", f"{watched.path}/b.jsonl"]
+    assert "nor any other of the job's inputs" in trainer.events("left_aside")[0]["reason"]
+    watched.write("d.csv", clicks.text(45).replace("price", "cost"))
+    assert "no column 'price'" in trainer.wait(2).events("error")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "row"),
+    [
+        ({"data.dense": ["v"]}, {"v": [1, 2]}),
+        ({"data.sparse": ["user.id"]}, {"user": {"id": 1}}),
+        ({"data.sparse": ["user_id"]}, {"User-ID": 1}),
+    ],
+    ids=["vector", "struct", "spelling"],
+)
+def test_an_input_counts_in_any_of_its_forms(cluster, watched, settings, row):
+    roles = {"data.dense": None, "data.sparse": None, "data.eval": None} | settings
+    trainer = cluster.job(WATCH | roles).start()
+    for files in 1, 2:  # Before the job knows its inputs, and after.
+        watched.write(
+            f"{files}.jsonl", "".join(f"{json.dumps(row | {'label': n})}\n" for n in (0, 1))
+        )
+        watched.await_rest(trainer, files=files)
+    stop(trainer)
+    assert not left_aside(trainer)
+
+
 def test_a_stray_that_is_mended_is_trained_on(cluster, watched):
     job = cluster.job(WATCH)
     watched.drop("a.csv")

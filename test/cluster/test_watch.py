@@ -241,7 +241,7 @@ def test_a_rank_that_never_sees_a_file_says_so(cluster, watched):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("label,other\n1,2\n", "bad.csv:1"),
+        ("label,row,other\n1,2,3\n", "bad.csv:1"),
         (clicks.text(30, seed=99) + "maybe,,,,,,\n", "bad.csv:32"),
     ],
     ids=["header", "row"],

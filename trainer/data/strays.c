@@ -4,7 +4,9 @@
 #include "trainer/data/input/stall.h"
 #include "trainer/data/parse/builder.h"
 #include "trainer/data/parse/cell_value.h"
+#include "trainer/data/parse/header.h"
 #include "trainer/data/parse/line.h"
+#include "trainer/data/parse/slot_routes.h"
 #include "trainer/data/probe.h"
 
 #include <sys/stat.h>
@@ -15,35 +17,50 @@ enum {
 
 /* Each of these is STATUS_INVALID for a stray. Any other failure is for the real read to meet. */
 
-/* In place of a label, a retrieval job's file has a column of its item or of data.sparse. */
+static bool is_listed(const struct name_index *columns, const char *input)
+{
+    return name_index_find(columns, text_bytes(input)).count > 0 ||
+           name_index_find(columns, routes_slot_of(input)).count > 0;
+}
+
 static enum status find_input(const struct job *job, const struct layout *layout, const char *path,
                               struct error *err)
 {
-    const struct conf_strings lists[] = {job->model.item, job->data.sparse};
-    struct name_index names;
-    TRY(name_index_init(&names, &value_loose_names, layout->named_count, err));
+    struct name_index columns;
+    TRY(name_index_init(&columns, &value_loose_names, 2 * layout->named_count, err));
     for (size_t i = 0; i < layout->named_count; i++) {
-        name_index_add(&names, text_bytes(layout->named[i].name), i);
+        const char *name = layout->named[i].name;
+        name_index_add(&columns, header_bare_name(text_bytes(name)), i);
+        name_index_add(&columns, (struct bytes){name, strcspn(name, ".")}, i); /* Its struct. */
     }
+    const struct conf_strings lists[] = {job->model.item, job->data.sparse, job->data.dense};
+    const char *example = NULL;
     bool has_input = false;
     for (size_t list = 0; list < COUNT_OF(lists); list++) {
         for (size_t i = 0; i < lists[list].count; i++) {
-            has_input |= name_index_find(&names, text_bytes(lists[list].items[i])).count > 0;
+            example = example != NULL ? example : lists[list].items[i];
+            has_input |= is_listed(&columns, lists[list].items[i]);
         }
     }
-    name_index_fini(&names);
-    return has_input ? STATUS_OK
-                     : FAIL(err, STATUS_INVALID, "%s has no column of model.item", path);
+    for (size_t i = 0; i < job->data.fields.count; i++) {
+        has_input |= is_listed(&columns, job->data.fields.items[i].owner);
+    }
+    name_index_fini(&columns);
+    if (has_input || example == NULL) { /* With none named, this file may decide them. */
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID, "%s has no column '%.200s', nor any other of the job's inputs",
+                path, example);
 }
 
-static enum status find_label(const struct job *job, const char *path, uint64_t size,
-                              struct error *err)
+static enum status find_columns(const struct job *job, const char *path, uint64_t size,
+                                struct error *err)
 {
     static const struct features no_inputs;
     struct probe probe = {0};
     struct layout_request request = {job, &no_inputs, true, .lists_columns = true};
     enum status status = probe_open(&probe, &request, path, size, err);
-    if (status == STATUS_OK && job->data.labels.count == 0 && probe.layout->named_count > 0) {
+    if (status == STATUS_OK && probe.layout->named_count > 0) {
         status = find_input(job, probe.layout, path, err);
     }
     probe_fini(&probe);
@@ -114,10 +131,10 @@ bool stray_is(const struct job *job, bool knows_inputs, const char *path, uint64
     if (job->data.format == FORMAT_AUTO && job->data.pipe_command == NULL) {
         copy.data.format = line_format_by_name(job->data.train.items[0]);
     }
+    enum status status = find_columns(&copy, path, size, cause);
     if (!knows_inputs && job->data.labels.count > 0) {
         forget_inputs(&copy);
     }
-    enum status status = find_label(&copy, path, size, cause);
     if (status == STATUS_OK) {
         status = read_start(&copy, path, size, cause);
     }

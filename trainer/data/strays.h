@@ -1,15 +1,15 @@
 /* strays.h: tells a watched folder's data from the other files that come to lie there, such as a
  * schema or a README. Any thread, under stall_run.
  *
- * A file is stray if nothing at its start is a row with the job's label. One that has such rows is
- * data, whatever else is wrong with it, and reading it reports that. In a job with no label,
- * the item stands for it. */
+ * A file is stray if nothing at its start is a row with the job's label, or if it has a column for
+ * none of the inputs. Any other is data, whatever is wrong with it, and reading it reports that. */
 #pragma once
 
 #include "trainer/data/input/watched_files.h"
 #include "trainer/job/job.h"
 
-/* If it is, `cause` says why, and names it. Before the job `knows_inputs`, only labels are read. */
+/* If it is, `cause` says why, and names it. Before the job `knows_inputs`, rows are judged by
+ * their labels alone. */
 bool stray_is(const struct job *job, bool knows_inputs, const char *path, uint64_t size,
               struct error *cause);
 /* Whether its name is that of a file of rows. Where a job begins with such a stray and no data, the
