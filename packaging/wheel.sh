@@ -9,4 +9,6 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 pip wheel --quiet --disable-pip-version-check --no-deps --no-build-isolation --wheel-dir "$scratch" .
 # CUDA's libraries belong to the machine that has the GPUs.
-auditwheel repair --exclude 'libcublas*' --exclude 'libnccl*' --wheel-dir "$1" "$scratch"/*.whl
+auditwheel repair --exclude 'libcublas*' --exclude 'libnccl*' --wheel-dir "$scratch/repaired" \
+    "$scratch"/*.whl
+python packaging/wheel_licenses.py "$scratch"/repaired/*.whl "$1"

@@ -21,6 +21,9 @@ def test_the_wheel_carries_its_libraries(cluster):
     (wheel,) = cluster.dir.glob("sherd-*-py3-none-manylinux*.whl")
     folder = wheels.pip_install(cluster, wheel)
     wheels.assert_works(cluster, folder)
+    (licenses,) = folder.glob("sherd-*.dist-info/licenses/sherd.libs")
+    assert "LGPL" in next(licenses.glob("libmicrohttpd*.copyright")).read_text()
+    assert "GNU LESSER" in (licenses / "common-licenses/LGPL-2.1").read_text()
     for name in "trainer", "pserver", "libsherd.so.0", "libsherd_arrow.so":
         listing = subprocess.check_output(["ldd", folder / "sherd/bin" / name], text=True)
         for library, path in re.findall(r"(\S+) => (\S+)", listing):
