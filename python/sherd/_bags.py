@@ -12,6 +12,7 @@ from sherd._library import checked, function
 
 MODES = ("sum", "mean", "max")
 _FEW_IDS = 2048
+_CPU = torch.device("cpu")
 
 _distinct = checked("sherd_distinct_ids", c_void_p, c_size_t, c_void_p, c_void_p, c_void_p)
 _add_gradients = function(
@@ -31,7 +32,7 @@ def host_ids(ids: Tensor, what: str = "ids") -> Tensor:
     if not isinstance(ids, Tensor) or ids.is_floating_point() or ids.dtype == torch.bool:
         found = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
         raise InvalidError(f"{what} must be a tensor of integers, and not {found}")
-    return ids.to("cpu", torch.int64, copy=True).contiguous()
+    return ids.to(_CPU, torch.int64, copy=True, memory_format=torch.contiguous_format)
 
 
 def _bounds(offsets: Tensor, count: int, include_last_offset: bool) -> Tensor:

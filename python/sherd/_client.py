@@ -136,6 +136,7 @@ class Client:
         """The dicts have fields of sherd.h's structs. `first_rows` is two tensors."""
         self.rank: int = options["rank"]
         self.trainers: int = options["trainers"]
+        self._has_servers = bool(options["servers"])
         self._pid = os.getpid()
         self._pointer = c_void_p()
         self._in_flight: list[int] = []
@@ -193,7 +194,8 @@ class Client:
         self.wait()
         fetch = _prefetch if is_training else _lookup
         handle = fetch(self._pointer, byref(_Rows(0, ids, count, values)), 1, 0)
-        _await(handle)
+        if self._has_servers:
+            _await(handle)
         _handle_wait(handle)
 
     def start_send(self, ids: int, count: int, values: int, timeout_ms: int) -> None:

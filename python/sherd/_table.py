@@ -43,7 +43,7 @@ class Table:
         self, var: dict[str, Any], options: dict[str, Any], shared: bool, timeout_ms: int
     ) -> None:
         self._arguments = var, options, shared, timeout_ms
-        self._var, self._options, self._shared, self._timeout_ms = self._arguments
+        self._var, self._options, self.shared, self._timeout_ms = self._arguments
         self._lock = threading.RLock()
         self._client: Client | None = None
         self._is_closed = False
@@ -63,7 +63,7 @@ class Table:
         """This process's rank, and the count of those that train the table."""
         if self._client is not None and self._options["servers"]:
             return self._client.rank, self._client.trainers
-        if not self._shared:
+        if not self.shared:
             return 0, 1
         if _has_group():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+import zlib
 from pathlib import Path
 
 from sherd._client import Checkpoint
@@ -32,11 +33,11 @@ def unpack(state: memoryview, folder: str) -> Checkpoint | None:
     try:
         with zipfile.ZipFile(io.BytesIO(state)) as archive:
             header = json.loads(archive.read(_HEADER))
-            if header["version"] != _VERSION:
-                raise InvalidError("a later release of sherd saved this table")
-            if "step" not in header:
-                return None
-            archive.extractall(folder, set(archive.namelist()) - {_HEADER})
-            return Checkpoint(header["dir"] or folder, header["step"], header["id"])
-    except (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError) as error:
+            if header["version"] == _VERSION and "step" in header:
+                archive.extractall(folder, set(archive.namelist()) - {_HEADER})
+                return Checkpoint(header["dir"] or folder, header["step"], header["id"])
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, ValueError) as error:
         raise InvalidError(f"the table's entry in the state dict is damaged: {error}") from error
+    if header["version"] != _VERSION:
+        raise InvalidError("a later release of sherd saved this table")
+    return None

@@ -20,6 +20,7 @@ _DIR_ON_SERVERS = "torch"
 
 _on_servers: "weakref.WeakSet[EmbeddingBag]" = weakref.WeakSet()
 _thread = threading.local()
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)  # Since 2.3.
 
 
 class EmbeddingBag(nn.Module):
@@ -135,6 +136,14 @@ class EmbeddingBag(nn.Module):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        if _is_compiling():
+            # It cannot follow ctypes, and must not move or free a tensor whose address is in use.
+            return torch.compiler.disable(self._forward)(input, offsets, per_sample_weights)
+        return self._forward(input, offsets, per_sample_weights)
+
+    def _forward(
+        self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None
+    ) -> Tensor:
         if torch.jit.is_tracing():
             raise InvalidError(
                 f"'{self.name}' cannot be traced or exported: its rows are no tensor"
@@ -232,7 +241,7 @@ class _BackwardPass:
 
     def end(self) -> None:
         gradients, self.gradients, self.has_ended = self.gradients, {}, True
-        if any(bag._table.place()[1] > 1 for bag in gradients):
+        if _on_servers and any(bag._table.place()[1] > 1 for bag in gradients):
             # Another rank may have used a table that this one has not, and would wait for it.
             for bag in _on_servers:
                 if bag.auto_step and bag._learns and bag._table.place()[1] > 1:
@@ -250,12 +259,13 @@ def _joined(gradients: list[Rows], scale: float) -> Rows:
 
 
 def _step(gradients: Mapping[EmbeddingBag, list[Rows]], scale: float) -> None:
-    for bag in gradients:
-        if not bag.servers and bag._table.place()[1] > 1:
-            raise InvalidError(
-                f"each process would train a copy of its own of '{bag.name}'. Give it servers, or "
-                "shared=False if that is what you want"
-            )
+    # All such tables have one place.
+    bag = next((bag for bag in gradients if not bag.servers and bag._table.shared), None)
+    if bag is not None and bag._table.place()[1] > 1:
+        raise InvalidError(
+            f"each process would train a copy of its own of '{bag.name}'. Give it servers, or "
+            "shared=False if that is what you want"
+        )
     if gradients:
         Table.step({bag._table: _joined(rows, scale) for bag, rows in gradients.items()})
 

@@ -186,6 +186,30 @@ def test_a_trace_is_refused_since_it_would_have_no_rows(make):
         torch.jit.trace(make().eval(), column(1))
 
 
+def test_the_compiler_leaves_the_module_out_of_its_graphs(make):
+    if not hasattr(torch, "compiler"):
+        pytest.skip("this PyTorch has no compiler")
+    graphs = []
+    bag = make(**COUNTER)
+    learn(torch.compile(bag, backend=lambda graph, _: graphs.append(graph) or graph), 1, 1, 2)
+    assert first_weights(bag, 1, 2) == [2, 1] and not graphs
+
+
+def test_no_flipped_bit_in_a_state_dict_gives_other_rows_or_an_odd_error(make):
+    learn(bag := make(**COUNTER), 1)
+    state, refused = bag.state_dict(), 0
+    for at in range(0, len(state["_extra_state"]), 3):
+        damaged, other = state["_extra_state"].clone(), make(**COUNTER)
+        damaged[at] ^= 1 << at % 8
+        try:
+            other.load_state_dict(state | {"_extra_state": damaged})
+            assert first_weights(other, 1) == [1]
+        except sherd.InvalidError:
+            refused += 1
+        other.close()
+    assert refused > 100
+
+
 @pytest.mark.parametrize(
     "arguments, cause",
     [
