@@ -4,14 +4,17 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/base/thread.h"
 #include "trainer/serve/follower.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
-    DEFAULT_CACHE_BYTES = 256 << 20
+    DEFAULT_CACHE_BYTES = 256 << 20,
+    CLOSE_PATIENCE_MS = 2000
 };
 
 struct slot {
@@ -30,7 +33,12 @@ struct live_model {
     void (*destroy_scratch)(void *scratch);
     struct follower follower;
     struct thread thread;
-    _Atomic bool is_closing;
+    _Atomic bool is_closing, is_updating;
+
+    /* For live_model_check: the thread's CPU time, and when that was last seen to rise. */
+    struct timespec cpu_time;
+    uint64_t worked_ms;
+    _Atomic bool is_stalled;
 
     struct monitor monitor; /* For all below. Only the thread writes `published` and `stats`. */
     struct slot slots[2], *published;
@@ -146,7 +154,9 @@ static void *follow(void *context)
 {
     struct live_model *model = context;
     while (rest(model)) {
+        model->is_updating = true;
         update(model);
+        model->is_updating = false;
     }
     return NULL;
 }
@@ -194,21 +204,44 @@ enum status live_model_open(const struct live_model_options *options, struct liv
     return STATUS_OK;
 }
 
-void live_model_close(struct live_model *model)
+void live_model_check(struct live_model *model)
+{
+    struct timespec before = model->cpu_time;
+    clockid_t clock;
+    if (!model->is_updating || pthread_getcpuclockid(model->thread.handle, &clock) != 0 ||
+        clock_gettime(clock, &model->cpu_time) != 0 || before.tv_sec != model->cpu_time.tv_sec ||
+        before.tv_nsec != model->cpu_time.tv_nsec) {
+        model->worked_ms = clock_ms();
+    }
+    const struct job *job = model->follower.source.job;
+    uint64_t patience_ms = job->cluster.rpc_deadline_ms / 2;
+    bool is_stalled = clock_ms() - model->worked_ms > patience_ms;
+    if (is_stalled && !model->is_stalled) {
+        log_warning("%s has not answered for %s; still serving step-%" PRIu64,
+                    job->checkpoint.dir.written, text_duration(patience_ms).text,
+                    live_model_stats(model).step);
+    }
+    model->is_stalled = is_stalled;
+}
+
+bool live_model_close(struct live_model *model)
 {
     if (model == NULL) {
-        return;
+        return true;
     }
     monitor_lock(&model->monitor);
     model->is_closing = true;
     monitor_notify(&model->monitor);
     monitor_unlock(&model->monitor);
-    thread_join(&model->thread);
+    if (!thread_join_within(&model->thread, CLOSE_PATIENCE_MS)) {
+        return false;
+    }
     destroy_views(model, model->idle);
     model_version_fini(&model->published->version, NULL);
     follower_fini(&model->follower);
     monitor_fini(&model->monitor);
     free(model);
+    return true;
 }
 
 enum status live_model_acquire(struct live_model *model, struct model_view **out, struct error *err)
@@ -257,6 +290,7 @@ struct live_model_stats live_model_stats(struct live_model *model)
 {
     monitor_lock(&model->monitor);
     struct live_model_stats stats = model->stats;
+    stats.is_stale |= model->is_stalled;
     const struct model_version *version = &model->published->version;
     if (version->remote != NULL) {
         struct row_cache_stats cache = row_cache_stats(version->cache);

@@ -24,8 +24,12 @@ struct live_model_options {
 /* Returns once the first checkpoint is loaded. */
 MUST_USE enum status live_model_open(const struct live_model_options *options,
                                      struct live_model **out, struct error *err);
-/* All views must have been released. It takes NULL. */
-void live_model_close(struct live_model *model);
+/* All views must have been released. It takes NULL. False if an update does not end soon: nothing
+ * is then freed, and the job stays in use. */
+bool live_model_close(struct live_model *model);
+/* For the thread that opened it to call often. A read from a hung file system cannot time out, so
+ * this tells of an update that has stopped in its tracks. */
+void live_model_check(struct live_model *model);
 
 struct model_view {
     const struct setup *setup; /* Its job has the checkpoint's data and model settings. */
@@ -54,7 +58,7 @@ struct live_model_stats {
     uint64_t table_bytes;              /* In this process: the rows, or their cache. */
     uint64_t increments, full_loads;   /* The updates that have been applied. */
     uint64_t failed_updates;           /* Tries that have failed. */
-    bool is_stale;                     /* The last has, or remote rows are away. */
+    bool is_stale;                     /* The last has, one hangs, or remote rows are away. */
     uint64_t cache_hits, cache_misses; /* Of remote rows. */
 };
 

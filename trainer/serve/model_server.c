@@ -114,6 +114,7 @@ static void wait_for_stop(struct model_server *server)
 {
     char shown[ERROR_MESSAGE_BYTES] = "";
     while (!*server->options->model.stop) {
+        live_model_check(server->routes.model);
         struct live_model_stats stats = live_model_stats(server->routes.model);
         char status[sizeof shown];
         snprintf(status, sizeof status, "serving step %" PRIu64 " on %s%s", stats.step,
@@ -140,7 +141,11 @@ enum status model_server_run(const struct model_server_options *options, struct 
     }
     http_destroy(server.monitor);
     http_destroy(server.http);
-    live_model_close(server.routes.model);
+    if (!live_model_close(server.routes.model)) {
+        /* The update still uses the job, which the caller would free. Nothing is unsaved. */
+        log_info("not waiting for the update in hand");
+        _exit(0);
+    }
     serve_metrics_fini(&server.routes.metrics);
     access_fini(&server.routes.access);
     return status == STATUS_CANCELLED ? STATUS_OK : status;

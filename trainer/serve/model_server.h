@@ -13,6 +13,6 @@ struct model_server_options {
     bool prints_json;
 };
 
-/* STATUS_OK after a stop. */
+/* STATUS_OK after a stop. If an update then does not end, it exits the process with 0. */
 MUST_USE enum status model_server_run(const struct model_server_options *options,
                                       struct error *err);

@@ -25,6 +25,7 @@ class Fault:
 
         "fail"   the call fails with ENOSPC, and flock with ENOSYS
         "hold"   the call waits until the fault is disarmed
+        "hang"   the call never returns, and its thread never wakes
         "slow"   the call waits 5 ms
         "watch"  nothing, but the call is listed in `hits`
     """

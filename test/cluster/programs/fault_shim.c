@@ -105,6 +105,10 @@ static bool strikes(const char *call, int fd, const char *name)
         while (is_armed()) {
             pause_briefly();
         }
+    } else if (strcmp(fault.action, "hang") == 0) {
+        for (;;) {
+            pause();
+        }
     } else if (strcmp(fault.action, "watch") != 0) {
         kill(getpid(), (int)strtol(fault.action, NULL, 10));
     }
