@@ -229,6 +229,41 @@ def test_a_pinned_checkpoint_stays(cluster):
     replay.assert_served(pinned, 10)
 
 
+def test_a_directory_is_followed_with_no_job_file(cluster):
+    replay = Replay(cluster, CHAINS)
+    replay.show(10)
+    process = cluster.start("trainer", "serve", "out/", "--listen", "127.0.0.1:0")
+    served = serving.Served(cluster, process)
+    replay.show(20)
+    replay.assert_served(served, 20)
+    assert served.request("/v2/models/out")[1]["versions"] == ["20"]
+    served.stop()
+
+
+def test_the_next_chain_ends_the_wait_for_a_damaged_increment(cluster):
+    replay = Replay(cluster, CHAINS)
+    replay.show(10)
+    served = serving.start(replay.job)
+    replay.show(20, "embedding_0/*")
+    await_stale(served)
+    replay.show(50)
+    replay.assert_served(served, 50)
+    await_stale(served, False)
+
+
+def test_a_disk_that_hangs_holds_up_no_request_and_no_stop(cluster):
+    replay = Replay(cluster, CHAINS)
+    replay.show(10)
+    fault = Fault(cluster, "hang", "read", path="step-20")
+    served = serving.start(replay.job.but({"cluster.rpc_deadline": "1s"}), env=fault.env)
+    replay.show(20)
+    fault.wait(served.process)
+    await_stale(served)
+    served.process.wait_for_log("out has not answered for")
+    replay.assert_served(served, 10)
+    served.stop()
+
+
 def test_after_fresh_the_old_model_stays_until_the_new_run_has_finished(cluster):
     old = cluster.job()
     old.train()

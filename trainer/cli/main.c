@@ -134,8 +134,8 @@ static enum status parse(struct arguments *arguments, const struct command *comm
 {
     const struct flag *flags = usage_find(trainer_usages, command->name)->flags;
     bool takes_job = command->run != command_inspect;
-    bool exports = command->run == command_export;
-    bool takes_operand = !takes_job || exports || command->run == command_checkpoints;
+    bool takes_dir = command->run == command_export || command->run == command_serve;
+    bool takes_operand = !takes_job || takes_dir || command->run == command_checkpoints;
     struct argument argument;
     enum status status;
     while ((status = arguments_next(arguments, flags, &argument, err)) == STATUS_OK) {
@@ -154,7 +154,8 @@ static enum status parse(struct arguments *arguments, const struct command *comm
     if (invocation->fresh && invocation->resume) {
         return FAIL(err, STATUS_INVALID, "--fresh and --resume contradict each other");
     }
-    if (exports && invocation->operand != NULL) {
+    invocation->serve.is_pinned = invocation->checkpoint != NULL;
+    if (takes_dir && invocation->operand != NULL) {
         return take_directory(invocation, err);
     }
     if (takes_job && invocation->conf == NULL) {
@@ -165,7 +166,6 @@ static enum status parse(struct arguments *arguments, const struct command *comm
     }
     TRY(job_load(&invocation->job, invocation->conf, invocation->overrides.items,
                  invocation->overrides.count, err));
-    invocation->serve.is_pinned = invocation->checkpoint != NULL;
     return enter_previous(invocation, err);
 }
 

@@ -1,5 +1,6 @@
 #include "common/base/budget.h"
 #include "common/base/cpu.h"
+#include "common/base/file.h"
 #include "common/conf/scalar.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/serve/model_server.h"
@@ -51,6 +52,19 @@ static enum status read_limits(const struct serve_flags *flags,
                        "the memory that there is", &options->model.cache_bytes, err);
 }
 
+/* With no job file, the model is named after its directory. */
+static enum status name_model(struct job *job, const char *dir, struct error *err)
+{
+    char path[PATH_MAX];
+    if (!path_resolve(NULL, dir, path)) {
+        return FAIL_ERRNO(err, STATUS_INVALID, "cannot use the path '%s'", dir);
+    }
+    const char *name = strrchr(path, '/') + 1;
+    job->path = dir;
+    job->name = conf_copy(job->conf, name, strlen(name));
+    return job->name == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 enum status command_serve(struct invocation *invocation, struct error *err)
 {
     const struct serve_flags *flags = &invocation->serve;
@@ -72,6 +86,9 @@ enum status command_serve(struct invocation *invocation, struct error *err)
         .patience_ms = DEFAULT_PATIENCE_MS,
         .prints_json = invocation->json};
     TRY(read_limits(flags, &options, err));
+    if (invocation->operand != NULL) {
+        TRY(name_model(&invocation->job, invocation->operand, err));
+    }
     TRY(flag_selector(invocation, &options.model.selector, err));
     return model_server_run(&options, err);
 }

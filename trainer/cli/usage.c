@@ -117,11 +117,13 @@ const struct usage trainer_usages[] = {
 
     {.name = "serve",
      .summary = "Score rows over HTTP.",
-     .synopsis = "trainer serve --conf JOB [--listen HOST:PORT] [OPTION]...",
+     .synopsis = "trainer serve --conf JOB [--listen HOST:PORT] [OPTION]...\n"
+                 "trainer serve DIR [--listen HOST:PORT] [OPTION]...",
      .description =
          "Scores the rows that are posted to /predict as JSON, and speaks the Open Inference "
          "Protocol. It switches to each new checkpoint of the job without a restart. By default "
-         "it admits only its own user and root, on loopback.",
+         "it admits only its own user and root, on loopback. The second form follows a "
+         "directory of checkpoints, and needs no job file.",
      .flags = FLAGS(
          JOB_FLAGS,
          FLAG("--checkpoint", "WHICH", checkpoint,
