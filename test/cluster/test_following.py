@@ -8,6 +8,7 @@ import threading
 import pytest
 from checkpoint_reader import Checkpoint, steps
 from harness import clicks, serving, wait_until
+from harness.endless import EndlessJob, own_servers
 from harness.shims import Fault
 from harness.watching import WatchedFolder, stop
 
@@ -323,3 +324,30 @@ def test_16_bit_tables_stay_16_bit(cluster):
         sizes[precision] = served.metrics()["sherd_serve_table_bytes"]
         assert scores_of(served, job) == job.predict()
     assert sizes["fp32"] - sizes["bf16"] == rows * 256 * 2
+
+
+@pytest.mark.parametrize("flags", [(), ("--remote-rows",)], ids=["own rows", "remote rows"])
+def test_it_does_without_a_server_that_the_job_can_spare(cluster, flags):
+    servers = own_servers(cluster, 3)
+    job = cluster.job({"cluster.replicas": 2, "cluster.failover_after": "1s"}, servers=servers)
+    job.train()
+    served = serving.start(job.but({"cluster.rpc_deadline": "1h"}), *flags)
+    servers[0].process.kill()
+    if flags:
+        served.process.wait_for(lambda: served.process.stderr.count("(loaded in") == 2, "a load")
+    else:
+        await_step(served, job.but({"train.epochs": 2}).train()[0].done["steps"])
+    assert scores_of(served, job) == job.predict()
+    await_stale(served, False)
+
+
+def test_it_follows_a_job_to_the_servers_of_a_resize(cluster):
+    kept, removed, added = own_servers(cluster, 3)
+    settings = {"checkpoint.every": "300ms", "cluster.failover_after": "1s"}
+    endless = EndlessJob(cluster, [kept, removed], settings, trainers=1)
+    endless.ranks[0].wait_for(lambda: endless.ranks[0].events("checkpoint"), "a save")
+    served = serving.start(endless.job.but({"cluster.rpc_deadline": "1h"}))
+    endless.resize([kept, added])
+    removed.process.kill()
+    step = endless.train_on()["step"]
+    served.process.wait_for(lambda: served.metrics()[STEP] > step, "a later step")

@@ -170,9 +170,14 @@ static enum status follow_checkpoints(struct choice *choice, struct error *err)
     if (!follower->is_connected && !is_retry_due) {
         return STATUS_AGAIN;
     }
+    /* A silent server may have left the job in a resize, which only a new link finds out. */
+    uint64_t patience_ms =
+        follower->is_connected ? 2 * follower->source.job->cluster.failover_after_ms : 0;
     uint64_t hash = 1;
     TRY(open_source(follower, err));
+    follower->source.store.session.patience_ms = patience_ms;
     TRY(glance(choice, &hash, err));
+    follower->source.store.session.patience_ms = 0;
     plan_pause(follower, clock_ms() - start_ms);
     if (hash == follower->seen && !is_retry_due) {
         return STATUS_AGAIN;

@@ -26,6 +26,7 @@ struct remote_rows {
     struct parameters parameters;
     struct store store;
     atomic_bool is_away;
+    uint64_t patience_ms; /* With a silent server, if the others can do without it; else 0. */
     struct monitor monitor;
     struct fetch *idle;
 };
@@ -64,6 +65,7 @@ enum status remote_rows_open(const struct job *place, const struct model_reader 
     }
     monitor_init(&remote->monitor);
     make_schema(remote, reader);
+    remote->patience_ms = place->cluster.replicas > 1 ? place->cluster.failover_after_ms : 0;
     enum status status = load(remote, place, &reader->manifest, dir, stop, err);
     if (status != STATUS_OK) {
         remote_rows_close(remote);
@@ -244,7 +246,7 @@ enum status remote_rows_check(struct remote_rows *remote, const _Atomic bool *st
     enum status status = find_copy(session, err);
     if (status == STATUS_UNAVAILABLE) {
         remote->is_away = true;
-        session->patience_ms = 0;
+        session->patience_ms = remote->patience_ms;
         status = find_copy(session, err);
     }
     if (status == STATUS_CANCELLED) {
