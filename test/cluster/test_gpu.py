@@ -139,11 +139,22 @@ def test_a_gpu_without_bf16_says_so_and_keeps_to_fp32(cluster):
 @pytest.mark.parametrize("mode", ["async", "geo"])
 def test_the_other_modes_learn(cluster, mode, servers):
     job = cluster.job({"train.mode": mode, "train.epochs": 2}, cluster.servers(servers))
-    job = on_gpus(job, min(GPUS, 2))
-    done = job.train()[0].done
+    job = on_gpus(job, min(GPUS, 2), {"train.threads": 3})
+    (rank,) = job.train()
+    done = rank.done
+    assert "1 x 3 threads" in rank.stderr
     assert done["rows"] == 2 * clicks.TRAIN_ROWS
     assert done["eval"]["auc"] > 0.7
     assert job.run("eval", "--json").done["eval"] == pytest.approx(done["eval"], abs=1e-4)
+
+
+def test_an_async_job_keeps_its_workers_on_fewer_gpus(cluster):
+    settings = {"train.mode": "async", "train.threads": None, "checkpoint.every": 20}
+    job = on_gpus(cluster.job(settings), 2)
+    assert "1 x 8 threads" in job.train()[0].stderr
+    shutil.rmtree(job.checkpoints / f"step-{saved_steps(job)[-1]}")
+    (rank,) = on_gpus(job, 1).train()
+    assert "1 x 8 threads" in rank.stderr and 0 < rank.done["rows"] < clicks.TRAIN_ROWS
 
 
 def test_an_embedded_gpu_fetches_ahead_unless_told_not_to(cluster):
@@ -250,6 +261,28 @@ def test_a_restarted_trainer_rolls_the_job_back(cluster, monkeypatch, victim, fa
     finish(ranks)
     assert ("rolling back" if victim else "what rank 0 loads") in ranks[1 - victim].stderr
     assert fingerprint(job) == expected
+
+
+@pytest.mark.parametrize("victim", ["trainer", "server"])
+def test_with_the_dense_parameters_on_servers_a_death_loses_no_step(cluster, victim):
+    """A trainer comes back, and a server's replica takes over."""
+    settings = {"train.epochs": 4, "cluster.replicas": 2, "cluster.failover_after": "1s"}
+    calm = on_gpus(uneven_job(cluster, 2, 2, 3, settings), 1)
+    reads = Fault(cluster, "watch", "read", path="part-", times=0)
+    finish([start(calm, 0), start(calm, 1, env=reads.env)])
+    job = calm.but({"checkpoint.dir": "hit"})
+    stall = Fault(cluster, "hold", "read", path="part-", nth=len(reads.hits) - 2)
+    ranks = [start(job, 0), start(job, 1, env=stall.env)]
+    stall.wait(ranks[1])
+    ranks[0].wait_for_log("epoch 1/4")
+    if victim == "server":
+        job.servers[1].process.kill()
+    else:
+        ranks[1].kill()
+        ranks[1] = start(job, 1)
+    stall.disarm()
+    assert "rolling back" not in finish(ranks)[0].stderr
+    assert fingerprint(job) == fingerprint(calm)
 
 
 def test_a_restarted_server_rolls_the_job_back(cluster):
@@ -488,7 +521,9 @@ def test_nccls_log_stays_out_of_the_json_and_spares_a_log_file(cluster):
 
 @pytest.mark.parametrize("preset", ["two_tower", "sasrec"])
 def test_retrieval_trains_ranks_and_embeds_as_on_the_cpu(cluster, preset):
-    matches = pytest.importorskip("harness.matches", exc_type=ImportError)
+    pytest.importorskip("numpy.linalg", exc_type=ImportError)
+    from harness import matches
+
     settings = {f"train.{kind}_optimizer.type": "sgd" for kind in ("dense", "sparse")}
     job = matches.job(cluster, settings | sync(2) | {"model.type": preset, "model.dropout": 0})
     matches.write(cluster.dir / "train.csv", matches.rows(160, seed=1))

@@ -391,7 +391,6 @@ static const struct {
     const char *message;
 } refusals[] = {
     {NULL, NULL, {0, 99}, 2, "there is no GPU 99"},
-    {NULL, NULL, {0, 1}, 3, "3 workers need a GPU each"},
     {"SHERD_CUDA_LIBRARY", "/nowhere/cuda.so", {0, 1}, 1, "/nowhere/cuda.so"},
     {"SHERD_CUDA_LIBRARY", "libm.so.6", {0, 1}, 1, "is not the CUDA library"},
     {"SHERD_EMULATED_GPUS", "0", {0, 1}, 1, "no GPU can be used"},
@@ -435,5 +434,5 @@ void unit_register(TCase *tests)
     tcase_add_test(tests, a_nan_reaches_the_loss);
     tcase_add_test(tests, a_timed_step_gives_the_same_results);
     tcase_add_loop_test(tests, an_unusable_gpu_is_refused, 0,
-                        gpus_are_emulated() ? COUNT_OF(refusals) : 4);
+                        gpus_are_emulated() ? COUNT_OF(refusals) : 3);
 }

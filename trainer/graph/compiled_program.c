@@ -12,16 +12,6 @@ enum {
     LARGE_SCOPE_FLOATS = 1 << 24
 };
 
-static enum status check_gpus(const struct job *job, size_t places, struct error *err)
-{
-    const struct conf_integers *gpus = &job->train.devices;
-    if (places > gpus->count) {
-        return FAIL(err, STATUS_INVALID, "%zu workers need a GPU each, but train.devices lists %zu",
-                    places, gpus->count);
-    }
-    return STATUS_OK;
-}
-
 static enum status check_host_memory(const struct compiled_program *program, struct error *err)
 {
     size_t places = program->options.places;
@@ -59,7 +49,6 @@ static enum status compile(struct compiled_program *program, struct error *err)
     TRY(make_plan(program, err));
     const struct device_ops *ops = &cpu_device_ops;
     if (train->device == DEVICE_CUDA) {
-        TRY(check_gpus(program->job, places, err));
         TRY(device_load_cuda(&ops, err));
     } else {
         TRY(check_host_memory(program, err));
@@ -90,7 +79,8 @@ static enum status compile(struct compiled_program *program, struct error *err)
                                    .tf32 = train->tf32,
                                    .bf16 = train->precision == TRAIN_BF16};
     for (size_t place = 0; place < places; place++) {
-        layout.ordinal = train->device == DEVICE_CUDA ? train->devices.items[place] : 0;
+        layout.ordinal =
+            train->device == DEVICE_CUDA ? train->devices.items[place % train->devices.count] : 0;
         TRY(ops->create(&layout, &program->devices[place], err));
     }
     return STATUS_OK;

@@ -1,6 +1,6 @@
-/* compiled_program.h: a model compiled for its places. A place is a CPU thread or a GPU, with a
- * local scope of its own for activations and gradients. replicas.h joins the places' gradients, and
- * graph_text.h describes a program. */
+/* compiled_program.h: a model compiled for its places. A place is a thread on the CPU or a GPU,
+ * with a local scope of its own for activations and gradients. replicas.h joins the places'
+ * gradients, and graph_text.h describes a program. */
 #pragma once
 
 #include "trainer/graph/model.h"
@@ -18,7 +18,7 @@ struct program_options {
     const char *output;
 };
 
-/* `job` and `model` must outlive the program. With train.device cuda, place i is the i-th of
+/* `job` and `model` must outlive the program. With train.device cuda, the places take turns among
  * train.devices, and a GPU that cannot be used is STATUS_INVALID. */
 MUST_USE enum status program_compile(const struct job *job, const struct model *model,
                                      const struct program_options *options,

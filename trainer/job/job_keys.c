@@ -259,14 +259,14 @@ const struct conf_key job_keys[] = {
      .fallback_help = "one for each 256 rows of a batch",
      .help = "In sync mode, the number of [slices](modes.md#virtual-workers) in a batch."},
     {KEY(train.threads, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = JOB_THREADS_MAX,
-     .fallback_help = "the cores that it may use",
+     .fallback_help = "the cores that it may use; [with `cuda`](gpu.md#threads), fewer",
      .help = "Threads in each trainer process. In sync mode they change no bit."},
     {KEY(train.device, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "cpu",
      .choices = WORDS("cpu", "cuda"),
      .help = "Where the dense network runs."},
     {KEY(train.devices, CONF_INTEGERS, EFFECT_LOCAL), .fallback = "[0]", .max = JOB_THREADS_MAX - 1,
-     .help = "With `cuda`, the GPUs to use. In sync mode they share the slices, and `train.threads` "
-             "feed them. In the other modes each has one worker."},
+     .help = "With `cuda`, the GPUs to use. In sync mode they share the slices, and in the other "
+             "modes the threads."},
     {KEY(train.precision, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "fp32",
      .choices = WORDS("fp32", "bf16"),
      .help = "`bf16` [rounds the inputs](training.md#bf16) of training's matrix products."},

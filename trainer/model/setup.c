@@ -119,11 +119,20 @@ void setup_fini(struct setup *setup)
     features_destroy(setup->features);
 }
 
+/* One thread cannot keep a GPU busy, but each takes memory on it. */
+enum {
+    WORKERS_PER_GPU = 4
+};
+
 size_t setup_threads(const struct setup *setup, size_t cores)
 {
     const struct job_train *train = &setup->job->train;
-    uint64_t threads = train->device == DEVICE_CUDA ? train->devices.count : train->threads;
-    return threads != 0 ? threads : MIN_OF(cores, JOB_THREADS_MAX);
+    if (train->device == DEVICE_CPU) {
+        return train->threads != 0 ? train->threads : MIN_OF(cores, JOB_THREADS_MAX);
+    }
+    size_t gpus = train->devices.count;
+    size_t threads = train->threads != 0 ? train->threads : WORKERS_PER_GPU * gpus;
+    return train->mode == TRAIN_SYNC ? gpus : MIN_OF(MAX_OF(threads, gpus), JOB_THREADS_MAX);
 }
 
 void setup_describe(const struct setup *setup, struct buffer *out)

@@ -21,7 +21,8 @@ struct setup {
 MUST_USE enum status setup_init(struct setup *setup, const struct job *job, struct error *err);
 void setup_fini(struct setup *setup);
 
-/* How many places the job asks for: its GPUs, or its threads, or `cores` where it does not say. */
+/* How many places the job asks for. On CPUs that is `cores` where it does not say. In sync mode a
+ * GPU is one place, and in the others it has one or more. */
 size_t setup_threads(const struct setup *setup, size_t cores);
 
 /* Appends the job's settings, and each dense variable's shape, as lines of key=value. */

@@ -60,24 +60,6 @@ static enum status check_finished(void *context, const struct manifest *manifest
     return STATUS_OK;
 }
 
-/* A GPU is one worker. Its job changes their count where that loses nothing, or the user agrees. */
-static enum status fit_gpus(const struct trainer *trainer, const struct manifest *manifest,
-                            uint64_t *threads, struct error *err)
-{
-    size_t gpus = trainer->job->train.devices.count;
-    if (manifest->finished || (*threads > gpus && trainer->options->resume)) {
-        *threads = gpus;
-    }
-    if (*threads > gpus) {
-        return FAIL(err, STATUS_INVALID,
-                    "%s/step-%" PRIu64 " was saved with %" PRIu64
-                    " workers, but train.devices lists %zu. "
-                    "List as many GPUs, or pass --resume to go on from the start of its epoch",
-                    trainer->dir, manifest->step, *threads, gpus);
-    }
-    return STATUS_OK;
-}
-
 static enum status check_same_workers(const struct trainer *trainer,
                                       const struct manifest *manifest, struct error *err)
 {
@@ -156,9 +138,6 @@ static enum status read_newest(void *context, const struct manifest *manifest, s
     /* Here the batches depend on the count of threads, so a run keeps the one that it began with.
      */
     uint64_t threads = stored_settings_integer(manifest, THREADS_KEY);
-    if (trainer->job->train.device == DEVICE_CUDA) {
-        TRY(fit_gpus(trainer, manifest, &threads, err));
-    }
     if (threads >= 1 && threads <= JOB_THREADS_MAX && threads != trainer->threads) {
         if (!trainer->was_finished && !trainer->options->is_quiet) {
             log_info("keeping the checkpoint's %" PRIu64

@@ -15,8 +15,8 @@ static void note(struct gpu *gpu, bool out_of_memory, const char *call, const ch
     if (out_of_memory) {
         gpu->status =
             FAIL(&gpu->error, STATUS_INVALID,
-                 "GPU %zu has too little memory (%.*s: %s); lower train.batch_size, shrink "
-                 "the model, or stop other programs on it",
+                 "GPU %zu has too little memory (%.*s: %s); lower train.batch_size or, outside "
+                 "sync mode, train.threads; shrink the model, or stop other programs on it",
                  gpu->layout.ordinal, name_length, call, cause);
     } else {
         gpu->status = FAIL(&gpu->error, STATUS_IO, "GPU %zu: %.*s: %s", gpu->layout.ordinal,
