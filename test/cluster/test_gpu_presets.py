@@ -29,24 +29,27 @@ JOB = clicks.COMMON | {
     "train.virtual_workers": 6,
     "train.threads": 2,
     # Otherwise a gradient near 0 takes a whole step in the direction of its rounding, and even the
-    # CPU's portable kernels end up 1e-2 from its others.
+    # CPU's portable kernels end up far from its others.
     "train.sparse_optimizer.initial_accumulator": 0.1,
     "train.dense_optimizer.epsilon": 1e-4,
 }
+# Normalizing a few small numbers magnifies their rounding. At the default rate that compounds from
+# step to step, until the CPU's own kernels disagree by more than the GPUs may.
+GENTLE = {"train.sparse_optimizer.lr": 0.01}
 NORMALIZED = {"model.batch_norm": True}
 CLIPPED = {"train.clip_norm": 0.3, "model.dense_l2": 0.01, "model.sparse_l2": 0.01}
 TOWERS = {"model.query": ["history", "user"], "model.item": ["item", "price"]}
 PRESETS = {
     "lr": {},
     "fm": CLIPPED,
-    "dnn": NORMALIZED,
+    "dnn": NORMALIZED | GENTLE,
     "wide_deep": {},
     "deepfm": NORMALIZED | CLIPPED,
     "dcn_v2": {},
     "dlrm": {},
     "mmoe": {"data.label": ["label", "liked"]},
     "two_tower": TOWERS,
-    "sasrec": TOWERS | CLIPPED | {"model.query": ["history"]},
+    "sasrec": TOWERS | CLIPPED | GENTLE | {"model.query": ["history"], "model.dim": 8},
 }
 MODELS = {name: settings | {"model.type": name} for name, settings in PRESETS.items()} | {
     "attention": {"data.fields": {"history": HISTORY | {"pooling": "attention", "query": "item"}}}
@@ -64,8 +67,15 @@ def write(path, count, seed):
     path.write_text("\n".join(lines) + "\n")
 
 
-def predictions(job, env=None):
-    return [float(s) for s in job.run("predict", "--input", "eval.csv", env=env).stdout.split()]
+def side_by_side(cluster, jobs):
+    """Trains each (job, environment), and returns its `done` event and its predictions."""
+    runs = finish([job.start(env=env) for job, env in jobs])
+    predict = "trainer", "predict", "--input", "eval.csv", "--conf"
+    scorers = finish([cluster.start(*predict, job.path, env=env) for job, env in jobs])
+    return [
+        (run.done, [float(score) for score in scorer.stdout.split()])
+        for run, scorer in zip(runs, scorers, strict=True)
+    ]
 
 
 def test_no_preset_is_left_out(cluster):
@@ -75,23 +85,24 @@ def test_no_preset_is_left_out(cluster):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_fifty_steps_match_the_cpu_under_every_schedule(cluster, model):
-    """On real GPUs, two runs take the place of the schedules. All runs must measure alike."""
+    """On real GPUs, two runs take the place of the schedules. All runs must give the same bits."""
     write(cluster.dir / "train.csv", 49 * BATCH_SIZE + 3, seed=1)
     write(cluster.dir / "eval.csv", 40, seed=2)
     cpu = cluster.job(MODELS[model], base=JOB)
-    expected, wanted = cpu.train()[0].done, predictions(cpu)
+    portable = cpu.but({"checkpoint.dir": "portable"}), {"SHERD_CPU": "portable"}
+    (expected, wanted), (_, rounded) = side_by_side(cluster, [(cpu, None), portable])
     assert len(set(wanted)) > 20
+    assert rounded == pytest.approx(wanted, rel=0, abs=1e-5), "the job itself magnifies rounding"
     for gpus in (count for count in (1, 2, 4) if count <= GPUS):
         seed = str(list(MODELS).index(model) * 10 + gpus)
-        schedules = ["lazy", "eager", seed] if EMULATED else ["first", "second"]
-        jobs = {
-            name: on_gpus(cpu, gpus, {"checkpoint.dir": f"{gpus}-{name}"}) for name in schedules
-        }
-        runs = finish([job.start(env={"SHERD_EMULATED_SCHEDULE": n}) for n, job in jobs.items()])
-        first, *others = (run.done for run in runs)
-        assert (first["steps"], first["rows"]) == (50, expected["rows"])
-        assert first["loss"] == pytest.approx(expected["loss"], abs=1e-4)
-        assert all(done["eval"] == first["eval"] for done in others), schedules
-        for name, job in jobs.items():
-            found = predictions(job, {"SHERD_EMULATED_SCHEDULE": name})
-            assert found == pytest.approx(wanted, rel=0, abs=1e-4), (gpus, name)
+        names = ["lazy", "eager", seed][: 3 if EMULATED else 2]
+        jobs = [
+            (on_gpus(cpu, gpus, {"checkpoint.dir": f"{gpus}-{n}"}), {"SHERD_EMULATED_SCHEDULE": n})
+            for n in names
+        ]
+        (done, found), *others = side_by_side(cluster, jobs)
+        assert (done["steps"], done["rows"]) == (50, expected["rows"])
+        assert done["loss"] == pytest.approx(expected["loss"], abs=1e-4)
+        assert found == pytest.approx(wanted, rel=0, abs=1e-4), gpus
+        for name, (other, scores) in zip(names[1:], others, strict=True):
+            assert (other["eval"], scores) == (done["eval"], found), (gpus, name)
