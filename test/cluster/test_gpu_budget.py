@@ -45,7 +45,7 @@ def per_step(job, env=NEVER, epochs=(2, 6)):
 @pytest.mark.slow  # A sanitizer would change the shares of the time.
 def test_a_step_keeps_to_its_budget(job):
     step, whole = per_step(job)
-    assert whole["driver_seconds"] < 0.1 * whole["host_seconds"]
+    assert 0 < whole["driver_seconds"] < 0.1 * whole["host_seconds"]
     assert (step["waits"], step["allocations"], whole["nccl_loads"]) == (1, 0, 0)
     assert step["launches"] <= 80
     assert step["bytes_up"] < 13e6 and step["bytes_down"] < 2.5e6

@@ -11,8 +11,8 @@ static const char *const names[COUNTER_COUNT] = {
     "launches", "waits", "bytes_up", "bytes_down", "allocations", "collectives", "nccl_loads"};
 static atomic_size_t counts[COUNTER_COUNT];
 
-/* CPU time from the first wait that follows a launch to the last: of the threads that launch, and
- * of the whole process. */
+/* CPU time of the threads that launch, and of the whole process. It runs from the first step's wait
+ * after the last allocation to the last wait, so it leaves out the steps in which buffers grow. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static double driver_s, first_process_s, last_process_s;
 static _Thread_local bool has_launched;
@@ -29,11 +29,18 @@ static void note_times(void)
 {
     double now_s = cpu_seconds(CLOCK_THREAD_CPUTIME_ID);
     pthread_mutex_lock(&lock);
-    driver_s += waited_s > 0 ? now_s - waited_s : 0;
+    driver_s += waited_s > 0 && first_process_s > 0 ? now_s - waited_s : 0;
     last_process_s = cpu_seconds(CLOCK_PROCESS_CPUTIME_ID);
     first_process_s = first_process_s > 0 ? first_process_s : last_process_s;
     pthread_mutex_unlock(&lock);
     waited_s = now_s;
+}
+
+static void forget_times(void)
+{
+    pthread_mutex_lock(&lock);
+    driver_s = first_process_s = last_process_s = 0;
+    pthread_mutex_unlock(&lock);
 }
 
 void emulation_count(enum emulation_counter counter, size_t amount)
@@ -42,6 +49,8 @@ void emulation_count(enum emulation_counter counter, size_t amount)
     has_launched |= counter == COUNT_LAUNCHES;
     if (counter == COUNT_WAITS && has_launched) {
         note_times();
+    } else if (counter == COUNT_ALLOCATIONS) {
+        forget_times();
     }
 }
 
