@@ -1,7 +1,7 @@
 # `make bench`, or with options: `make bench BENCH='lr save --repeats 1'`. See BENCH=--help.
 
 .PHONY: bench bench-docs
-bench: all $(BUILD)/tools/clickgen
+bench: all $(BUILD)/tools/clickgen $(EMULATED_LIBRARY)
 	@scripts/deps bench
 	@$(MAKE) --silent $(BUILD)/tools/limits $(BUILD)/tools/row_store $(BUILD)/tools/scale_driver
 	@SHERD_BUILD=$(BUILD) python3 test/bench/bench.py $(BENCH)

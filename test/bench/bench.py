@@ -17,6 +17,7 @@ from pathlib import Path
 import commands
 import failover
 import follow
+import gpu
 import growth
 import harness
 import histories
@@ -39,8 +40,9 @@ PARTS = {
     "rows": growth.more_rows,
     "servers": growth.more_servers,
 }
-# These run only when named, and print their own figures.
+# These print their own figures. All but the first run only when named.
 EXTRA_PARTS = {
+    "gpu-feed": gpu.feed,
     "failover": failover.run,
     "follow": follow.run,
     "histories": histories.run,
@@ -51,12 +53,13 @@ EXTRA_PARTS = {
     "start-up": commands.start_up,
     "torch": torch_module.run,
 }
+DEFAULT_PARTS = [*PARTS, "gpu-feed"]
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    choices = f"{', '.join(PARTS)} (the default); {', '.join(EXTRA_PARTS)}"
+    choices = f"{', '.join(DEFAULT_PARTS)} (the default); {', '.join(list(EXTRA_PARTS)[1:])}"
     add("parts", nargs="*", metavar="PART", help=choices)
     add("--repeats", type=positive, default=3, help="runs of each side, and saves (default: 3)")
     add("--rows", type=positive, help="rows to train on, or to store (default: by part)")
@@ -92,7 +95,7 @@ def main():
     options = parse_options()
     sys.stdout.reconfigure(line_buffering=True)
     measured = {"machine": machine()}
-    for part in options.parts or PARTS:
+    for part in options.parts or DEFAULT_PARTS:
         print(part, file=sys.stderr)
         if part in PARTS:
             measured[part] = PARTS[part](options)

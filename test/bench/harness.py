@@ -68,11 +68,12 @@ def trainer_command(job, settings, program=BUILD / "trainer"):
     return command
 
 
-def train(job, settings, program=BUILD / "trainer"):
+def train(job, settings, program=BUILD / "trainer", env=None):
     """Trains to the end, and returns the `done` event with what the trainer used."""
     with tempfile.TemporaryFile("w+") as log:
         command = trainer_command(job, settings, program)
-        with running(command, stdout=subprocess.PIPE, stderr=log) as trainer:
+        env = os.environ | (env or {})
+        with running(command, stdout=subprocess.PIPE, stderr=log, env=env) as trainer:
             timer = threading.Timer(TIMEOUT_S, trainer.kill)
             timer.daemon = True
             timer.start()
