@@ -29,6 +29,7 @@ $(BUILD)/test/test_%: $(BUILD)/obj/test/unit/test_%.o $(UNIT_SUPPORT) $(PARTS)
 
 include test/cluster/cluster.mk
 include test/emulation/emulation.mk
+include test/gpu_kit/gpu_kit.mk
 include test/simulation/simulation.mk
 include test/tools/tools.mk
 include test/bench/bench.mk
