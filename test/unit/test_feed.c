@@ -403,6 +403,58 @@ START_TEST(the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own)
 }
 END_TEST
 
+/* Rows with so many blanks cut the windows that have them short. */
+static void add_file_with_long_rows(int number, size_t rows, size_t long_rows)
+{
+    struct buffer text = {0};
+    buffer_printf(&text, "label,row,s,unused\n");
+    for (size_t i = 0; i < rows; i++, total_rows++) {
+        buffer_printf(&text, "%zu,%zu,%c,%*s\n", total_rows % 2, total_rows,
+                      (int)('a' + total_rows % 7), i < long_rows ? 80000 : 1, "x");
+    }
+    char name[32];
+    snprintf(name, sizeof name, "d%02d.csv", number);
+    rig_write(&rig, name, buffer_bytes(&text));
+    buffer_fini(&text);
+}
+
+/* Plain text, many compressed files, and text with long rows. */
+START_TEST(a_feed_that_starts_late_reads_little_of_what_came_before)
+{
+    for (int i = 0; i < (_i == 1 ? 128 : 1); i++) {
+        if (_i == 2) {
+            add_file_with_long_rows(i, 256000, 128);
+        } else {
+            add_file(i, _i == 0 ? 256000 : 2000, _i == 1, "");
+        }
+    }
+    ASSERT_OK(rig_open(&rig, JOB "shuffle_rows: 8192}", true, NULL, &err));
+    uint64_t rows;
+    ASSERT_OK(row_index_count(rig.dataset, &never, &rows, &err));
+    struct feed_options options = plain_options(2, 250, 1);
+    struct trace whole[2];
+    uint64_t start = bytes_read_so_far();
+    run_threads(&options, whole);
+    double all_bytes = (double)(bytes_read_so_far() - start);
+    uint64_t turns = rows / 500;
+    for (uint64_t turn = turns / 8; turn <= turns; turn += turns / 8) {
+        uint64_t positions[] = {turn, turn};
+        struct trace tail[2];
+        options.first_positions = positions;
+        start = bytes_read_so_far();
+        run_threads(&options, tail);
+        double share = (double)(bytes_read_so_far() - start) / all_bytes;
+        /* A window, and of 128 compressed files the 32 that are open. */
+        double most = 1 - (double)turn / (double)turns + 0.05 + (_i == 1 ? 0.25 : 0);
+        ck_assert_msg(_i == 2 || share < most, "it read %.2f, not under %.2f", share, most);
+        assert_tail(&whole[0], turn, &tail[0]);
+        assert_tail(&whole[1], turn, &tail[1]);
+        free_traces(tail, 2);
+    }
+    free_traces(whole, 2);
+}
+END_TEST
+
 /* With line breaks in quotes, threads cannot tell where a record starts, and one must count all. */
 START_TEST(a_large_file_is_counted_alike_by_one_thread_and_by_several)
 {
@@ -628,6 +680,7 @@ void unit_register(TCase *tests)
     tcase_add_loop_test(tests, the_rows_are_counted_once_and_a_trainer_then_reads_only_its_own, 0,
                         2);
     tcase_add_loop_test(tests, a_large_file_is_counted_alike_by_one_thread_and_by_several, 0, 3);
+    tcase_add_loop_test(tests, a_feed_that_starts_late_reads_little_of_what_came_before, 0, 3);
     tcase_add_test(tests, blocks_leave_out_the_rows_that_are_held_out);
     tcase_add_test(tests, outside_training_rows_keep_their_order);
     tcase_add_test(tests, a_streams_shuffle_stays_in_its_window_and_changes_with_seed_and_epoch);

@@ -155,8 +155,6 @@ static enum status read_counted(struct cursor *cursor, size_t count, struct wind
                                 struct error *err)
 {
     struct piece *piece = &cursor->piece;
-    TRY(take_rows(cursor, piece->skipped_rows, NULL, err));
-    piece->skipped_rows = 0;
     count = MIN_OF(count, piece->rows);
     TRY(take_rows(cursor, count, window, err));
     piece->rows -= count;
@@ -174,9 +172,11 @@ static enum status read_counted(struct cursor *cursor, size_t count, struct wind
 enum status cursor_read(struct cursor *cursor, size_t count, struct window *window,
                         struct error *err)
 {
-    if (cursor->share->kind != SHARE_BLOCKS) {
-        return read_whole_file(cursor, count, window, err);
+    enum status status = take_rows(cursor, cursor->piece.skipped_rows, NULL, err);
+    cursor->piece.skipped_rows = 0;
+    if (status == STATUS_OK) {
+        status = cursor->share->kind == SHARE_BLOCKS ? read_counted(cursor, count, window, err)
+                                                     : read_whole_file(cursor, count, window, err);
     }
-    enum status status = read_counted(cursor, count, window, err);
     return status == STATUS_END ? source_fail_changed(file_of(cursor)->path, err) : status;
 }

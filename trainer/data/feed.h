@@ -25,7 +25,8 @@ struct feed_options {
      * only of its first window. Labels in long runs are then no error. */
     bool is_sample;
     /* [workers], or NULL for the start. Each worker gets only the batches at or after its own
-     * position, which may lie past the end of an epoch. */
+     * position, which may lie past the end of an epoch. Of counted blocks, and of columnar files in
+     * their order, at most a window before that is read. */
     const uint64_t *first_positions;
     /* May be NULL. Is given the dataset's checksums that have grown, on one reading thread at a
      * time, before any worker gets those rows. It must return once `*stop` is set. A failure ends

@@ -245,12 +245,28 @@ static enum status pad_epoch(struct lane *lane, uint64_t epoch, struct error *er
     }
 }
 
+/* The first that one of the lane's workers wants. None moves before there is a window. */
+static uint64_t first_turn(const struct lane *lane)
+{
+    uint64_t turn = UINT64_MAX;
+    for (size_t i = 0; i < lane->worker_count; i++) {
+        uint64_t position = lane->workers[i].position;
+        if (position_epoch(position) == lane->owner->first_epoch) {
+            turn = MIN_OF(turn, position_turn(position));
+        }
+    }
+    return turn;
+}
+
 static enum status read_epoch(struct lane *lane, uint64_t epoch, struct error *err)
 {
     struct lanes *lanes = lane->owner;
     const struct share *share = &lanes->share;
     TRY(reader_start_epoch(&lane->reader, epoch, err));
-    lane->turns = 0;
+    if (epoch == lanes->first_epoch) {
+        TRY(reader_seek(&lane->reader, first_turn(lane), err));
+    }
+    lane->turns = lane->reader.rows_read / lane->turn_rows;
     for (bool has_ended = false; !has_ended;) {
         TRY(await_demand(lane, err));
         struct window *window = &lane->spare->window;

@@ -61,6 +61,7 @@ enum status reader_start_epoch(struct reader *reader, uint64_t epoch, struct err
     const struct dataset *dataset = reader->share->dataset;
     TRY(share_deal(reader->share, epoch, reader->lane, &reader->pieces, err));
     reader->epoch = epoch;
+    reader->planned_rows = 0;
     reader->rows_read = reader->pieces_done = reader->bytes = reader->bytes_done = 0;
     for (size_t i = 0; i < reader->share->cursors; i++) {
         reader->cursors[i].next_piece = reader->cursors[i].rows_read = 0;
@@ -96,23 +97,39 @@ static struct reader_cursor *choose_cursor(const struct reader *reader)
     return chosen;
 }
 
+/* NULL if the cursor has no more. */
+static const struct piece *take_piece(const struct reader *reader, struct reader_cursor *own)
+{
+    const struct piece *pieces = (const void *)reader->pieces.data;
+    while (own->next_piece < count_pieces(reader) &&
+           pieces[own->next_piece].cursor != own - reader->cursors) {
+        own->next_piece++;
+    }
+    if (own->next_piece == count_pieces(reader)) {
+        own->weight = 0;
+        return NULL;
+    }
+    return &pieces[own->next_piece++];
+}
+
+static void count_done(struct reader *reader, uint32_t file)
+{
+    reader->pieces_done++;
+    reader->bytes_done += reader->share->dataset->files[file].size;
+}
+
 /* Reads up to `count` rows, or finds that the cursor has no more. */
 static enum status advance(struct reader *reader, struct reader_cursor *own, size_t count,
                            struct window *window, struct error *err)
 {
-    const struct piece *pieces = (const void *)reader->pieces.data;
     struct cursor *cursor = &own->cursor;
     if (!cursor->is_in_piece) {
-        while (own->next_piece < count_pieces(reader) &&
-               pieces[own->next_piece].cursor != own - reader->cursors) {
-            own->next_piece++;
-        }
-        if (own->next_piece == count_pieces(reader)) {
-            own->weight = 0;
+        const struct piece *piece = take_piece(reader, own);
+        if (piece == NULL) {
             cursor_close(cursor);
             return STATUS_OK;
         }
-        TRY(cursor_enter(cursor, &pieces[own->next_piece++], err));
+        TRY(cursor_enter(cursor, piece, err));
     }
     size_t before = window->row_count;
     if (cursor->is_in_piece) {
@@ -120,8 +137,7 @@ static enum status advance(struct reader *reader, struct reader_cursor *own, siz
     }
     own->rows_read += window->row_count - before;
     if (!cursor->is_in_piece) {
-        reader->pieces_done++;
-        reader->bytes_done += reader->share->dataset->files[cursor->piece.file].size;
+        count_done(reader, cursor->piece.file);
     }
     return STATUS_OK;
 }
@@ -193,6 +209,123 @@ static void sort_blocks(struct reader *reader, size_t window_rows)
     }
 }
 
+/* Returns the next window's rows. Long rows may cut a window of blocks short, and the next then has
+ * only the rest of it. So the counts of rows alone say where the planned ones start. */
+static size_t plan_window(struct reader *reader)
+{
+    if (reader->share->kind != SHARE_BLOCKS || reader->planned_rows <= reader->rows_read) {
+        size_t wanted = rows_wanted(reader);
+        reader->planned_rows = reader->rows_read + wanted;
+        if (reader->share->has_small_blocks && reader->rows_read < reader->epoch_rows) {
+            sort_blocks(reader, wanted);
+        }
+    }
+    return reader->planned_rows - reader->rows_read;
+}
+
+/* Of a window that has `rows` so far. */
+static size_t run_rows(const struct reader *reader, size_t rows)
+{
+    return MIN_OF(reader->turn_rows - rows % reader->turn_rows, RUN_ROWS);
+}
+
+/* Moves the cursors as reading a window would, and opens no file. The lane has rows beyond it. */
+static void pass_window(struct reader *reader)
+{
+    size_t wanted = plan_window(reader);
+    for (size_t rows = 0; rows < wanted;) {
+        struct reader_cursor *own = choose_cursor(reader);
+        ASSERT(own != NULL);
+        struct cursor *cursor = &own->cursor;
+        const struct piece *piece = cursor->is_in_piece ? &cursor->piece : take_piece(reader, own);
+        if (piece == NULL) {
+            continue;
+        }
+        size_t count = reader->share->cursors == 1 ? wanted - rows : run_rows(reader, rows);
+        count = MIN_OF(count, piece->rows);
+        cursor->piece = *piece;
+        cursor->piece.skipped_rows += count;
+        cursor->piece.rows -= count;
+        cursor->is_in_piece = cursor->piece.rows > 0;
+        own->rows_read += count;
+        rows += count;
+        if (!cursor->is_in_piece) {
+            count_done(reader, cursor->piece.file);
+        }
+    }
+    reader->rows_read += wanted;
+}
+
+static enum status seek_blocks(struct reader *reader, uint64_t rows, struct error *err)
+{
+    for (uint64_t end;
+         (end = reader->rows_read + rows_wanted(reader)) <= rows && end < reader->epoch_rows;) {
+        pass_window(reader);
+    }
+    for (size_t i = 0; i < reader->share->cursors; i++) {
+        struct cursor *cursor = &reader->cursors[i].cursor;
+        struct piece piece = cursor->piece;
+        if (cursor->is_in_piece) {
+            TRY(cursor_enter(cursor, &piece, err));
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Finds the block with that row of the dataset, among the first files that know their blocks'
+ * rows. If they end first, it is false, and `skipped_rows` says by how many rows. */
+static bool find_row(const struct dataset *dataset, uint64_t row, struct piece *piece)
+{
+    *piece = (struct piece){.skipped_rows = row, .rows = 1};
+    for (; piece->file < dataset->file_count; piece->file++) {
+        const struct layout *layout = dataset->files[piece->file].layout;
+        const uint64_t *starts = layout->block_starts;
+        if (starts == NULL) {
+            break;
+        }
+        for (piece->block = 0; piece->block < layout->block_count; piece->block++) {
+            uint64_t rows = dataset_rows_in_part(dataset, piece->file, starts[piece->block],
+                                                 starts[piece->block + 1]);
+            if (piece->skipped_rows < rows) {
+                return true;
+            }
+            piece->skipped_rows -= rows;
+        }
+    }
+    return false;
+}
+
+/* With no shuffle, a window may start on any turn. */
+static enum status seek_in_order(struct reader *reader, uint64_t rows, struct error *err)
+{
+    const struct dataset *dataset = reader->share->dataset;
+    struct piece piece;
+    while (rows > 0 && !find_row(dataset, rows, &piece)) {
+        uint64_t known = rows - piece.skipped_rows;
+        rows = (MAX_OF(known, 1) - 1) / reader->turn_rows * reader->turn_rows;
+    }
+    if (rows == 0) {
+        return STATUS_OK;
+    }
+    for (uint32_t file = 0; file < piece.file; file++) {
+        count_done(reader, file);
+    }
+    reader->cursors->next_piece = piece.file + 1;
+    reader->rows_read = reader->cursors->rows_read = rows;
+    return cursor_enter(&reader->cursors->cursor, &piece, err);
+}
+
+enum status reader_seek(struct reader *reader, uint64_t turn, struct error *err)
+{
+    const struct share *share = reader->share;
+    uint64_t rows = MIN_OF(turn, UINT64_MAX / reader->turn_rows) * reader->turn_rows;
+    if (share->kind == SHARE_BLOCKS) {
+        return seek_blocks(reader, rows, err);
+    }
+    return share->is_shuffled || share->dataset->is_round ? STATUS_OK
+                                                          : seek_in_order(reader, rows, err);
+}
+
 static enum status read_rows(struct reader *reader, struct window *window, struct error *err)
 {
     const struct share *share = reader->share;
@@ -203,18 +336,14 @@ static enum status read_rows(struct reader *reader, struct window *window, struc
     }
     TRY(window_expect(window, share->row_bytes * MIN_OF(reader->window_rows, reader->epoch_rows),
                       err));
-    size_t wanted = rows_wanted(reader);
-    if (share->has_small_blocks && reader->rows_read < reader->epoch_rows) {
-        sort_blocks(reader, wanted);
-    }
+    size_t wanted = plan_window(reader);
     while (window->row_count < wanted) {
         struct reader_cursor *own = choose_cursor(reader);
         if (own == NULL) {
             window->ends_epoch = true;
             break;
         }
-        size_t turn_left = reader->turn_rows - window->row_count % reader->turn_rows;
-        TRY(advance(reader, own, MIN_OF(turn_left, RUN_ROWS), window, err));
+        TRY(advance(reader, own, run_rows(reader, window->row_count), window, err));
         if (window->plain_bytes > bytes_max && window->row_count % reader->turn_rows == 0) {
             break;
         }

@@ -25,6 +25,7 @@ struct reader {
     struct buffer new_checksums;   /* Those that have grown. The owner clears it. */
 
     uint64_t epoch, rows_read;
+    uint64_t planned_rows; /* Where the window that is planned ends, for SHARE_BLOCKS. */
     struct buffer pieces;
     size_t pieces_done;
     uint64_t bytes, bytes_done; /* Of those pieces' files. */
@@ -38,5 +39,8 @@ MUST_USE enum status reader_init(struct reader *reader, struct share *share, siz
 void reader_fini(struct reader *reader);
 
 MUST_USE enum status reader_start_epoch(struct reader *reader, uint64_t epoch, struct error *err);
+/* Right after the first reader_start_epoch: passes over as many of the turns before `turn` as it
+ * can without reading them. The later windows stay as they would have been. */
+MUST_USE enum status reader_seek(struct reader *reader, uint64_t turn, struct error *err);
 /* Fills the epoch's next window. */
 MUST_USE enum status reader_fill(struct reader *reader, struct window *window, struct error *err);

@@ -23,8 +23,8 @@ enum share_kind {
 
 struct piece {
     uint32_t file;
-    /* The rest is for SHARE_BLOCKS; any other piece is a whole file. Rows that are not in the
-     * dataset's part do not count. */
+    /* The rest is for SHARE_BLOCKS; any other piece goes to the end of its file. Rows that are not
+     * in the dataset's part do not count. */
     uint32_t block;
     uint64_t skipped_rows, rows;
     bool ends_block;
