@@ -4,7 +4,9 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/client/remote.h"
+#include "common/shard/ledger.h"
 #include "common/wire/endpoint.h"
+#include "common/wire/standing.h"
 #include "server/placement_text.h"
 #include "server/usage.h"
 
@@ -73,6 +75,29 @@ static void print_late(struct bytes list)
     }
 }
 
+static json_t *members_json(const struct job_state *state)
+{
+    json_t *ranks = json_array();
+    bool is_elastic = state->standings.size > 0;
+    size_t count = is_elastic ? state->standings.size : MIN_OF(state->trainers, TRAINERS_MAX);
+    for (size_t rank = 0; rank < count; rank++) {
+        if (!is_elastic || standing_has(state->standings, rank, STANDING_MEMBER)) {
+            json_push(&ranks, json_count(rank));
+        }
+    }
+    return ranks;
+}
+
+static void print_members(struct bytes standings)
+{
+    struct buffer text = {0};
+    standing_list_members(standings, &text);
+    if (text.size > 0) {
+        printf("    taking part: %s\n", buffer_text(&text));
+    }
+    buffer_fini(&text);
+}
+
 static json_t *job_json(const struct job_summary *job, const char *hosts)
 {
     return JSON_MEMBERS(
@@ -83,7 +108,7 @@ static json_t *job_json(const struct job_summary *job, const char *hosts)
         {"saving", json_boolean(job->state.saving)}, {"trainers", json_count(job->state.trainers)},
         {"absent", json_count(job->state.absent)}, {"complete", json_count(job->state.complete)},
         {"connected", json_text(hosts)}, {"late", late_json(job->late)},
-        {"placement", placement_json(job)});
+        {"ranks", members_json(&job->state)}, {"placement", placement_json(job)});
 }
 
 static void print_job(struct job_summary *job, char *hosts)
@@ -104,6 +129,7 @@ static void print_job(struct job_summary *job, char *hosts)
                job->state.absent, job->state.trainers, job->state.first_absent);
     }
     printf("\n");
+    print_members(job->state.standings);
     print_late(job->late);
     placement_print(job);
 }

@@ -194,7 +194,7 @@ static enum status join_locked(struct jobs *jobs, const struct request *request,
                                struct reply *reply, struct hosted_job **out, struct error *err)
 {
     const struct join_request *join = &request->message->join;
-    if (join->rank >= join->trainers || join->token == 0) {
+    if (join->rank >= MAX_OF(join->trainers, join->ranks_max) || join->token == 0) {
         return FAIL(err, STATUS_INVALID, "rank %" PRIu64 " is not among %" PRIu64 " trainers",
                     join->rank, join->trainers);
     }
@@ -276,8 +276,8 @@ static void list_late(const struct job_report *report, struct buffer *out)
     for (size_t i = 0; i < report->rank_count; i++) {
         const struct lateness *late = &report->ranks[i].late;
         if (late->reason != LATE_NOT) {
-            struct late_rank entry = {
-                i, late->reason, late->is_awaited, late->duration_ms, late->steps_behind, ""};
+            struct late_rank entry = {report->ranks[i].rank, late->reason,       late->is_awaited,
+                                      late->duration_ms,     late->steps_behind, ""};
             TEXT_COPY(entry.host, report->ranks[i].host);
             record_encode(late_rank_fields, &entry, out);
         }
@@ -300,6 +300,7 @@ static void summarize(void *out, const char *name, struct shard *shard)
                                   .late = buffer_bytes(&late),
                                   .placement = buffer_bytes(&report.placement),
                                   .moving = report.moving};
+    summary.state.standings = buffer_bytes(&report.standings);
     TEXT_COPY(summary.name, name);
     TEXT_COPY(summary.dir, job->dir);
     record_encode(job_summary_fields, &summary, out);

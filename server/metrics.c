@@ -15,6 +15,7 @@
     X(request_duration_seconds, histogram, "From a request's arrival to its reply.")               \
     X(request_failures_total, counter, "Requests that were answered with an error.")               \
     X(job_step, gauge, "The step that the job has reached.")                                       \
+    X(job_trainers, gauge, "Ranks that take part in the job.")                                     \
     X(job_absent_trainers, gauge, "Ranks that are needed and not connected.")                      \
     X(job_checkpoint_step, gauge, "The step of the last checkpoint.")                              \
     X(job_checkpoint_age_seconds, gauge, "Age of the last checkpoint, or else of the job.")        \
@@ -28,6 +29,7 @@
     X(table_bytes, gauge, "Memory of those rows and their index.")                                 \
     X(table_expired_rows_total, counter, "Rows freed by table.ttl.")                               \
     X(table_evicted_rows_total, counter, "Rows freed for lack of room.")                           \
+    X(trainer_takes_part, gauge, "1 if the rank takes part in the job, or 0.")                     \
     X(trainer_barrier_wait_seconds_total, counter, "Time spent waiting at batch barriers.")        \
     X(trainer_late_seconds, gauge, "How long the rank has been late, or 0.")
 
@@ -84,6 +86,7 @@ static void add_job(struct prometheus_page *page, const struct job_report *job)
     prometheus_label(page, "dir", job->dir);
     size_t job_size = page->labels.size;
     add(page, METRIC_job_step, job->step);
+    add(page, METRIC_job_trainers, job->members);
     add(page, METRIC_job_absent_trainers, job->absent);
     if (job->saves) {
         add(page, METRIC_job_checkpoint_step, job->saved_step);
@@ -101,7 +104,8 @@ static void add_job(struct prometheus_page *page, const struct job_report *job)
     }
     for (size_t i = 0; i < job->rank_count; i++, page->labels.size = job_size) {
         const struct rank_report *rank = &job->ranks[i];
-        buffer_printf(&page->labels, ",rank=\"%zu\"", i);
+        buffer_printf(&page->labels, ",rank=\"%zu\"", rank->rank);
+        add(page, METRIC_trainer_takes_part, rank->is_member);
         if (job->sync) {
             add_ms(page, METRIC_trainer_barrier_wait_seconds_total, rank->barrier_wait_ms);
         }

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/members.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ void session_fini(struct session *session)
     manifest_fini(&session->half_committed);
     buffer_fini(&session->round);
     buffer_fini(&session->taken);
+    buffer_fini(&session->standings);
     free(session->marks);
     *session = (struct session){0};
 }
@@ -115,10 +117,32 @@ enum status session_join(struct session *session, struct error *err)
     return status;
 }
 
+static enum status fold_standings(struct session *session, struct error *err)
+{
+    buffer_clear(&session->standings);
+    for (size_t i = 0; session_is_elastic(session) && i < session->call->reply_count; i++) {
+        struct bytes standings = session->call->replies[i]->state.standings;
+        if (standings.size != session->join.ranks_max) {
+            return FAIL(err, STATUS_PROTOCOL, "a server told of the wrong number of ranks");
+        }
+        if (i > 0) {
+            members_fold(session->standings.data, standings);
+            continue;
+        }
+        buffer_append(&session->standings, standings.data, standings.size);
+        if (session->standings.failed) {
+            return FAIL_NO_MEMORY(err);
+        }
+    }
+    return STATUS_OK;
+}
+
 enum status session_survey(struct session *session, struct job_state *sum, bool *agreed,
                            struct error *err)
 {
-    TRY(session_call(session, &(struct message){.type = MESSAGE_STATE}, err));
+    struct message survey = {.type = MESSAGE_STATE, .watch.is_ready = session->is_ready};
+    TRY(session_call(session, &survey, err));
+    TRY(fold_standings(session, err));
     *sum = session->call->replies[0]->state;
     *agreed = sum->phase == PHASE_RUNNING;
     bool has_finished = sum->phase == PHASE_FINISHED;
@@ -187,7 +211,7 @@ void session_note_saves(struct session *session)
 }
 
 /* The clock keeps generations apart even if every process has restarted and forgotten. */
-static uint64_t next_generation(const struct session *session)
+uint64_t session_next_generation(const struct session *session)
 {
     return MAX_OF(session->link->generation + 1, clock_wall_us());
 }
@@ -195,7 +219,7 @@ static uint64_t next_generation(const struct session *session)
 enum status session_load(struct session *session, const struct load_request *load,
                          struct error *err)
 {
-    session->link->generation = next_generation(session);
+    session->link->generation = session_next_generation(session);
     struct message request = {.type = MESSAGE_LOAD, .load = *load};
     request.load.run = session->run.id;
     request.load.fresh = session->run.fresh;
@@ -208,7 +232,7 @@ enum status session_advance(struct session *session, uint64_t epochs, struct err
                               .advance = {session->link->generation, epochs,
                                           buffer_bytes(&session->round),
                                           buffer_bytes(&session->taken)}};
-    session->link->generation = next_generation(session);
+    session->link->generation = session_next_generation(session);
     return session_call(session, &advance, err);
 }
 

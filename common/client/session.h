@@ -27,6 +27,9 @@ struct session_hooks {
     /* Rank 0, when a server wants to stop while the job, which it has rejoined, waits for another
      * rank. It is to save, and to wait for that server. May be NULL. */
     enum status (*park)(void *context, struct error *err);
+    /* A rank that is no member of the elastic job that it finds running, before it asks for a
+     * share: does what the others would else have to wait for. May be NULL. */
+    enum status (*prepare)(void *context, struct error *err);
     /* Rank 0, once a save has its marks: appends the manifest's `checksums`. May be NULL. */
     enum status (*checksums)(void *context, struct buffer *out, struct error *err);
 };
@@ -65,7 +68,8 @@ struct session {
 
     /* Where this rank goes on from, after session_synchronize. */
     uint64_t step;
-    uint64_t *marks; /* [join.workers] */
+    uint64_t *marks;       /* [join.workers] */
+    size_t members, place; /* How many ranks take part, and how many of those are below this one. */
     /* Rank 0's `plan` and `seed` may set these two, which start at 0 with each load. All ranks
      * learn the first; the second goes into each save. */
     uint64_t epochs;
@@ -84,6 +88,9 @@ struct session {
     struct link *link;
     struct call *call;
     uint64_t routing; /* Unless it is 0, calls are STATUS_MOVED once the servers have changed. */
+    struct buffer standings; /* Of an elastic job: all servers' as one, at the last survey. */
+    bool is_ready;           /* Its surveys ask for a share. */
+    bool must_regroup;       /* Rank 0 ends its workers for that, so it goes through with it. */
     bool joined, has_synchronized;
     bool knows_run;            /* `run` is set, and a rollback stays in it. */
     bool spares_tables;        /* The failure is no reason to end the job on the servers. */
@@ -99,6 +106,11 @@ struct session {
 MUST_USE enum status session_init(struct session *session, struct link *link, struct error *err);
 void session_fini(struct session *session);
 
+static inline bool session_is_elastic(const struct session *session)
+{
+    return session->join.ranks_max != 0;
+}
+
 /* STATUS_CANCELLED if the owner has asked for a stop. */
 MUST_USE enum status session_check_stop(const struct session *session, struct error *err);
 
@@ -108,6 +120,7 @@ MUST_USE enum status session_call(struct session *session, const struct message 
 
 /* Takes the rank. */
 MUST_USE enum status session_join(struct session *session, struct error *err);
+uint64_t session_next_generation(const struct session *session);
 /* Rank 0: begins a new generation of the session's run; an empty one if `load` has no manifest. */
 MUST_USE enum status session_load(struct session *session, const struct load_request *load,
                                   struct error *err);

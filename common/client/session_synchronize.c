@@ -2,9 +2,11 @@
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/client/members.h"
 #include "common/client/retire.h"
 #include "common/client/session_catalog.h"
 #include "common/client/session_copies.h"
+#include "common/client/session_members.h"
 #include "common/client/session_save.h"
 
 #include <inttypes.h>
@@ -233,7 +235,8 @@ static enum status start_job(struct session *session, struct error *err)
     TRY(session_release(session, start.step, err));
     struct message open = {.type = MESSAGE_OPEN,
                            .open = {session->epochs, buffer_bytes(&session->round),
-                                    .taken = buffer_bytes(&session->taken)}};
+                                    .taken = buffer_bytes(&session->taken),
+                                    .members = session_first_members(session)}};
     TRY(session_call(session, &open, err));
     session->is_leading = true;
     return STATUS_OK;
@@ -305,8 +308,15 @@ static enum status take_up(struct session *session, struct job_state *state, str
     if (state->barrier > state->step) {
         return STATUS_AGAIN;
     }
+    struct bytes standings = buffer_bytes(&session->standings);
+    size_t rank = session->join.rank;
     session->step = state->step;
     session->epochs = state->epochs;
+    session->members = state->trainers;
+    session->place = session_is_elastic(session) ? standing_count_members(standings, rank) : rank;
+    if (session->place >= session->members) {
+        return FAIL(err, STATUS_PROTOCOL, "a server does not count this rank among the job's");
+    }
     return read_marks(session, err);
 }
 
@@ -314,7 +324,19 @@ struct wait_times {
     uint64_t begun_ms, notice_ms, idle_ms;
 };
 
-static void say_whom_we_await(struct wait_times *times, const struct job_state *state)
+static struct wait_times begin_waiting(void)
+{
+    return (struct wait_times){.begun_ms = clock_ms(), .notice_ms = FIRST_NOTICE_MS};
+}
+
+static bool is_member(const struct session *session)
+{
+    return !session_is_elastic(session) ||
+           standing_has(buffer_bytes(&session->standings), session->join.rank, STANDING_MEMBER);
+}
+
+static void say_whom_we_await(const struct session *session, struct wait_times *times,
+                              const struct job_state *state)
 {
     if (clock_ms() - times->begun_ms < times->notice_ms) {
         return;
@@ -325,6 +347,8 @@ static void say_whom_we_await(struct wait_times *times, const struct job_state *
                  state->absent - 1);
     } else if (state->absent == 1) {
         log_info("waiting for trainer rank %" PRIu64, state->first_absent);
+    } else if (state->phase == PHASE_RUNNING && !is_member(session)) {
+        log_info("waiting for trainer rank 0 to give this one a share");
     } else if (state->phase == PHASE_RUNNING && state->barrier > state->step) {
         log_info("waiting for the other ranks to finish step %" PRIu64, state->barrier);
     } else {
@@ -335,6 +359,21 @@ static void say_whom_we_await(struct wait_times *times, const struct job_state *
 static bool lacks_a_rank(const struct session *session, const struct job_state *state)
 {
     return session->join.supervised && state->absent > 0;
+}
+
+/* A supervised job starts with everyone there, so that an error reaches all of them. An elastic one
+ * does without those that are lost, but at its first start they may still be in a queue. */
+static bool must_await_ranks(const struct session *session, const struct job_state *state,
+                             const struct wait_times *times)
+{
+    if (!session_is_elastic(session)) {
+        return lacks_a_rank(session, state);
+    }
+    bool is_first = !session->knows_run && state->generation == 0 &&
+                    (session->starts_anew || session->newest_step == 0);
+    return members_are_awaited(buffer_bytes(&session->standings), session->join.trainers,
+                               is_first &&
+                                   clock_ms() - times->begun_ms < session->join.deadline_ms / 2);
 }
 
 /* Whether the user has asked for another run than the one that a server holds. */
@@ -403,11 +442,14 @@ static void note_what_servers_hold(struct session *session)
 
 /* Rank 0 leads the generation that runs, or begins another. STATUS_AGAIN while it cannot yet. */
 static enum status lead(struct session *session, const struct job_state *state, bool agreed,
-                        struct error *err)
+                        const struct wait_times *times, struct error *err)
 {
     if (agreed && session->is_leading) {
         session->link->generation = state->generation;
-        return STATUS_OK;
+        return session_must_regroup(session) ? session_regroup(session, err) : STATUS_OK;
+    }
+    if (!agreed && !session->knows_run) {
+        TRY(session_complete_regroup(session, err));
     }
     session->is_leading = false;
     bool must_load = !agreed || session->knows_run;
@@ -417,8 +459,7 @@ static enum status lead(struct session *session, const struct job_state *state, 
     if (!must_load) {
         return take_lead(session, state, err);
     }
-    /* A supervised job starts with everyone there, so that an error reaches all of them. */
-    if (lacks_a_rank(session, state)) {
+    if (must_await_ranks(session, state, times)) {
         return STATUS_AGAIN;
     }
     if (!session->knows_run) {
@@ -429,6 +470,18 @@ static enum status lead(struct session *session, const struct job_state *state, 
     return start_job(session, err);
 }
 
+/* The job runs without this rank, so whatever fails here is the rank's own trouble. */
+static enum status get_ready(struct session *session, struct error *err)
+{
+    enum status status = STATUS_OK;
+    if (session->hooks.prepare != NULL) {
+        status = session->hooks.prepare(session->hooks.context, err);
+    }
+    session->is_ready = status == STATUS_OK;
+    session->spares_tables |= !session->is_ready;
+    return status;
+}
+
 /* STATUS_AGAIN or STATUS_STALE: try again. */
 static enum status try_to_synchronize(struct session *session, struct wait_times *times,
                                       struct error *err)
@@ -437,11 +490,12 @@ static enum status try_to_synchronize(struct session *session, struct wait_times
     bool agreed;
     TRY(session_survey(session, &state, &agreed, err));
     enum status status = STATUS_OK;
-    if (session->join.rank == 0 && (status = lead(session, &state, agreed, err)) == STATUS_OK) {
+    if (session->join.rank == 0 &&
+        (status = lead(session, &state, agreed, times, err)) == STATUS_OK) {
         TRY(session_survey(session, &state, &agreed, err));
     }
     if (status == STATUS_OK) {
-        bool is_ready = agreed && !lacks_a_rank(session, &state);
+        bool is_ready = agreed && !lacks_a_rank(session, &state) && is_member(session);
         status = is_ready ? take_up(session, &state, err) : STATUS_AGAIN;
     }
     if (status != STATUS_AGAIN) {
@@ -450,7 +504,11 @@ static enum status try_to_synchronize(struct session *session, struct wait_times
     if (agreed && state.stopping && session->is_leading && session->hooks.park != NULL) {
         TRY(session->hooks.park(session->hooks.context, err));
     }
-    say_whom_we_await(times, &state);
+    if (agreed && !is_member(session) && !session->is_ready) {
+        TRY(get_ready(session, err));
+        *times = begin_waiting();
+    }
+    say_whom_we_await(session, times, &state);
     if (!agreed && session->hooks.idle != NULL && clock_ms() >= times->idle_ms) {
         times->idle_ms = clock_ms() + POLL_MS_MAX;
         TRY(session->hooks.idle(session->hooks.context, err));
@@ -460,7 +518,7 @@ static enum status try_to_synchronize(struct session *session, struct wait_times
 
 enum status session_synchronize(struct session *session, struct error *err)
 {
-    struct wait_times times = {.begun_ms = clock_ms(), .notice_ms = FIRST_NOTICE_MS};
+    struct wait_times times = begin_waiting();
     enum status status;
     while ((status = try_to_synchronize(session, &times, err)) == STATUS_AGAIN ||
            status == STATUS_STALE) {

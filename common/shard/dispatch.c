@@ -77,6 +77,9 @@ static enum status serve_open(struct shard *shard, const struct open_request *op
                               struct error *err)
 {
     bool is_new = shard->ledger.phase == PHASE_LOADED;
+    if (is_new && shard->ledger.is_elastic) {
+        TRY(ledger_set_members(&shard->ledger, open->members, err));
+    }
     if (is_new) {
         buffer_fini(&shard->checksums);
     }
@@ -102,8 +105,13 @@ static void serve_abort(struct ledger *ledger, const struct message *message)
 static enum status serve_state(struct shard *shard, const struct request *request,
                                struct reply *reply, struct error *err)
 {
-    const struct ledger *ledger = &shard->ledger;
+    struct ledger *ledger = &shard->ledger;
     const struct message *message = request->message;
+    bool *is_ready = &ledger->ranks[request->seat.rank].is_ready;
+    if (message->watch.is_ready && !*is_ready) {
+        *is_ready = true;
+        ledger_announce(ledger);
+    }
     if (message->watch.events == ledger->events &&
         clock_ms() - request->arrived_ms < MIN_OF(message->watch.wait_ms, STATE_WAIT_MS_MAX)) {
         return STATUS_AGAIN;
@@ -114,7 +122,8 @@ static enum status serve_state(struct shard *shard, const struct request *reques
     state->barrier = ledger->ranks[request->seat.rank].barrier;
     state->marks = (struct bytes){ledger->marks + request->seat.rank * ledger->workers,
                                   ledger->workers * sizeof(uint64_t)};
-    return reply_keep(reply, &state->marks, NULL, err);
+    state->standings = ledger_standings(ledger);
+    return reply_keep(reply, &state->marks, &state->standings, err);
 }
 
 static enum status serve_hold(struct ledger *ledger, const struct message *message,
@@ -125,7 +134,7 @@ static enum status serve_hold(struct ledger *ledger, const struct message *messa
     ledger->may_stop = message->hold.may_stop != 0;
     reply->message.hold_reply.step = ledger->step;
     struct bytes *marks = &reply->message.hold_reply.marks;
-    *marks = (struct bytes){ledger->marks, ledger->trainers * ledger->workers * sizeof(uint64_t)};
+    *marks = ledger_marks(ledger);
     return reply_keep(reply, marks, NULL, err);
 }
 
@@ -161,6 +170,22 @@ static enum status serve_barrier(struct shard *shard, const struct request *requ
                : status;
 }
 
+static enum status serve_regroup(struct shard *shard, const struct request *request,
+                                 struct error *err)
+{
+    const struct message *message = request->message;
+    struct ledger *ledger = &shard->ledger;
+    uint64_t generation = ledger->generation;
+    enum status status =
+        ledger_regroup(ledger, message->generation, &message->regroup, clock_ms(), err);
+    if (status == STATUS_AGAIN) {
+        sync_step_apply_if_due(shard); /* Its end brings the request back. */
+    } else if (ledger->generation != generation) {
+        sync_step_discard(shard);
+    }
+    return status;
+}
+
 static enum status serve_locked(struct shard *shard, const struct request *request,
                                 struct reply *reply, struct error *err)
 {
@@ -194,6 +219,8 @@ static enum status serve_locked(struct shard *shard, const struct request *reque
     case MESSAGE_ADVANCE:
         TRY(ledger_advance(ledger, message->generation, &message->advance, clock_ms(), err));
         return keep_round(shard, message->advance.round, message->advance.taken, err);
+    case MESSAGE_REGROUP:
+        return serve_regroup(shard, request, err);
     case MESSAGE_HOLD:
         return serve_hold(ledger, message, reply, err);
     case MESSAGE_PLACE:

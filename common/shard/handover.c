@@ -3,10 +3,11 @@
 #include "common/base/clock.h"
 
 struct handover {
-    uint64_t generation, step, run, fresh, epochs;
+    uint64_t generation, old_generation, step, run, fresh, epochs;
     uint64_t hold_step, wanted_step, wanted_for, cut_step, saved_step, saved_at_us;
     struct bytes marks;
     struct bytes complete; /* A byte for each rank. */
+    struct bytes members;  /* Likewise, as standings. */
     struct bytes round, taken, checksums;
 };
 
@@ -14,6 +15,7 @@ struct handover {
 #define BYTES(member) RECORD_FIELD(struct handover, member, RECORD_BYTES)
 
 static const struct record_field fields[] = {INTEGER(generation),
+                                             INTEGER(old_generation),
                                              INTEGER(step),
                                              INTEGER(run),
                                              INTEGER(fresh),
@@ -26,6 +28,7 @@ static const struct record_field fields[] = {INTEGER(generation),
                                              INTEGER(saved_at_us),
                                              BYTES(marks),
                                              BYTES(complete),
+                                             BYTES(members),
                                              BYTES(round),
                                              BYTES(taken),
                                              BYTES(checksums),
@@ -40,10 +43,13 @@ void handover_write(const struct shard *shard, struct buffer *out)
 {
     const struct ledger *ledger = &shard->ledger;
     struct buffer complete = {0};
+    struct buffer members = {0};
     for (size_t rank = 0; rank < ledger->trainers; rank++) {
         buffer_append(&complete, &(uint8_t){ledger->ranks[rank].complete}, 1);
+        buffer_append(&members, &(uint8_t){ledger->ranks[rank].is_member ? STANDING_MEMBER : 0}, 1);
     }
     struct handover handover = {.generation = ledger->generation,
+                                .old_generation = ledger->old_generation,
                                 .step = ledger->step,
                                 .run = ledger->run_id,
                                 .fresh = ledger->run_fresh,
@@ -56,12 +62,14 @@ void handover_write(const struct shard *shard, struct buffer *out)
                                 .saved_at_us = shard->saved_at_us,
                                 .marks = {ledger->marks, marks_bytes(ledger)},
                                 .complete = buffer_bytes(&complete),
+                                .members = buffer_bytes(&members),
                                 .round = buffer_bytes(&shard->round),
                                 .taken = buffer_bytes(&shard->taken),
                                 .checksums = buffer_bytes(&shard->checksums)};
     record_encode(fields, &handover, out);
-    out->failed |= complete.failed;
+    out->failed |= complete.failed || members.failed;
     buffer_fini(&complete);
+    buffer_fini(&members);
 }
 
 static bool keep(struct buffer *buffer, struct bytes bytes)
@@ -84,10 +92,14 @@ enum status handover_read(struct shard *shard, struct bytes input, struct error 
         !keep(&shard->checksums, handover.checksums)) {
         return FAIL_NO_MEMORY(err);
     }
+    if (ledger->is_elastic) {
+        TRY(ledger_set_members(ledger, handover.members, err));
+    }
     ledger->generation = 0;
     TRY(ledger_begin_load(ledger, handover.generation, clock_ms(), err));
     ledger_end_load(ledger, handover.step, handover.marks);
     ledger_open(ledger, handover.epochs);
+    ledger->old_generation = handover.old_generation;
     ledger->run_id = handover.run;
     ledger->run_fresh = handover.fresh;
     ledger->hold_step = handover.hold_step;

@@ -18,12 +18,21 @@ static void report_ranks(struct ledger *ledger, struct job_report *report)
     ledger->now_ms = clock_ms();
     struct pace pace = ledger_pace(ledger);
     for (size_t i = 0; i < ledger->trainers; i++) {
+        if (i >= ledger->first_trainers && ledger->ranks[i].token == 0 &&
+            !ledger->ranks[i].is_member) {
+            continue;
+        }
         struct rank_report *rank = &report->ranks[report->rank_count++];
+        rank->rank = i;
+        rank->is_member = ledger->ranks[i].is_member;
+        report->members += rank->is_member;
         TEXT_COPY(rank->host, ledger->ranks[i].host);
         rank->barrier_wait_ms = ledger_barrier_wait_ms(ledger, i);
         rank->late = ledger_lateness(ledger, &pace, i);
         report->absent += rank->late.reason == LATE_ABSENT;
     }
+    struct bytes standings = ledger_standings(ledger);
+    buffer_append(&report->standings, standings.data, standings.size);
 }
 
 /* Needs the lock. */
@@ -48,7 +57,7 @@ bool shard_report(struct shard *shard, struct job_report *report)
                                   .checkpoint_age_ms =
                                       elapsed_ms(shard->saved_at_us / 1000, clock_wall_us() / 1000),
                                   .tables = calloc(shard->schema.count, sizeof *report->tables),
-                                  .ranks = calloc(shard->job.trainers, sizeof *report->ranks)};
+                                  .ranks = calloc(shard->ledger.trainers, sizeof *report->ranks)};
     if (report->tables == NULL || report->ranks == NULL) {
         return false;
     }
@@ -63,7 +72,7 @@ bool shard_report(struct shard *shard, struct job_report *report)
     report->moving = shard->ownership.moving;
     buffer_append(&report->placement, shard->ownership.encoded.data, shard->ownership.encoded.size);
     shard_unlock(shard);
-    return !report->placement.failed;
+    return !report->placement.failed && !report->standings.failed;
 }
 
 void job_report_fini(struct job_report *report)
@@ -71,6 +80,7 @@ void job_report_fini(struct job_report *report)
     free(report->tables);
     free(report->ranks);
     buffer_fini(&report->placement);
+    buffer_fini(&report->standings);
 }
 
 /* Needs the lock. Where others have all its rows, a server waits only for rank 0 to drop it. */

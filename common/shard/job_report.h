@@ -13,6 +13,8 @@ struct table_report {
 };
 
 struct rank_report {
+    size_t rank;
+    bool is_member;
     char host[HOST_NAME_BYTES]; /* Empty if it has never joined. */
     uint64_t barrier_wait_ms;
     struct lateness late;
@@ -25,10 +27,12 @@ struct job_report {
     uint64_t step, saved_step, absent, failed_saves;
     uint64_t checkpoint_age_ms; /* With no checkpoint yet, the job's age. */
     struct buffer placement;    /* Encoded; empty if it has none. */
+    struct buffer standings;    /* Empty unless it is elastic. */
+    size_t members;
     size_t slot, moving;
     size_t table_count, rank_count;
     struct table_report *tables;
-    struct rank_report *ranks;
+    struct rank_report *ranks; /* Those that it starts with, and any that have joined since. */
 };
 
 /* False if out of memory. job_report_fini is safe after that too. */

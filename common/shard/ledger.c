@@ -12,21 +12,32 @@ static size_t mark_count(const struct ledger *ledger)
 
 enum status ledger_init(struct ledger *ledger, const struct join_request *join, struct error *err)
 {
-    *ledger = (struct ledger){.trainers = join->trainers,
+    *ledger = (struct ledger){.trainers = MAX_OF(join->trainers, join->ranks_max),
+                              .first_trainers = join->trainers,
+                              .is_elastic = join->ranks_max != 0,
+                              .failover_ms = join->failover_ms,
                               .workers = join->workers,
                               .sync = join->sync != 0,
                               .supervised = join->supervised != 0,
                               .hold_step = HOLD_NEVER};
-    if (join->trainers == 0 || join->trainers > TRAINERS_MAX || join->workers == 0 ||
+    if (join->trainers == 0 || ledger->trainers > TRAINERS_MAX || join->workers == 0 ||
         join->workers > WORKERS_MAX || mark_count(ledger) > ALL_WORKERS_MAX) {
         return FAIL(err, STATUS_INVALID,
                     "a job has 1 to %d trainers of 1 to %d workers, and %d workers at most",
                     TRAINERS_MAX, WORKERS_MAX, ALL_WORKERS_MAX);
     }
+    if (ledger->is_elastic && !(ledger->sync && ledger->supervised)) {
+        return FAIL(err, STATUS_INVALID, "trainers can come and go only in sync mode");
+    }
+    ledger->standings = calloc(ledger->trainers, 1);
     ledger->ranks = calloc(ledger->trainers, sizeof *ledger->ranks);
     ledger->marks = calloc(3 * mark_count(ledger), sizeof *ledger->marks);
-    if (ledger->ranks == NULL || ledger->marks == NULL) {
+    if (ledger->ranks == NULL || ledger->marks == NULL || ledger->standings == NULL) {
         return FAIL_NO_MEMORY(err);
+    }
+    for (size_t i = 0; i < ledger->trainers; i++) {
+        ledger->ranks[i].is_member = i < ledger->first_trainers;
+        ledger->ranks[i].complete = !ledger->ranks[i].is_member;
     }
     ledger->accepted = ledger->marks + mark_count(ledger);
     ledger->target_marks = ledger->accepted + mark_count(ledger);
@@ -37,6 +48,28 @@ void ledger_fini(struct ledger *ledger)
 {
     free(ledger->ranks);
     free(ledger->marks);
+    free(ledger->standings);
+}
+
+struct bytes ledger_marks(const struct ledger *ledger)
+{
+    return (struct bytes){ledger->marks,
+                          ledger->first_trainers * ledger->workers * sizeof *ledger->marks};
+}
+
+/* Makes what has been accepted count as applied. */
+static void move_marks(struct ledger *ledger)
+{
+    if (ledger->is_elastic) {
+        uint64_t highest = 0;
+        for (size_t i = 0; i < mark_count(ledger); i++) {
+            highest = MAX_OF(highest, ledger->accepted[i]);
+        }
+        for (size_t i = 0; i < mark_count(ledger); i++) {
+            ledger->accepted[i] = highest;
+        }
+    }
+    memcpy(ledger->marks, ledger->accepted, mark_count(ledger) * sizeof *ledger->marks);
 }
 
 void ledger_announce(struct ledger *ledger)
@@ -75,14 +108,16 @@ uint64_t ledger_barrier_wait_ms(const struct ledger *ledger, size_t index)
 
 static void begin_generation(struct ledger *ledger, uint64_t generation, uint64_t now_ms)
 {
+    ledger->old_generation = ledger->is_elastic ? ledger->generation : 0;
     ledger->generation = generation;
     ledger->communicator[0] = '\0';
     ledger->may_stop = ledger->was_interrupted = false;
     for (size_t i = 0; i < ledger->trainers; i++) {
         struct ledger_rank *rank = &ledger->ranks[i];
         /* A rank that was free to leave is needed again, and gets a whole deadline to return. */
-        rank->heard_ms = rank->complete ? now_ms : rank->heard_ms;
-        rank->complete = rank->left = rank->staged = false;
+        rank->heard_ms = rank->complete && !ledger->is_elastic ? now_ms : rank->heard_ms;
+        rank->complete = !rank->is_member;
+        rank->left = rank->staged = false;
         rank->waited_ms = ledger_barrier_wait_ms(ledger, i);
         rank->barrier = rank->fetched = rank->steps = 0;
         rank->active_ms = now_ms;
@@ -99,6 +134,7 @@ enum status ledger_begin_load(struct ledger *ledger, uint64_t generation, uint64
         return STATUS_OK;
     }
     begin_generation(ledger, generation, now_ms);
+    ledger->old_generation = 0;
     enter_phase(ledger, PHASE_LOADING);
     return STATUS_OK;
 }
@@ -106,8 +142,9 @@ enum status ledger_begin_load(struct ledger *ledger, uint64_t generation, uint64
 void ledger_end_load(struct ledger *ledger, uint64_t step, struct bytes marks)
 {
     for (size_t i = 0; i < mark_count(ledger); i++) {
-        ledger->marks[i] = ledger->accepted[i] = marks.size == 0 ? 0 : integer_at(marks, i);
+        ledger->accepted[i] = i < marks.size / sizeof(uint64_t) ? integer_at(marks, i) : 0;
     }
+    move_marks(ledger);
     ledger->step = ledger->wanted_step = ledger->cut_step = ledger->saved_step = step;
     ledger->hold_step = HOLD_NEVER;
     enter_phase(ledger, PHASE_LOADED);
@@ -136,6 +173,63 @@ enum status ledger_advance(struct ledger *ledger, uint64_t generation,
     }
     ledger_announce(ledger);
     return STATUS_OK;
+}
+
+static enum status check_members(const struct ledger *ledger, struct bytes members,
+                                 struct error *err)
+{
+    return ledger->is_elastic && members.size == ledger->trainers &&
+                   standing_has(members, 0, STANDING_MEMBER)
+               ? STATUS_OK
+               : FAIL(err, STATUS_PROTOCOL, "a list of members does not fit the job");
+}
+
+enum status ledger_set_members(struct ledger *ledger, struct bytes members, struct error *err)
+{
+    TRY(check_members(ledger, members, err));
+    for (size_t i = 0; i < ledger->trainers; i++) {
+        ledger->ranks[i].is_member = standing_has(members, i, STANDING_MEMBER);
+        ledger->ranks[i].complete = !ledger->ranks[i].is_member;
+    }
+    return STATUS_OK;
+}
+
+static bool can_reach(const struct ledger *ledger, uint64_t step)
+{
+    bool has_staged = false;
+    for (size_t i = 0; i < ledger->trainers; i++) {
+        has_staged |= ledger->ranks[i].staged;
+    }
+    return ledger->phase == PHASE_RUNNING &&
+           (step == ledger->step ? ledger->applying == 0 : step == ledger->step + 1 && has_staged);
+}
+
+enum status ledger_regroup(struct ledger *ledger, uint64_t generation,
+                           const struct regroup_request *regroup, uint64_t now_ms,
+                           struct error *err)
+{
+    if (ledger->phase == PHASE_RUNNING && ledger->generation == generation) {
+        return STATUS_OK;
+    }
+    TRY(ledger_check_generation(ledger, regroup->old_generation, err));
+    TRY(check_members(ledger, regroup->members, err));
+    if (generation < ledger->generation || !can_reach(ledger, regroup->step)) {
+        ledger_spoil(ledger);
+        return FAIL(err, STATUS_STALE, "the servers cannot agree on a step");
+    }
+    ledger->hold_step = 0;
+    ledger->cutting = ledger->step < regroup->step;
+    if (ledger->cutting) {
+        ledger->target_step = regroup->step;
+        ledger_force_step(ledger);
+        return STATUS_AGAIN;
+    }
+    begin_generation(ledger, generation, now_ms);
+    memcpy(ledger->accepted, ledger->marks, mark_count(ledger) * sizeof *ledger->marks);
+    ledger->epochs = regroup->epochs;
+    ledger->hold_step = regroup->hold_step;
+    ledger_announce(ledger);
+    return ledger_set_members(ledger, regroup->members, err);
 }
 
 void ledger_open(struct ledger *ledger, uint64_t epochs)
@@ -294,7 +388,7 @@ bool ledger_claim_step(struct ledger *ledger)
 void ledger_end_step(struct ledger *ledger, uint64_t generation)
 {
     if (generation == ledger->generation) {
-        memcpy(ledger->marks, ledger->accepted, mark_count(ledger) * sizeof *ledger->marks);
+        move_marks(ledger);
         for (size_t i = 0; i < ledger->trainers; i++) {
             ledger->events += ledger->ranks[i].complete && ledger->ranks[i].staged;
             ledger->ranks[i].staged = false;
@@ -317,9 +411,9 @@ enum status ledger_hold(struct ledger *ledger, uint64_t step)
 enum status ledger_begin_cut(struct ledger *ledger, uint64_t step, struct bytes marks,
                              struct error *err)
 {
-    bool reachable = is_held(ledger) && marks.size == mark_count(ledger) * sizeof(uint64_t) &&
+    bool reachable = is_held(ledger) && marks.size == ledger_marks(ledger).size &&
                      (!ledger->sync || step >= ledger->step);
-    for (size_t i = 0; reachable && i < mark_count(ledger); i++) {
+    for (size_t i = 0; reachable && i < marks.size / sizeof(uint64_t); i++) {
         ledger->target_marks[i] = integer_at(marks, i);
         reachable = ledger->target_marks[i] >= ledger->marks[i];
     }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/wire/message.h"
+#include "common/wire/standing.h"
 
 enum {
     TRAINERS_MAX = 1 << 16,
@@ -25,6 +26,8 @@ struct ledger_rank {
     char host[HOST_NAME_BYTES];
     bool connected;
     uint64_t deadline_ms, joined_ms, heard_ms;
+    bool is_member; /* A rank that is none counts as complete. */
+    bool is_ready;  /* Its holder has asked to be one. */
     bool complete, left;
     bool staged;               /* It has gradients waiting for the step. */
     uint64_t barrier, fetched; /* 1 + the last step for which each barrier is in. */
@@ -35,12 +38,21 @@ struct ledger_rank {
 };
 
 struct ledger {
-    size_t trainers, workers;
+    size_t trainers, workers; /* The ranks that there can be, and the streams of sends of each. */
+    /* The ranks that the job starts with, and whose marks a checkpoint has. Fewer than `trainers`
+     * only in an elastic job. */
+    size_t first_trainers;
+    /* Rank 0 may change the members. All ranks then have one mark, so any can go on for any other.
+     */
+    bool is_elastic;
+    uint64_t failover_ms;
+    uint8_t *standings; /* [trainers]: room for ledger_standings. */
     bool sync;
     bool supervised; /* Rank 0 is needed to the end, and ends the job. */
 
     enum phase phase;
     uint64_t generation;
+    uint64_t old_generation;    /* As in a job_state. */
     uint64_t run_id, run_fresh; /* Kept for the ranks. */
     uint64_t step;
     /* Set if the trainers hold the dense parameters: this generation then ends with any of them. */
@@ -87,6 +99,8 @@ static inline uint64_t elapsed_ms(uint64_t since_ms, uint64_t now_ms)
 
 /* All that a rank has waited at batch barriers. It never falls. */
 uint64_t ledger_barrier_wait_ms(const struct ledger *ledger, size_t index);
+/* Those that a checkpoint has. */
+struct bytes ledger_marks(const struct ledger *ledger);
 void ledger_announce(struct ledger *ledger);
 /* STATUS_STALE unless this is the generation that the tables hold. */
 MUST_USE enum status ledger_check_generation(const struct ledger *ledger, uint64_t generation,
@@ -94,12 +108,20 @@ MUST_USE enum status ledger_check_generation(const struct ledger *ledger, uint64
 /* Begins a new generation; the owner then waits for `applying` to be 0 and replaces the tables. */
 MUST_USE enum status ledger_begin_load(struct ledger *ledger, uint64_t generation, uint64_t now_ms,
                                        struct error *err);
-/* `marks` is empty, or has one for every worker. */
+/* `marks` is empty, or has at least those of ledger_marks. */
 void ledger_end_load(struct ledger *ledger, uint64_t step, struct bytes marks);
 void ledger_open(struct ledger *ledger, uint64_t epochs);
 /* Once all ranks have completed: begins a generation on the same tables, in which none has. */
 MUST_USE enum status ledger_advance(struct ledger *ledger, uint64_t generation,
                                     const struct advance_request *advance, uint64_t now_ms,
+                                    struct error *err);
+/* In an elastic job, before any rank has taken up the generation. */
+MUST_USE enum status ledger_set_members(struct ledger *ledger, struct bytes members,
+                                        struct error *err);
+/* Begins a generation on the same tables, with other members. STATUS_AGAIN while the step that it
+ * names is due or being applied. If the generation has changed, the owner drops what is staged. */
+MUST_USE enum status ledger_regroup(struct ledger *ledger, uint64_t generation,
+                                    const struct regroup_request *regroup, uint64_t now_ms,
                                     struct error *err);
 /* Makes the running generation stale, so that rank 0 loads another. */
 void ledger_spoil(struct ledger *ledger);
@@ -135,7 +157,7 @@ void ledger_end_step(struct ledger *ledger, uint64_t generation);
 enum status ledger_hold(struct ledger *ledger, uint64_t step);
 MUST_USE enum status ledger_begin_cut(struct ledger *ledger, uint64_t step, struct bytes marks,
                                       struct error *err);
-/* For a last save, in sync mode. A cut ahead of this server shows that another has applied the
+/* In sync mode. A cut ahead of this server shows that another has applied the
  * step, so all its gradients are here: the barriers that are missing count as sent. */
 void ledger_force_step(struct ledger *ledger);
 bool ledger_cut_is_reached(const struct ledger *ledger);

@@ -11,6 +11,10 @@ enum {
     /* A cut holds up the whole job, so it waits only this long for a rank to come back. */
     CUT_PATIENCE_MS = 2000,
     HOSTS_LISTED_MAX = 8,
+    /* A rank whose connection has closed makes another within this time, if it lives. */
+    RECONNECT_MS = 500,
+    /* Three heartbeats, at their slowest. With a short deadline they come sooner. */
+    FAILOVER_MS_MIN = 1500,
 };
 
 enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, uint64_t now_ms)
@@ -22,6 +26,33 @@ enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, u
     return elapsed_ms(since_ms, rank->heard_ms) > MIN_OF(rank->deadline_ms / 4, LINGER_MS_MAX)
                ? PRESENCE_ALIVE
                : PRESENCE_UNSURE;
+}
+
+unsigned ledger_standing(const struct ledger *ledger, size_t index)
+{
+    const struct ledger_rank *rank = &ledger->ranks[index];
+    const struct ledger_rank *leader = &ledger->ranks[0];
+    uint64_t now_ms = ledger->now_ms;
+    uint64_t patience_ms =
+        MIN_OF(MAX_OF(ledger->failover_ms, FAILOVER_MS_MIN), leader->deadline_ms / 2);
+    uint64_t silent_ms = elapsed_ms(rank->heard_ms, now_ms);
+    bool is_there = rank->connected && (!ledger->is_elastic || silent_ms <= patience_ms);
+    /* The others may be starting along with rank 0. And if that seems silent too, it was this
+     * server that stood still. */
+    bool can_tell = elapsed_ms(leader->joined_ms, now_ms) > patience_ms &&
+                    elapsed_ms(leader->heard_ms, now_ms) <= patience_ms / 2;
+    bool is_lost = can_tell && !is_there && silent_ms > MIN_OF(patience_ms, RECONNECT_MS);
+    return (rank->is_member ? STANDING_MEMBER : 0U) | (is_there ? STANDING_THERE : 0U) |
+           (is_lost ? STANDING_LOST : 0U) | (rank->is_ready ? STANDING_READY : 0U);
+}
+
+struct bytes ledger_standings(struct ledger *ledger)
+{
+    struct bytes standings = {ledger->standings, ledger->is_elastic ? ledger->trainers : 0};
+    for (size_t i = 0; i < standings.size; i++) {
+        ledger->standings[i] = (uint8_t)ledger_standing(ledger, i);
+    }
+    return standings;
 }
 
 enum presence ledger_presence(const struct ledger *ledger, uint64_t since_ms, uint64_t now_ms)
@@ -68,6 +99,7 @@ enum status ledger_join(struct ledger *ledger, const struct join_request *join, 
             ledger_spoil(ledger);
         }
         rank->token = join->token;
+        rank->is_ready = false;
         rank->joined_ms = now_ms;
     }
     /* A rank that was away itself has not been waiting for the others. */
@@ -114,7 +146,7 @@ static void survey(struct ledger *ledger, uint64_t now_ms)
 {
     ledger->surveyed_ms = now_ms;
     uint64_t oldest_ms = UINT64_MAX;
-    for (size_t i = 0; i < ledger->trainers; i++) {
+    for (size_t i = 0; i < (ledger->is_elastic ? 1 : ledger->trainers); i++) {
         if (ledger_needs(ledger, i) && ledger->ranks[i].heard_ms < oldest_ms) {
             oldest_ms = ledger->ranks[i].heard_ms;
             ledger->quietest = i;
@@ -233,7 +265,7 @@ void ledger_describe(const struct ledger *ledger, struct job_state *state)
     state->step = ledger->step;
     state->epochs = ledger->epochs;
     state->events = ledger->events;
-    state->trainers = ledger->trainers;
+    state->old_generation = ledger->old_generation;
     state->held = ledger->step >= ledger->hold_step;
     state->saving = ledger->saving;
     state->save_wanted = ledger->wanted_step > ledger->cut_step;
@@ -243,7 +275,8 @@ void ledger_describe(const struct ledger *ledger, struct job_state *state)
     state->saved_step = ledger->saved_step;
     for (size_t i = ledger->trainers; i-- > 0;) {
         const struct ledger_rank *rank = &ledger->ranks[i];
-        state->complete += rank->complete && !rank->staged;
+        state->trainers += rank->is_member;
+        state->complete += rank->is_member && rank->complete && !rank->staged;
         if (ledger_needs(ledger, i) && !rank->connected) {
             state->absent++;
             state->first_absent = i;

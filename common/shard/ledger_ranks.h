@@ -12,6 +12,10 @@ enum presence {
 /* Whether the job cannot go on, or end, without the rank. */
 bool ledger_needs(const struct ledger *ledger, size_t rank);
 enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, uint64_t now_ms);
+/* As of the last ledger_admit. It has flags of enum standing. */
+unsigned ledger_standing(const struct ledger *ledger, size_t rank);
+/* Those of all ranks, until the next call; empty unless the job is elastic. */
+struct bytes ledger_standings(struct ledger *ledger);
 /* Whether any rank is alive. A process that was just killed may still look connected, so only a
  * sign of life well after `since_ms` counts. */
 enum presence ledger_presence(const struct ledger *ledger, uint64_t since_ms, uint64_t now_ms);
@@ -23,7 +27,8 @@ void ledger_disconnect(struct ledger *ledger, const struct seat *seat);
 /* Fails if the seat is fenced, or the job is over. */
 MUST_USE enum status ledger_admit(struct ledger *ledger, const struct seat *seat, uint64_t now_ms,
                                   struct error *err);
-/* Fails if a needed rank has been away for longer than the deadline of the rank `asker`. */
+/* Fails if a needed rank has been away for longer than the deadline of the rank `asker`. In an
+ * elastic job that can only be rank 0. */
 MUST_USE enum status ledger_check_absence(struct ledger *ledger, size_t asker, uint64_t now_ms,
                                           struct error *err);
 /* STATUS_IO if the cut waits for something that only a rank which has gone could send, and

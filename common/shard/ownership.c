@@ -1,5 +1,7 @@
 #include "common/shard/ownership.h"
 
+#include "common/shard/ledger_ranks.h"
+
 enum status ownership_init(struct ownership *ownership, const struct join_request *join,
                            struct error *err)
 {
@@ -150,7 +152,7 @@ enum status ownership_place(struct ownership *ownership, struct ledger *ledger,
                                     .is_leaving = ownership->is_leaving && !ledger->stopping,
                                     .resize = ownership->resize};
     for (size_t rank = 0; rank < ledger->trainers; rank++) {
-        report->absent += !ledger->ranks[rank].connected;
+        report->absent += !(ledger_standing(ledger, rank) & STANDING_THERE);
     }
     if (ownership->version > place->version) {
         report->placement = buffer_bytes(&ownership->encoded);

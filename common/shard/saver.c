@@ -50,6 +50,11 @@ static enum status reach_cut(struct shard *shard, const struct request *request,
         if (!ledger->cutting) {
             return FAIL(err, STATUS_IO, "the save was called off");
         }
+        /* A rank that is gone will never send its barrier: others take its place. */
+        if (ledger->is_elastic) {
+            ledger_force_step(ledger);
+            sync_step_apply_if_due(shard);
+        }
         enum status status = ledger_check_cut(ledger, clock_ms(), err);
         if (status == STATUS_STALE) {
             ledger_spoil(ledger);

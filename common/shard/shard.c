@@ -30,7 +30,7 @@ static enum status set_up(struct shard *shard, const struct join_request *join, 
     TRY(schema_decode(join->schema, &shard->schema, err));
     TRY(ledger_init(&shard->ledger, join, err));
     TRY(ownership_init(&shard->ownership, join, err));
-    shard->staged = calloc(join->trainers, sizeof *shard->staged);
+    shard->staged = calloc(shard->ledger.trainers, sizeof *shard->staged);
     size_t parts = shard->host.appliers == NULL ? 1 : shard->host.appliers->size;
     shard->applied.sums = calloc(parts * shard->schema.count, sizeof *shard->applied.sums);
     shard->applied.sum_count = shard->applied.sums == NULL ? 0 : parts * shard->schema.count;
@@ -204,8 +204,8 @@ enum status shard_match(struct shard *shard, const struct join_request *join, st
         return FAIL(err, STATUS_INVALID, "it has other tables, or other optimizers");
     }
     if (join->trainers != job->trainers || join->workers != job->workers ||
-        join->sync != job->sync || join->supervised != job->supervised ||
-        join->read_only != job->read_only) {
+        join->ranks_max != job->ranks_max || join->sync != job->sync ||
+        join->supervised != job->supervised || join->read_only != job->read_only) {
         return FAIL(err, STATUS_INVALID, "it has another mode, or number of trainers or workers");
     }
     if (join->replicas != job->replicas) {

@@ -35,11 +35,19 @@ enum status sync_step_stage(struct shard *shard, const struct request *request, 
                : STATUS_OK;
 }
 
+void sync_step_discard(struct shard *shard)
+{
+    for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
+        buffer_clear(&shard->staged[rank]);
+    }
+    shard->staged_bytes = 0;
+}
+
 /* The step is summed in the largest unit among its gradients, so that none of them grows. */
 static double step_unit(const struct shard *shard)
 {
     double unit = 0;
-    for (size_t rank = 0; rank < shard->job.trainers; rank++) {
+    for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
         for (size_t at = 0; at < shard->staged[rank].size;) {
             const struct staged_send *send = (const void *)(shard->staged[rank].data + at);
             at += sizeof *send + round_up(send->payload_bytes, sizeof(uint64_t));
@@ -96,8 +104,9 @@ static enum status list_step(struct shard *shard, struct error *err)
     double unit = step_unit(shard);
     struct weight_sum weight = {0};
     buffer_clear(&shard->applied.sends);
-    for (size_t rank = 0; rank < shard->job.trainers; rank++) {
-        for (size_t worker = 0; worker < shard->job.workers; worker++) {
+    for (size_t rank = 0; rank < shard->ledger.trainers; rank++) {
+        for (size_t worker = 0; worker < shard->job.workers && shard->staged[rank].size > 0;
+             worker++) {
             TRY(list_sends(shard, &shard->staged[rank], worker, unit, &weight, err));
         }
     }
@@ -145,10 +154,7 @@ static void end_step(struct shard *shard)
     shard_unlock(shard);
     shard_advance_tables(shard, applied->step, written);
     shard_lock(shard);
-    for (size_t rank = 0; rank < shard->job.trainers; rank++) {
-        buffer_clear(&shard->staged[rank]);
-    }
-    shard->staged_bytes = 0;
+    sync_step_discard(shard);
     uint64_t events = shard->ledger.events;
     ledger_end_step(&shard->ledger, applied->generation);
     shard->ledger.changed = applied->is_awaited || shard->ledger.events != events;

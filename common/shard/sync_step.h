@@ -8,6 +8,8 @@
 MUST_USE enum status sync_step_stage(struct shard *shard, const struct request *request,
                                      struct error *err);
 void sync_step_apply_if_due(struct shard *shard);
+/* Needs the lock. Forgets the staged sends. */
+void sync_step_discard(struct shard *shard);
 
 /* Needs the lock. True if a step is due. It then ends with the last of so many calls of
  * sync_step_write_part, which each take other partitions, and may run side by side. */

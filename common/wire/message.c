@@ -23,7 +23,7 @@
         in(state, absent), in(state, first_absent), in(state, held), in(state, saving),            \
         in(state, save_wanted), in(state, saved_step), in(state, failure), in(state, stopping),    \
         in(state, was_interrupted), in(state, rows), in(state, bytes), in(state, barrier),         \
-        in(state, marks), in(state, communicator)
+        in(state, marks), in(state, communicator), in(state, old_generation), in(state, standings)
 
 #define FOUND                                                                                      \
     REPLY(IN(found, placement), IN(found, slot), IN(found, phase), IN(found, step),                \
@@ -67,10 +67,12 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                               IN(join, shard), IN(join, shards), IN(join, rank),
                               IN(join, deadline_ms), IN(join, token), IN(join, attempt),
                               IN(join, rejoin), IN(join, fresh), IN(join, replicas),
-                              IN(join, is_by_name), IN(join, supersedes), IN(join, dropped_in)),
+                              IN(join, is_by_name), IN(join, supersedes), IN(join, dropped_in),
+                              IN(join, ranks_max), IN(join, failover_ms)),
                       REPLY(IN(join_reply, message_bytes_max), IN(join_reply, dropped_steps))},
     [MESSAGE_STATE] = {"state", FROM_ANY_RANK, ANY_GENERATION | AFTER_FINISH,
-                       REQUEST(IN(watch, events), IN(watch, wait_ms)), REPLY(STATE(IN))},
+                       REQUEST(IN(watch, events), IN(watch, wait_ms), IN(watch, is_ready)),
+                       REPLY(STATE(IN))},
     [MESSAGE_READ_ROUND] = {"read_round", FROM_ANY_RANK,
                             ANY_GENERATION | AFTER_FINISH | FIRST_SERVER, NULL,
                             REPLY(IN(round_reply, phase), IN(round_reply, generation),
@@ -104,11 +106,15 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                       NULL},
     [MESSAGE_OPEN] = {"open", FROM_RANK_0, 0,
                       REQUEST(IN(open, epochs), IN(open, round), IN(open, taken),
-                              IN(open, communicator)),
+                              IN(open, communicator), IN(open, members)),
                       NULL},
     [MESSAGE_ADVANCE] = {"advance", FROM_RANK_0, ANY_GENERATION,
                          REQUEST(IN(advance, old_generation), IN(advance, epochs),
                                  IN(advance, round), IN(advance, taken)),
+                         NULL},
+    [MESSAGE_REGROUP] = {"regroup", FROM_RANK_0, ANY_GENERATION,
+                         REQUEST(IN(regroup, old_generation), IN(regroup, step),
+                                 IN(regroup, epochs), IN(regroup, hold_step), IN(regroup, members)),
                          NULL},
     [MESSAGE_HOLD] = {"hold", FROM_RANK_0, 0, REQUEST(IN(hold, hold_step), IN(hold, may_stop)),
                       REPLY(IN(hold_reply, step), IN(hold_reply, marks))},

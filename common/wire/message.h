@@ -48,6 +48,7 @@ enum message_type {
     MESSAGE_PULL,
     MESSAGE_READ_PARTITIONS,
     MESSAGE_SHED,
+    MESSAGE_REGROUP,
     MESSAGE_TYPE_COUNT
 };
 
@@ -87,12 +88,15 @@ struct job_state {
     uint64_t run, fresh; /* The two parts of a struct run. */
     uint64_t epochs;     /* How many the ranks are to have trained when they complete. */
     uint64_t events;     /* Counts the changes that a supervisor wants to hear of. */
-    uint64_t trainers, complete, absent, first_absent;
+    uint64_t trainers, complete, absent, first_absent; /* Of the members. */
     uint64_t held, saving, save_wanted, saved_step;
     uint64_t failure;         /* The status for which the save is wanted, if any. */
     uint64_t stopping;        /* The server waits for a last save. */
     uint64_t was_interrupted; /* Rank 0 saved because it was told to stop. */
     uint64_t rows, bytes;
+    /* In an elastic job. */
+    uint64_t old_generation; /* The one before, unless this one began with a load. */
+    struct bytes standings;  /* As in standing.h. */
     /* For the rank that asks. */
     uint64_t barrier; /* 1 + the last step for which its batch barrier is in. */
     struct bytes marks;
@@ -128,6 +132,8 @@ struct join_request {
     uint64_t is_by_name; /* `shard` is from a placement, and not from a list of the trainer's. */
     uint64_t supersedes; /* An unused job with a placement up to this version gives way. */
     uint64_t dropped_in; /* A version in which this server is no member, or 0. */
+    /* Unless the first is 0, the job is elastic: any ranks below it may take part. */
+    uint64_t ranks_max, failover_ms;
 };
 
 /* All that rank 0 wants of one server. */
@@ -232,12 +238,18 @@ struct load_request {
 struct open_request {
     uint64_t epochs;
     struct bytes round, taken; /* The files in training, and all so far. Only trainers read them. */
+    struct bytes members;      /* Standings, in an elastic job. */
     char communicator[COMMUNICATOR_TEXT_BYTES];
 };
 
 struct advance_request {
     uint64_t old_generation, epochs;
     struct bytes round, taken;
+};
+
+struct regroup_request {
+    uint64_t old_generation, step, epochs, hold_step;
+    struct bytes members; /* Standings. */
 };
 
 struct save_request {
@@ -294,7 +306,7 @@ struct message {
     uint64_t id; /* Pairs a reply with its request. */
 
     /* In a request. */
-    uint64_t generation; /* Each load or advance of the job begins a new one. */
+    uint64_t generation; /* Each load, advance or regroup of the job begins a new one. */
     uint64_t ending;     /* It serves the job's last save, so no absent rank fails it. */
     uint64_t layout;     /* Of the placement by which it was addressed. */
 
@@ -309,6 +321,7 @@ struct message {
         struct load_request load;
         struct open_request open;
         struct advance_request advance;
+        struct regroup_request regroup;
         struct save_request save;
         struct sweep_request sweep;
         struct retire_request retire;
@@ -339,7 +352,8 @@ struct message {
         } drop;
         struct {
             uint64_t events, wait_ms;
-        } watch; /* A STATE. */
+            uint64_t is_ready; /* The rank asks for a share of an elastic job. */
+        } watch;               /* A STATE. */
         struct {
             uint64_t kind, bf16;
         } prefetch; /* Its kind is a table_read. */

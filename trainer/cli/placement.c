@@ -1,6 +1,7 @@
 #include "trainer/cli/placement.h"
 
 #include "trainer/cli/command.h"
+#include "trainer/job/workers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,8 +79,9 @@ static enum status read_variables(struct job *job, struct placement *placement, 
         return STATUS_OK;
     }
     placement->rank_variable = launcher->rank;
-    return flag_integer(launcher->rank, variable(launcher->rank), 0, job->cluster.trainers - 1,
-                        &placement->rank, err);
+    uint64_t ranks = workers_fixed_by(job) == NULL ? JOB_TRAINERS_MAX : job->cluster.trainers;
+    return flag_integer(launcher->rank, variable(launcher->rank), 0, ranks - 1, &placement->rank,
+                        err);
 }
 
 enum status placement_find(struct job *job, const char *rank_flag, struct placement *placement,

@@ -18,7 +18,7 @@ enum status command_train(struct invocation *invocation, struct error *err)
     TRY(placement_find(job, invocation->rank, &placement, err));
     uint64_t rank = placement.rank;
     const char *rank_origin = placement.rank_variable;
-    if (job->cluster.trainers > 1) {
+    if (job->cluster.trainers > 1 || rank > 0) {
         char name[32];
         snprintf(name, sizeof name, "trainer[%zu]", (size_t)rank);
         log_open(name);

@@ -7,6 +7,7 @@
 #include "trainer/job/job.h"
 
 enum {
+    ELASTIC_RANKS_MAX = 1024, /* Unless cluster.trainers is higher. */
     SLICE_ROWS = 256 /* What a virtual worker takes of a batch, unless the job says otherwise. */
 };
 
@@ -32,6 +33,18 @@ static inline bool workers_share_gpus(const struct job *job)
     return workers_are_virtual(job) && job->train.device == DEVICE_CUDA;
 }
 
+/* What keeps trainers from coming and going while the job runs, or NULL. Standard input does too.
+ */
+static inline const char *workers_fixed_by(const struct job *job)
+{
+    return job->cluster.pservers.count == 0   ? "a job with no cluster.pservers"
+           : job->train.mode == TRAIN_ASYNC   ? "train.mode: async"
+           : job->train.mode == TRAIN_GEO     ? "train.mode: geo"
+           : job->train.device == DEVICE_CUDA ? "train.device: cuda"
+           : job->data.watch                  ? "data.watch"
+                                              : NULL;
+}
+
 /* Whether a job that asks for no evaluation before its end takes a few, to learn if later epochs do
  * harm. Only with virtual workers does the pause for one change no bit. */
 static inline bool workers_pause_for_peaks(const struct job *job)
@@ -45,7 +58,7 @@ static inline bool workers_pause_for_peaks(const struct job *job)
  * two epochs, since the trainers' share of the workers would decide which steps do. */
 static inline bool workers_meet_each_epoch(const struct job *job)
 {
-    return job->train.eval_each_epoch ||
+    return job->train.eval_each_epoch || workers_fixed_by(job) == NULL ||
            (job->train.mode == TRAIN_SYNC && job->cluster.trainers > 1);
 }
 
@@ -64,9 +77,10 @@ static inline uint64_t workers_next_pause(const struct job *job, uint64_t epochs
     return MIN_OF(pause, job->train.epochs);
 }
 
-static inline struct workers workers_of(const struct job *job, size_t rank, size_t threads)
+/* For the trainer that is number `rank` of the `trainers` that take part. */
+static inline struct workers workers_among(const struct job *job, size_t rank, size_t trainers,
+                                           size_t threads)
 {
-    size_t trainers = job->cluster.trainers;
     size_t batch_size = job->train.batch_size;
     struct workers workers = {.all = trainers * threads};
     if (workers_are_virtual(job)) {
@@ -79,6 +93,18 @@ static inline struct workers workers_of(const struct job *job, size_t rank, size
     workers.turn_rows = job->train.mode == TRAIN_SYNC ? batch_size : batch_size * workers.all;
     workers.slice_rows = (workers.turn_rows - 1) / workers.all + 1;
     return workers;
+}
+
+/* The same, among the trainers that the job starts with. */
+static inline struct workers workers_of(const struct job *job, size_t rank, size_t threads)
+{
+    return workers_among(job, rank, job->cluster.trainers, threads);
+}
+
+/* The ranks of an elastic job are below this. More trainers than workers would be of no use. */
+static inline size_t workers_ranks_max(const struct job *job)
+{
+    return MAX_OF(job->cluster.trainers, MIN_OF(workers_of(job, 0, 1).all, ELASTIC_RANKS_MAX));
 }
 
 /* The shards divide a sync step's gradient by its weight, which gradient_scale: sum divides by

@@ -140,6 +140,12 @@ enum status last_save_on_signal(struct trainer *trainer, struct worker_pool *poo
                                 struct error *err)
 {
     trainer->has_parted = true;
+    /* The others would stand still during a save, and no step is lost without one. */
+    if (trainer->is_elastic && trainer->options->rank != 0) {
+        return FAIL(err, STATUS_CANCELLED,
+                    "interrupted; the other trainers take over its share, and the same command "
+                    "joins them again");
+    }
     if (trainer->dir == NULL) {
         return FAIL(err, STATUS_CANCELLED,
                     "interrupted; with no checkpoint.dir, nothing was saved");

@@ -5,6 +5,7 @@
 #include "common/client/session_catalog.h"
 #include "common/client/session_save.h"
 #include "common/client/session_verify.h"
+#include "trainer/data/row_index.h"
 #include "trainer/exchange/pretrained_rows.h"
 #include "trainer/model/stored_settings.h"
 #include "trainer/run/data_changes.h"
@@ -167,7 +168,8 @@ enum status resume_look_back(struct trainer *trainer, struct error *err)
     trainer->threads = setup_threads(&trainer->setup, trainer->options->cores);
     if (workers_are_virtual(trainer->job) && !workers_share_gpus(trainer->job) &&
         trainer->job->train.threads == 0) {
-        size_t slices = workers_of(trainer->job, trainer->options->rank, 1).count;
+        struct workers share = workers_of(trainer->job, trainer->options->rank, 1);
+        size_t slices = trainer->is_elastic ? share.all : share.count;
         trainer->threads = MIN_OF(trainer->threads, MAX_OF(THREADS_PER_SLICE * slices, 1));
     }
     TRY(describe(trainer, err));
@@ -262,6 +264,16 @@ static enum status park(void *trainer, struct error *err)
     return last_save_park(trainer, NULL, err);
 }
 
+/* Counting the rows may take a pass over the files, whose result the process keeps. */
+static enum status prepare(void *context, struct error *err)
+{
+    const struct trainer *trainer = context;
+    uint64_t rows;
+    return trainer->job->data.shuffle
+               ? row_index_count(trainer->train, trainer->options->stop, &rows, err)
+               : STATUS_OK;
+}
+
 struct session_hooks resume_hooks(struct trainer *trainer)
 {
     return (struct session_hooks){.context = trainer,
@@ -269,6 +281,7 @@ struct session_hooks resume_hooks(struct trainer *trainer)
                                   .seed = seed,
                                   .idle = idle,
                                   .park = park,
+                                  .prepare = prepare,
                                   .checksums = data_changes_encode};
 }
 

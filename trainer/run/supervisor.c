@@ -1,6 +1,7 @@
 #include "trainer/run/supervisor.h"
 
 #include "common/base/clock.h"
+#include "common/client/session_members.h"
 #include "common/client/session_save.h"
 #include "trainer/run/last_save.h"
 #include "trainer/run/save.h"
@@ -35,7 +36,8 @@ static enum status save_on_the_way(struct trainer *trainer, enum save_reason rea
     return save_tolerate(status, err);
 }
 
-/* Some server has reached the step of an evaluation. The others get there by themselves. */
+/* Some server has reached the step of an evaluation. The others get there by themselves, or else
+ * when the job goes on without the trainer that they wait for. */
 static enum status evaluate_on_the_way(struct trainer *trainer, struct worker_pool *pool,
                                        struct job_state *state, struct error *err)
 {
@@ -43,6 +45,9 @@ static enum status evaluate_on_the_way(struct trainer *trainer, struct worker_po
     uint64_t due_step = session_next_evaluation(session);
     while (state->step < due_step) {
         TRY(check_workers(trainer, pool, err));
+        if (session_must_regroup(session)) {
+            return STATUS_OK;
+        }
         clock_sleep_ms(1);
         TRY(session_state(session, state, err));
     }
@@ -97,13 +102,17 @@ static enum status lead(struct trainer *trainer, struct worker_pool *pool, enum 
         TRY(session_watch_until(session, until_ms, &watched, err));
         TRY(session_state(session, &state, err));
         note_state(trainer, &state);
-        is_complete = state.complete == trainer->job->cluster.trainers;
+        is_complete = state.complete == state.trainers;
         log_training(trainer, is_complete);
         if (is_complete && !trainer->job->data.watch) {
             return STATUS_OK;
         }
         if (state.stopping) {
             return last_save_park(trainer, pool, err);
+        }
+        if (session_must_regroup(session)) {
+            *outcome = OUTCOME_REGROUP;
+            return STATUS_OK;
         }
         if (state.held && session_next_evaluation(session) <= session->hold_step) {
             TRY(worker_pool_await_model(pool, err));

@@ -10,6 +10,7 @@ enum outcome {
     OUTCOME_ALL_COMPLETE, /* For rank 0: no rank has more to train, or the job stops early. */
     OUTCOME_NEXT_EPOCH,
     OUTCOME_NEXT_ROUND,     /* Under data.watch. */
+    OUTCOME_REGROUP,        /* For rank 0: a trainer has come or gone. */
     OUTCOME_SERVER_IS_BACK, /* The job was saved for it, so the load that follows loses nothing. */
     OUTCOME_ROLLED_BACK
 };

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/client/session_members.h"
 #include "common/client/session_save.h"
 #include "common/client/session_synchronize.h"
 #include "trainer/data/infer/doubts.h"
@@ -18,15 +19,47 @@
 
 static struct workers share_of(const struct trainer *trainer)
 {
-    return workers_of(trainer->job, trainer->options->rank, trainer->threads);
+    const struct session *session = &trainer->store.session;
+    return session->has_synchronized
+               ? workers_among(trainer->job, session->place, session->members, trainer->threads)
+               : workers_of(trainer->job, trainer->options->rank, trainer->threads);
 }
 
-/* Those of its pool. trainer->threads counts its places. */
+static enum status check_rank(struct trainer *trainer, struct error *err)
+{
+    const struct job *job = trainer->job;
+    size_t rank = trainer->options->rank;
+    const char *obstacle = workers_fixed_by(job);
+    if (obstacle == NULL && dataset_reads_stdin(trainer->train)) {
+        obstacle = "standard input";
+    }
+    trainer->is_elastic = obstacle == NULL;
+    if (obstacle != NULL && rank >= job->cluster.trainers) {
+        return FAIL(err, STATUS_INVALID,
+                    "rank %zu is out of range: cluster.trainers is %" PRIu64
+                    ", and %s allows no further trainers",
+                    rank, job->cluster.trainers, obstacle);
+    }
+    if (rank >= workers_ranks_max(job)) {
+        return FAIL(err, STATUS_INVALID,
+                    "rank %zu is out of range: the job has work for %zu trainers at most, so give "
+                    "this one a free rank below that",
+                    rank, workers_ranks_max(job));
+    }
+    return STATUS_OK;
+}
+
+/* Those of its pool. trainer->threads counts its places, of which an elastic trainer has enough for
+ * the largest share. */
 static size_t pool_threads(const struct trainer *trainer)
 {
     const struct trainer_options *options = trainer->options;
-    return workers_share_gpus(trainer->job)
-               ? gpu_sync_threads(trainer->job, options->rank, options->cores)
+    if (workers_share_gpus(trainer->job)) {
+        return gpu_sync_threads(trainer->job, options->rank, options->cores);
+    }
+    size_t useful = MAX_OF(THREADS_PER_SLICE * share_of(trainer).count, 1);
+    return trainer->is_elastic && trainer->job->train.threads == 0
+               ? MIN_OF(trainer->threads, useful)
                : trainer->threads;
 }
 
@@ -39,14 +72,11 @@ static enum status initialize(struct trainer *trainer, struct error *err)
                     "%s: several trainers need cluster.pservers; or use `trainer launch`",
                     job_origin(job, "cluster.trainers"));
     }
-    if (trainer->options->rank >= job->cluster.trainers) {
-        return FAIL(err, STATUS_INVALID, "rank %zu is out of range: cluster.trainers is %" PRIu64,
-                    trainer->options->rank, job->cluster.trainers);
-    }
     TRY(store_check_replicas(job, err));
     TRY(setup_init(&trainer->setup, job, err));
     TRY(job->data.watch ? watcher_init(&trainer->rounds.watcher, job, err)
                         : dataset_open_train(job, &trainer->train, err));
+    TRY(check_rank(trainer, err));
     if (trainer->options->rank == 0 && !job->data.watch) {
         TRY(doubts_warn(trainer->train, trainer->setup.features, err));
     }
@@ -99,6 +129,8 @@ static enum status init_other_env(struct trainer *trainer, struct error *err)
     join->workers = worker_pool_senders(job, trainer->threads);
     join->sync = job->train.mode == TRAIN_SYNC;
     join->supervised = true;
+    join->ranks_max = trainer->is_elastic ? workers_ranks_max(job) : 0;
+    join->failover_ms = job->cluster.failover_after_ms;
     join->replicas = store_has_placement(job) ? job->cluster.replicas : 0;
     join->settings = buffer_bytes(&trainer->settings);
     TEXT_COPY(join->name, job->name);
@@ -157,6 +189,10 @@ static void announce(const struct trainer *trainer)
         log_info("async mode: batches of %" PRIu64 ", %s", job->train.batch_size,
                  trainer->ops->async_lag);
     }
+    if (job->cluster.trainers > 1 && !trainer->is_elastic) {
+        log_info("with %s, no other trainer can take over from one that is away",
+                 workers_fixed_by(job));
+    }
     if (trainer->dir == NULL) {
         log_info("no checkpoint.dir is set, so the model will not be saved");
     }
@@ -172,6 +208,16 @@ static const struct mode *mode_of(const struct trainer *trainer)
     return modes[train->mode];
 }
 
+static void note_share(struct trainer *trainer)
+{
+    struct workers share = share_of(trainer);
+    if (share.first != trainer->told_share.first || share.count != trainer->told_share.count) {
+        log_info("from step %" PRIu64 ", this trainer has %zu of the %zu slices of each batch",
+                 trainer->store.session.step, share.count, share.all);
+    }
+    trainer->told_share = share;
+}
+
 static enum status run_workers(struct trainer *trainer, enum outcome *outcome, struct error *err)
 {
     activity_set_phase(ACTIVITY_JOINING);
@@ -181,6 +227,7 @@ static enum status run_workers(struct trainer *trainer, enum outcome *outcome, s
     if (status != STATUS_OK) {
         return rounds_note_start(trainer, status, err);
     }
+    note_share(trainer);
     struct worker_pool pool = {.setup = &trainer->setup,
                                .dataset = trainer->train,
                                .store = &trainer->store,
@@ -254,7 +301,9 @@ static enum status run_generation(struct trainer *trainer, enum outcome *outcome
     }
     if (status == STATUS_STALE && trainer->options->rank != 0) {
         /* Only rank 0 knows whether any work is lost. */
-        log_info("%s; going on from what rank 0 loads", err->message);
+        if (!session_was_regrouped(&trainer->store.session)) {
+            log_info("%s; going on from what rank 0 loads", err->message);
+        }
     } else if (status == STATUS_STALE) {
         log_warning("%s; rolling back to %s", err->message,
                     trainer->dir != NULL ? "the last checkpoint" : "the start");
@@ -278,6 +327,7 @@ static enum status run(struct trainer *trainer, struct error *err)
     if (log_dir != NULL && trainer->options->rank == 0) {
         TRY(tensorboard_open(&trainer->log, log_dir, err));
     }
+    trainer->told_share = share_of(trainer);
     TRY(session_join(&trainer->store.session, err));
     for (enum outcome outcome = OUTCOME_NEXT_EPOCH; outcome != OUTCOME_FINISHED;) {
         TRY(run_generation(trainer, &outcome, err));

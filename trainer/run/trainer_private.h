@@ -29,6 +29,8 @@ struct trainer {
     struct store store;
     const char *dir; /* Of the checkpoints, as the shards know it; NULL if there are none. */
     size_t threads;
+    bool is_elastic;           /* Other trainers may come and go. */
+    struct workers told_share; /* The last that the log has told of, or implied. */
     struct buffer settings;
     char changed_file[256]; /* "FILE has changed; ", if a training file has since the checkpoint. */
     struct compiled_program *program;

@@ -47,6 +47,13 @@ static size_t count_subtrees(struct workers workers, struct subtree *subtrees)
 size_t sync_senders(const struct job *job)
 {
     size_t most = 1;
+    if (workers_fixed_by(job) == NULL) {
+        /* Of any run of leaves, the subtrees grow and then shrink, so no size comes thrice. */
+        for (size_t leaves = workers_of(job, 0, 1).all; leaves > 2; leaves = (leaves + 1) / 2) {
+            most += 2;
+        }
+        return most;
+    }
     for (size_t rank = 0; rank < job->cluster.trainers; rank++) {
         most = MAX_OF(most, count_subtrees(workers_of(job, rank, 1), NULL));
     }
