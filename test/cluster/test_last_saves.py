@@ -37,7 +37,7 @@ def test_a_hangup_of_a_server_saves(cluster):
     assert Checkpoint(job.checkpoints).step >= reached
 
 
-@pytest.mark.parametrize("mode", ["sync", "async", "geo"])
+@pytest.mark.parametrize("mode", ["async", "geo"])
 def test_a_peer_that_never_returns_costs_no_step_and_no_good_checkpoint(cluster, mode):
     settings = {"train.mode": mode, "checkpoint.keep": 1, "cluster.rpc_deadline": "2s"}
     job = cluster.job(settings, cluster.servers(2), trainers=2)

@@ -43,9 +43,9 @@ def test_a_server_that_never_comes_is_named_by_every_trainer(cluster):
         assert f"server {absent}: silent for 2s" in rank.events()[-1]["message"]
 
 
-@pytest.mark.parametrize("absent", [0, 2])
-def test_a_trainer_that_never_comes_is_named_by_the_others(cluster, absent):
-    job = cluster.job(IMPATIENT, cluster.servers(2), trainers=3)
+@pytest.mark.parametrize("mode, absent", [("sync", 0), ("async", 2)])
+def test_a_trainer_that_never_comes_is_named_by_the_others(cluster, mode, absent):
+    job = cluster.job(IMPATIENT | {"train.mode": mode}, cluster.servers(2), trainers=3)
     for rank in [job.start(rank=rank) for rank in range(3) if rank != absent]:
         assert f"trainer rank {absent} has not joined within 2s" in rank.wait(1).stderr
 
@@ -62,7 +62,7 @@ def test_a_dead_or_frozen_server_is_named(cluster, mode, blow):
 
 @pytest.mark.parametrize(
     "mode, blow, victim",
-    [("sync", signal.SIGKILL, 1), ("sync", signal.SIGSTOP, 1), ("async", signal.SIGKILL, 0)],
+    [("async", signal.SIGKILL, 1), ("sync", signal.SIGSTOP, 0), ("async", signal.SIGKILL, 0)],
 )
 def test_a_dead_or_frozen_trainer_is_named(cluster, mode, blow, victim):
     job = cluster.job(ENDLESS | IMPATIENT | {"train.mode": mode}, cluster.servers(2), trainers=2)

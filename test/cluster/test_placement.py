@@ -85,7 +85,7 @@ def test_the_flag_wins_and_launch_ignores_the_variables(cluster):
 @pytest.mark.parametrize(
     "settings, env, blamed",
     [
-        ({}, placed(KUBERNETES, 2, None), KUBERNETES[0]),
+        ({"train.mode": "async"}, placed(KUBERNETES, 2, None), KUBERNETES[0]),
         (UNSET, placed(MPI, "one", 2), MPI[0]),
         (UNSET, placed(MPI, 0, 0), MPI[1]),
         ({}, {}, "--rank"),

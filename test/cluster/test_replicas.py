@@ -63,7 +63,15 @@ def resize_2_5_3(run, servers, draw):
 
 
 def kill_trainer(run, servers, draw):
-    run.restart_rank(draw.randrange(2))
+    run.restart_rank(draw.choice(sorted(run.ranks)))
+    return servers
+
+
+def replace_trainer(run, servers, draw):
+    run.start_rank(2)
+    run.wait_for_ranks([0, 1, 2])
+    run.ranks.pop(1).signal(draw.choice([signal.SIGKILL, signal.SIGTERM]))
+    run.wait_for_ranks([0, 2])
     return servers
 
 
@@ -74,7 +82,8 @@ def test_seeded_faults_cost_no_step_and_no_bit(cluster, seed):
     servers = own_servers(cluster, 3)
     settings = {"checkpoint.every": draw.choice([7, 20, "1h"]), "checkpoint.full_every": 3}
     run = EndlessJob(cluster, servers, TWO | settings)
-    for fault in draw.sample([kill_for_good, wipe, freeze, resize_2_5_3, kill_trainer], 5):
+    faults = [kill_for_good, wipe, freeze, resize_2_5_3, kill_trainer, replace_trainer]
+    for fault in draw.sample(faults, len(faults)):
         servers = fault(run, servers, draw)
         run.wait_for_members(servers)
         run.train_on()

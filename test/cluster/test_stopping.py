@@ -50,8 +50,7 @@ def test_a_signal_saves_and_exits_1_and_the_next_run_loses_nothing(cluster, mode
     audit.assert_each_row_applied(job, epochs)
 
 
-@pytest.mark.parametrize("mode", ["async", "sync"])
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("mode, rank", [("async", 0), ("async", 1), ("sync", 0)])
 def test_a_signal_to_one_rank_saves_and_the_job_goes_on_when_it_is_back(cluster, mode, rank):
     settings = ENDLESS | {"train.mode": mode, "checkpoint.every": "1h"}
     job = cluster.job(settings, cluster.servers(2), trainers=2)

@@ -31,6 +31,7 @@ static struct outcome run_quietly(struct shape shape)
     struct world world;
     if (strcmp(shape.mode, "sync") == 0) {
         shape.trainers = shape.servers = 1;
+        shape.further_trainers = 0;
         shape.replicas = MIN_OF(shape.replicas, 1);
     }
     world_begin(&world, shape, 0);
@@ -106,7 +107,7 @@ struct history {
     struct world world;
     uint64_t generation, loads; /* The last load's, and how many came after the first step. */
     bool has_stepped, has_saved_last;
-    size_t audited_pairs, switches;
+    size_t audited_pairs, switches, regroups;
     struct thread resizer;
     unsigned wanted;
     enum status resized;
@@ -116,6 +117,7 @@ static void note_request(void *context, const struct message *request)
 {
     struct history *history = context;
     history->has_stepped |= request->type == MESSAGE_BATCH_BARRIER;
+    history->regroups += request->type == MESSAGE_REGROUP;
     history->switches += request->type == MESSAGE_PULL && request->pull.is_last;
     if (request->type == MESSAGE_LOAD && request->generation > history->generation) {
         history->generation = request->generation;
@@ -295,6 +297,82 @@ START_TEST(one_loss_at_a_time_costs_no_step)
 }
 END_TEST
 
+static const struct shape elastic_shapes[] = {
+    {.mode = "sync", .trainers = 3, .further_trainers = 2, .servers = 2, .replicas = 1},
+    {.mode = "sync", .trainers = 1, .further_trainers = 3, .servers = 3, .replicas = 2},
+    {.mode = "sync",
+     .trainers = 2,
+     .further_trainers = 1,
+     .servers = 2,
+     .replicas = 1,
+     .tags = 130}};
+
+/* A trainer freezes, or is cut off from one server, or leaves, or dies, or starts. */
+static void change_trainers(struct world *world)
+{
+    size_t rank = scheduler_draw(world_rank_count(world));
+    struct node *node = &world->ranks[rank];
+    uint64_t kind = node->stays_down ? 5 : scheduler_draw(5);
+    log_info("[change %" PRIu64 ", of rank %zu]", kind, rank);
+    if (kind <= 1 && rank > 0) {
+        uint64_t duration_ms = scheduler_draw(DEADLINE_MS);
+        size_t one = draw_listed_server(world);
+        for (size_t server = 0; server < SIMULATED_SERVERS_MAX; server++) {
+            if (kind == 0 || server == one) {
+                network_stall(server, &node->process, duration_ms);
+            }
+        }
+        return;
+    }
+    node->stays_down = rank > 0 && (kind == 2 || kind == 3);
+    node->stop |= kind == 2;
+    node->process.is_killed |= kind != 2 && kind != 5;
+}
+
+/* Whoever is down after the last change never returns. */
+START_TEST(trainers_come_and_go_and_no_step_is_repeated)
+{
+    struct outcome quiet = run_quietly(elastic_shapes[_i]);
+    size_t regroups = 0;
+    uint64_t seed;
+    uint64_t count = world_seeds(PLACEMENT_SEEDS, &seed);
+    for (uint64_t left = count; left-- > 0; seed++) {
+        struct history history;
+        struct world *world = &history.world;
+        begin_history(&history, elastic_shapes[_i], seed);
+        await_repair(&history);
+        for (size_t i = 0; i < (size_t)2 * FAULTS_MOST && !history.has_saved_last; i++) {
+            if (scheduler_draw(8) == 0) {
+                begin_resize(&history, world->shape.replicas);
+            }
+            change_trainers(world);
+            clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
+        }
+        thread_join(&history.resizer);
+        check_outcome(world, world_end(world), quiet);
+        ck_assert_msg(history.loads == 0, "seed %" PRIu64 ": the job rolled back", seed);
+        regroups += history.regroups;
+    }
+    ck_assert(count == 1 || regroups > count);
+}
+END_TEST
+
+START_TEST(trainers_and_servers_come_and_go_with_the_same_bits)
+{
+    struct outcome quiet = run_quietly(elastic_shapes[_i]);
+    uint64_t seed;
+    for (uint64_t count = world_seeds(PLACEMENT_SEEDS, &seed); count-- > 0; seed++) {
+        struct world world;
+        world_begin(&world, elastic_shapes[_i], seed);
+        for (size_t i = 0; i < (size_t)2 * FAULTS_MOST; i++) {
+            clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
+            (scheduler_draw(3) == 0 ? inflict_fault : change_trainers)(&world);
+        }
+        check_outcome(&world, world_end(&world), quiet);
+    }
+}
+END_TEST
+
 static void add_test(TCase *tests, const TTest *test, int shape_count)
 {
     const char *only = getenv("SIMULATION_TEST");
@@ -316,6 +394,8 @@ void unit_register(TCase *tests)
     sched_setaffinity(0, sizeof one, &one);
     scheduler_begin(0);
     add_test(tests, a_job_finishes_once_the_faults_end, COUNT_OF(shapes));
+    add_test(tests, trainers_come_and_go_and_no_step_is_repeated, COUNT_OF(elastic_shapes));
+    add_test(tests, trainers_and_servers_come_and_go_with_the_same_bits, 2);
     add_test(tests, one_loss_at_a_time_costs_no_step, COUNT_OF(placed_shapes));
     add_test(tests, a_job_with_a_placement_ends_with_the_same_bits_after_any_faults,
              COUNT_OF(placed_shapes));

@@ -103,6 +103,10 @@ static void *run_rank(void *argument)
     struct world *world = node->world;
     scheduler_enter(&node->process);
     while (!node->is_done && !world->is_over) {
+        if (node->stays_down) {
+            clock_sleep_ms(20);
+            continue;
+        }
         struct trainer_options options = {.rank = node->index, .cores = 1, .stop = &node->stop};
         struct summary summary;
         struct error err = {0};
@@ -146,11 +150,16 @@ static size_t host_count(const struct world *world)
     return world->shape.replicas > 0 ? SIMULATED_SERVERS_MAX : world->shape.servers;
 }
 
+size_t world_rank_count(const struct world *world)
+{
+    return world->shape.trainers + world->shape.further_trainers;
+}
+
 bool world_has_finished(const struct world *world)
 {
     bool result = true;
-    for (size_t i = 0; i < world->shape.trainers; i++) {
-        result = result && world->ranks[i].is_done;
+    for (size_t i = 0; i < world_rank_count(world); i++) {
+        result = result && (world->ranks[i].is_done || world->ranks[i].stays_down);
     }
     return result;
 }
@@ -192,7 +201,9 @@ static void start_nodes(struct world *world, struct node *nodes, size_t count, v
 {
     struct error err;
     for (size_t i = 0; i < count; i++) {
-        nodes[i] = (struct node){.world = world, .index = i};
+        nodes[i] = (struct node){.world = world,
+                                 .index = i,
+                                 .stays_down = run == run_rank && i >= world->shape.trainers};
         ASSERT_OK(thread_start(&nodes[i].thread, "node", run, &nodes[i], &err));
     }
 }
@@ -203,13 +214,13 @@ void world_restart(struct world *world, size_t trainers)
     world->is_over = false;
     world_list(world, world->listed);
     start_nodes(world, world->hosts, host_count(world), run_server);
-    start_nodes(world, world->ranks, world->shape.trainers, run_rank);
+    start_nodes(world, world->ranks, world_rank_count(world), run_rank);
 }
 
 void world_kill(struct world *world)
 {
     world->is_over = true;
-    for (size_t i = 0; i < world->shape.trainers; i++) {
+    for (size_t i = 0; i < world_rank_count(world); i++) {
         world->ranks[i].process.is_killed = true;
     }
     for (size_t i = 0; i < host_count(world); i++) {
@@ -218,7 +229,7 @@ void world_kill(struct world *world)
     for (size_t i = 0; i < host_count(world); i++) {
         thread_join(&world->hosts[i].thread);
     }
-    for (size_t i = 0; i < world->shape.trainers; i++) {
+    for (size_t i = 0; i < world_rank_count(world); i++) {
         thread_join(&world->ranks[i].thread);
     }
 }

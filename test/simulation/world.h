@@ -8,7 +8,7 @@
 #include <limits.h>
 
 enum {
-    TRAINERS_MOST = 3,
+    TRAINERS_MOST = 5,
     DEADLINE_MS = 1000,
     FAILOVER_MS = 250,
     PATIENCE_MS = 60000
@@ -17,10 +17,11 @@ enum {
 struct shape {
     const char *mode;
     size_t trainers, servers;
-    int tags;              /* Ids in a row. With many, a server applies a step on its pool. */
-    size_t later_trainers; /* If not 0, all are killed after the faults, and so many go on. */
-    size_t replicas;       /* If not 0, all servers run, each on a disk of its own. */
-    const char *table;     /* The job's settings for its tables, if any. */
+    size_t further_trainers; /* The ranks after those stay down until a test lets them start. */
+    int tags;                /* Ids in a row. With many, a server applies a step on its pool. */
+    size_t later_trainers;   /* If not 0, all are killed after the faults, and so many go on. */
+    size_t replicas;         /* If not 0, all servers run, each on a disk of its own. */
+    const char *table;       /* The job's settings for its tables, if any. */
 };
 
 struct node {
@@ -30,7 +31,8 @@ struct node {
     struct process process;
     _Atomic bool stop;
     bool is_done;
-    bool stays_down, loses_disk; /* A server, once it has ended. */
+    bool stays_down; /* Once it has ended. */
+    bool loses_disk; /* A server, likewise. */
     size_t disks;
 };
 
@@ -57,6 +59,8 @@ void world_restart(struct world *world, size_t trainers);
 /* Writes the job file with these servers, and loads it. */
 void world_list(struct world *world, unsigned listed);
 void world_load_job(const struct world *world, uint64_t threads, struct job *job);
+size_t world_rank_count(const struct world *world);
+/* Whether all ranks are done, but for those that stay down. */
 bool world_has_finished(const struct world *world);
 /* Waits for the job to finish, and scores its model. */
 struct outcome world_end(struct world *world);

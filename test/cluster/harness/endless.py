@@ -20,8 +20,9 @@ class EndlessJob:
     def __init__(self, cluster, servers, settings, trainers=2):
         self.job = cluster.job(SETTINGS | settings, servers, trainers)
         self._pace = Fault(cluster, "slow", "send", times=0).env  # It only saves CPU time.
-        self.ranks = [self.job.start(rank=rank, env=self._pace) for rank in range(trainers)]
-        self._logs = list(self.ranks)
+        self.ranks, self._logs = {}, []  # The first has only those that should run.
+        for rank in range(trainers):
+            self.start_rank(rank)
         self.witness = servers[0]  # A member, which the test leaves alone while it asks.
         self.train_on()
 
@@ -30,7 +31,7 @@ class EndlessJob:
         return "".join(rank.stderr for rank in self._logs)
 
     def state(self):
-        assert all(rank.status is None for rank in self.ranks), self.log
+        assert all(rank.status is None for rank in self.ranks.values()), self.log
         jobs = self.witness.jobs()
         return jobs[0] if jobs and jobs[0]["phase"] == "running" else None
 
@@ -56,8 +57,15 @@ class EndlessJob:
 
         return self.wait_for(has_them, "the partitions to be in place")["placement"]
 
+    def wait_for_ranks(self, ranks):
+        self.wait_for(lambda state: state["ranks"] == sorted(ranks), f"ranks {ranks} to train")
+        return self.train_on()
+
     def restart_rank(self, rank):
         self.ranks[rank].kill()
+        self.start_rank(rank)
+
+    def start_rank(self, rank):
         self.ranks[rank] = self.job.start(rank=rank, env=self._pace)
         self._logs.append(self.ranks[rank])
 
@@ -74,7 +82,7 @@ class EndlessJob:
         assert may_roll_back or not any(text in self.log for text in ROLLBACKS), self.log
         self.ranks[0].signal(signal.SIGTERM)
         step = self.ranks[0].wait(1).events("checkpoint")[-1]["step"]
-        for rank in self.ranks:
+        for rank in self.ranks.values():
             rank.kill()
         alone = {"cluster.replicas": None, "checkpoint.dir": "alone", "checkpoint.keep": 10_000}
         quiet = self.job.but(alone | {"checkpoint.every": step}, servers=[], trainers=1)
