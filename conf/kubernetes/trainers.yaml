@@ -2,6 +2,8 @@
 # To add servers, scale the StatefulSet and list them here. Once a trainer's pod has the new file:
 #     kubectl exec job/clicks -- trainer resize --conf /etc/sherd/job.yaml
 # To remove some, resize first and scale down afterwards.
+# The others take over from a trainer whose pod is lost. To add trainers, up to one for each 256 rows
+# of a batch, raise the Job's completions and parallelism together, and leave job.yaml as it is.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -21,7 +23,7 @@ data:
     cluster:
       pservers: ["pserver-0.pserver:6164", "pserver-1.pserver:6164", "pserver-2.pserver:6164"]
       replicas: 2   # a lost server costs no step
-      trainers: 4   # as many as the Job's completions and parallelism
+      trainers: 4   # the Job's first completions and parallelism
       rpc_deadline: 10m
       secret_file: /secret/key
     checkpoint:

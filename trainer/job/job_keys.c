@@ -346,14 +346,14 @@ const struct conf_key job_keys[] = {
              "live in the trainer."},
     {KEY(cluster.trainers, CONF_INTEGER, EFFECT_SCHEDULE), .fallback = "1",
      .min = 1, .max = JOB_TRAINERS_MAX,
-     .help = "The number of trainer processes."},
+     .help = "The number of trainer processes that the job [starts with](replicas.md#elastic-trainers)."},
     {KEY(cluster.replicas, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = REPLICAS_MAX,
      .help = "In sync mode, the number of [servers that hold each row](replicas.md)."},
     {.path = "cluster.failover_after", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
      .offset = offsetof(struct job, cluster.failover_after_ms), .fallback = "5s",
      .min = 100, .max = UINT64_C(24) * 3600 * 1000,
-     .help = "How long a server may stay silent before its replicas take over. It is capped at "
-             "half of `rpc_deadline`."},
+     .help = "How long a server or trainer may stay silent before others take over. It is capped "
+             "at half of `rpc_deadline`."},
     {.path = "cluster.rpc_deadline", .type = CONF_DURATION, .tag = EFFECT_LOCAL,
      .offset = offsetof(struct job, cluster.rpc_deadline_ms), .fallback = "180s",
      .min = 100, .max = UINT64_C(7) * 24 * 3600 * 1000,
