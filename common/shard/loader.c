@@ -203,6 +203,10 @@ static enum status load_checkpoint(struct loader *loader, struct error *err)
                                           .from = loader->request->from,
                                           .ask = copy_stream_ask_peers,
                                           .context = &loader->peers};
+    /* An embedded shard is itself the one source, even of a copy that has been pruned since. */
+    if (loader->request->from.addresses.size == 0) {
+        loader->stream.from = (struct copy_sources){0};
+    }
     /* The small dense tables come last in a schema. Read first, they are not pruned meanwhile. */
     for (size_t t = loader->shard->schema.count; t-- > 0;) {
         TRY(load_table(loader, t, err));
