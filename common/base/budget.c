@@ -150,6 +150,13 @@ static void trim_heap(struct budget *budget)
     budget->trimmed_ms = clock_ms();
 }
 
+void budget_trim(struct budget *budget)
+{
+    pthread_mutex_lock(&reclaim_lock);
+    trim_heap(budget);
+    pthread_mutex_unlock(&reclaim_lock);
+}
+
 enum pressure budget_claim(struct budget *budget, uint64_t more_bytes, enum pressure harmful)
 {
     enum pressure pressure = budget_pressure(budget, more_bytes);

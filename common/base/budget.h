@@ -55,6 +55,8 @@ enum pressure budget_pressure(struct budget *budget, uint64_t more_bytes);
 /* The same, after reclaiming memory, the newest first, for as long as it would be `harmful` or
  * more. The caller must hold no lock that a `reclaim` takes. */
 enum pressure budget_claim(struct budget *budget, uint64_t more_bytes, enum pressure harmful);
+/* After much was freed: makes it count no more. A claim does that only once a second. */
+void budget_trim(struct budget *budget);
 void budget_add_reclaimable(struct budget *budget, struct reclaimable *memory);
 /* Waits for a `reclaim` that is running. It is safe on one that was reclaimed, or never added. */
 void budget_remove_reclaimable(struct reclaimable *memory);

@@ -40,12 +40,18 @@ void *frame_reader_space(struct frame_reader *reader, size_t *size)
 }
 
 /* Asked again after each read, since other connections fill their buffers meanwhile. */
-static enum status read_on(const struct frame_reader *reader, struct error *err)
+static enum status read_on(struct frame_reader *reader, struct error *err)
 {
-    if (reader->body.size + reader->frame_left >= LARGE_MESSAGE_BYTES) {
-        TRY(budget_check_message(reader->budget, reader->frame_left, reader->is_for_reader, err));
+    if (reader->body.size + reader->frame_left < LARGE_MESSAGE_BYTES ||
+        budget_check_message(reader->budget, reader->frame_left, reader->is_for_reader, err) ==
+            STATUS_OK) {
+        return STATUS_AGAIN;
     }
-    return STATUS_AGAIN;
+    /* What has come so far fills the limit, and would cost other jobs their rows. */
+    buffer_fini(&reader->body);
+    reader->frame_left = 0;
+    budget_trim(reader->budget);
+    return STATUS_NO_MEMORY;
 }
 
 /* Every limit is checked before any memory is set aside for the frame. */
