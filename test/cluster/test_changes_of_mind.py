@@ -39,6 +39,17 @@ def test_with_its_directory_gone_a_job_starts_again_though_the_server_has_it(clu
     assert not keeps_a_copy or steps(cluster.dir / "copy") == saved
 
 
+def test_a_job_that_was_stopped_in_an_evaluation_starts_again_too(cluster):
+    job = cluster.job(ENDLESS | {"train.eval_every": "epoch"}, cluster.servers(1))
+    stop = Fault(cluster, signal.SIGTERM, "read", "eval.csv", armed=False)
+    rank = job.start(env=stop.env)
+    rank.wait_for(lambda: rank.events("checkpoint"), "a checkpoint")
+    stop.arm()
+    assert rank.wait(1).events("checkpoint")[-1]["step"] % 63 == 0
+    shutil.rmtree(job.checkpoints)
+    assert interrupt(start_and_wait_for_a_save(job)).events("checkpoint")[0]["step"] == 50
+
+
 def test_a_running_job_makes_its_directory_again(cluster):
     job = cluster.job(ENDLESS)
     rank = start_and_wait_for_a_save(job)

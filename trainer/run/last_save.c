@@ -129,8 +129,14 @@ void last_save_before_failing(struct trainer *trainer, enum status failure)
     session->stop = NULL;
     session->is_ending = true;
     session->patience_ms = failure == STATUS_CANCELLED ? LAST_LOOK_MS : ASKING_PATIENCE_MS;
-    if (session_state(session, &state, &cause) == STATUS_OK && state.step > state.saved_step &&
-        save_after(trainer, failure, &state, &cause) != STATUS_OK) {
+    if (session_state(session, &state, &cause) != STATUS_OK) {
+        return;
+    }
+    /* A save with no news writes no rows, and still tells the servers that the stop was meant. */
+    bool is_due = state.step > state.saved_step ||
+                  (failure == STATUS_CANCELLED && session->last_save.save_id != 0);
+    if (is_due && save_after(trainer, failure, &state, &cause) != STATUS_OK &&
+        state.step > state.saved_step) {
         log_warning("the last %" PRIu64 " steps are not saved: %s", state.step - state.saved_step,
                     cause.message);
     }
