@@ -148,7 +148,7 @@ static enum status pull_table(struct pull *pull, struct peer *peer, struct messa
         const struct message *reply;
         uint64_t start_us = clock_wall_us();
         TRY(peer_call(peer, request, (struct cancel){check_wanted, pull}, &reply, err));
-        TRY(restore(pull, asked->table, reply->partitions_reply.rows, err));
+        TRY(restore(pull, asked->table_index, reply->partitions_reply.rows, err));
         uint64_t step = reply->partitions_reply.step;
         if (pull->order->is_gentle && step > pull->last_step && pull->last_step != 0) {
             clock_sleep_ms(MIN_OF(REST_FACTOR * (clock_wall_us() - start_us) / 1000, REST_MS_MAX));
@@ -199,7 +199,7 @@ static enum status pull_from(struct pull *pull, size_t source, struct error *err
                   pull->order->deadline_ms, &peer, err));
     enum status status = STATUS_OK;
     for (size_t t = 0; status == STATUS_OK && t < shard->schema.count; t++) {
-        request.partitions.table = t;
+        request.partitions.table_index = t;
         request.partitions.cursor = 0;
         status = pull_table(pull, peer, &request, err);
     }
@@ -324,7 +324,8 @@ static enum status check_source(const struct shard *shard, const struct partitio
                                 struct partition_set *partitions, struct error *err)
 {
     const struct ownership *ownership = &shard->ownership;
-    if (request->partitions.size != sizeof *partitions || request->table >= shard->schema.count) {
+    if (request->partitions.size != sizeof *partitions ||
+        request->table_index >= shard->schema.count) {
         return FAIL(err, STATUS_PROTOCOL, "a table or a set of partitions is out of range");
     }
     memcpy(partitions, request->partitions.data, sizeof *partitions);
@@ -353,7 +354,8 @@ enum status shard_read_partitions(struct shard *shard, const struct partitions_r
     shard_unlock(shard);
     TRY(status);
     if (!request->wants_ledger) {
-        status = table_walk_rows(shard->tables[request->table], &walk, step, &reply->storage, err);
+        status =
+            table_walk_rows(shard->tables[request->table_index], &walk, step, &reply->storage, err);
     }
     unpin_tables(shard);
     reply->message.partitions_reply.rows = buffer_bytes(&reply->storage);

@@ -168,7 +168,7 @@ static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
                       REPLY(IN(pull_reply, duration_ms))},
     [MESSAGE_READ_PARTITIONS] = {"read_partitions", FROM_ANYONE, NEEDS_DISK | ANY_PLACEMENT,
                                  REQUEST(IN(partitions, name), IN(partitions, dir),
-                                         IN(partitions, version), IN(partitions, table),
+                                         IN(partitions, version), IN(partitions, table_index),
                                          IN(partitions, takes_all), IN(partitions, since),
                                          IN(partitions, cursor), IN(partitions, partitions),
                                          IN(partitions, wants_ledger)),

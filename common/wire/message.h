@@ -167,7 +167,7 @@ struct pull_request {
 
 struct partitions_request {
     char name[JOB_NAME_BYTES], dir[DIR_BYTES];
-    uint64_t version, table, takes_all, since, cursor;
+    uint64_t version, table_index, takes_all, since, cursor;
     struct bytes partitions; /* A partition_set. */
     uint64_t wants_ledger;   /* In place of rows. */
 };

@@ -2,7 +2,8 @@
  * get a sound reply or be told to wait, and nothing may be written outside the root.
  *
  * Whatever its type, a request carries a likely value in every field whose key is known here, and
- * any field may be damaged. So new types and new fields need no change to this file. */
+ * any field may be damaged. So a new field needs no change to this file, as long as its key
+ * has one type in all requests. */
 #include "test/fuzz/fuzz_wire.h"
 
 #include "common/base/clock.h"
@@ -11,6 +12,8 @@
 #include "common/checkpoint/manifest.h"
 #include "common/table/table.h"
 #include "common/wire/payload.h"
+#include "common/wire/placement.h"
+#include "common/wire/standing.h"
 #include "server/handlers.h"
 
 #include <dirent.h>
@@ -32,9 +35,9 @@ enum {
 struct known {
     uint64_t type, id, generation, old_generation, rank, token, attempt, trainers, workers, shards;
     uint64_t sync, supervised, deadline_ms, kind, bf16, sequence, steps, step, epochs, keep;
-    uint64_t hold_step, save_id;
+    uint64_t hold_step, save_id, replicas, ranks_max, version, layout, is_confirmed, is_first;
     double weight;
-    struct bytes schema, marks, manifest;
+    struct bytes schema, marks, manifest, members, placement, partitions;
     char name[8], dir[8], cause[16];
 };
 
@@ -65,6 +68,15 @@ static const struct record_field known_fields[] = {
     NUMBER(keep),
     NUMBER(hold_step),
     NUMBER(save_id),
+    NUMBER(replicas),
+    NUMBER(ranks_max),
+    NUMBER(version),
+    NUMBER(layout),
+    NUMBER(is_confirmed),
+    NUMBER(is_first),
+    BYTES(members),
+    BYTES(placement),
+    BYTES(partitions),
     BYTES(schema),
     BYTES(marks),
     BYTES(manifest),
@@ -73,6 +85,7 @@ static const struct record_field known_fields[] = {
     TEXT(cause),
     RECORD_FIELD(struct known, weight, RECORD_FLOAT),
     RECORD_FIELD_AS("base", struct known, manifest, RECORD_BYTES),
+    RECORD_FIELD_AS("target", struct known, placement, RECORD_BYTES),
     RECORD_FIELD_AS("table", struct known, name, RECORD_TEXT),
     {0}};
 
@@ -87,7 +100,8 @@ struct play {
     struct table_spec tables[TABLES];
     struct schema schema;
     uint64_t marks[RANKS];
-    struct buffer encoded_schema, files, manifest;
+    struct buffer encoded_schema, files, manifest, placement;
+    struct partition_set owned;
 
     struct serving serving;
     struct membership *member;
@@ -209,6 +223,11 @@ static bool ask(struct play *play, size_t rank, uint64_t type, struct message *r
     request.old_generation = request.generation - 1;
     request.kind = one_in(4) ? draw(WRITE_KIND_COUNT) : 0;
     request.bf16 = one_in(4);
+    request.placement = buffer_bytes(&play->placement);
+    request.version -= type == MESSAGE_AWAIT_PLACEMENT;
+    if (type == MESSAGE_READ_PARTITIONS) {
+        request.partitions = (struct bytes){&play->owned, sizeof play->owned};
+    }
     void *block = receive(play, &request);
 
     struct serving *serving = &play->serving;
@@ -256,8 +275,45 @@ static void hang_up(struct play *play, size_t rank)
     *member = (struct membership){0};
 }
 
+/* A new version, which gives the one server all partitions. */
+static void place(struct play *play)
+{
+    static struct placement placement;
+    placement_init(&placement, 1);
+    require(placement_set_address(&placement, 0, "localhost:1"), "no room for an address");
+    placement.roles[0] = ROLE_WANTED | ROLE_MEMBER;
+    for (size_t p = 0; p < PARTITION_COUNT; p++) {
+        placement.owners[p][0] = 0;
+    }
+    placement.version = placement.layout = play->known.layout = ++play->known.version;
+    play->owned = placement_partitions(&placement, 0, false);
+    buffer_clear(&play->placement);
+    placement_encode(&placement, &play->placement);
+    tell(play, 0, MESSAGE_PLACE);
+}
+
+static void move(struct play *play)
+{
+    tell(play, 0, MESSAGE_RESIZE);
+    tell(play, 0, MESSAGE_PULL);
+    tell(play, 0, MESSAGE_READ_PARTITIONS);
+    place(play);
+    tell_all(play, MESSAGE_AWAIT_PLACEMENT);
+    tell(play, 0, MESSAGE_SHED);
+}
+
+/* Another generation on the same tables. */
+static void go_on(struct play *play, uint64_t type)
+{
+    play->known.generation++;
+    play->known.generation -= !tell(play, 0, type);
+}
+
 static void load(struct play *play)
 {
+    if (play->known.replicas > 0) {
+        place(play);
+    }
     play->known.generation++;
     tell(play, 0, MESSAGE_LOAD);
     tell(play, 0, MESSAGE_SEND);
@@ -331,7 +387,7 @@ static void save(struct play *play)
 static void act(struct play *play)
 {
     size_t rank = draw(play->known.trainers);
-    switch (draw(12)) {
+    switch (draw(play->known.replicas > 0 ? 16 : 12)) {
     case 0:
         load(play);
         break;
@@ -342,8 +398,7 @@ static void act(struct play *play)
         break;
     case 2:
         tell_all(play, MESSAGE_COMPLETE);
-        play->known.generation++;
-        play->known.generation -= !tell(play, 0, MESSAGE_ADVANCE);
+        go_on(play, MESSAGE_ADVANCE);
         break;
     case 3:
     case 4:
@@ -353,6 +408,14 @@ static void act(struct play *play)
     case 6:
     case 7:
         tell(play, rank, draw(MESSAGE_TYPE_COUNT));
+        break;
+    case 12:
+    case 13:
+        move(play);
+        break;
+    case 14:
+    case 15:
+        go_on(play, MESSAGE_REGROUP);
         break;
     default:
         train(play);
@@ -396,7 +459,17 @@ static void describe_job(struct play *play)
                                  .steps = 1,
                                  .epochs = 1,
                                  .keep = 2,
+                                 .is_confirmed = 1,
+                                 .is_first = 1,
                                  .hold_step = HOLD_NEVER};
+    /* A job whose servers and trainers may come and go. */
+    if (one_in(4)) {
+        static const uint8_t members[][RANKS] = {{STANDING_MEMBER},
+                                                 {STANDING_MEMBER, STANDING_MEMBER}};
+        play->known.sync = play->known.supervised = play->known.replicas = 1;
+        play->known.ranks_max = RANKS;
+        play->known.members = (struct bytes){members[play->known.trainers - 1], RANKS};
+    }
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
@@ -449,5 +522,6 @@ void fuzz_requests(uint64_t accepted[MESSAGE_TYPE_COUNT])
     buffer_fini(&play.encoded_schema);
     buffer_fini(&play.files);
     buffer_fini(&play.manifest);
+    buffer_fini(&play.placement);
     clear_root();
 }

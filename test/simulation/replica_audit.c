@@ -56,7 +56,7 @@ static void take_digest(void *context, const char *name, struct shard *shard)
         struct message request = {
             .type = MESSAGE_READ_PARTITIONS,
             .partitions = {.version = digest->version,
-                           .table = t,
+                           .table_index = t,
                            .takes_all = true,
                            .partitions = {&digest->partitions, sizeof digest->partitions}}};
         digest->is_whole = shard_serve_visitor(shard, &request, &reply, &err) == STATUS_OK;
