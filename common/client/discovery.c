@@ -36,6 +36,13 @@ static bool take_listed_addresses(const struct remote *remote, struct placement 
     return fits;
 }
 
+static void set_superseded(struct remote *remote, uint64_t version)
+{
+    uv_mutex_lock(&remote->lock);
+    remote->supersedes = version;
+    uv_mutex_unlock(&remote->lock);
+}
+
 void discovery_take_reply(struct remote_server *server, const struct message *reply)
 {
     struct remote *remote = server->remote;
@@ -55,10 +62,10 @@ void discovery_take_reply(struct remote_server *server, const struct message *re
     if (goes_by_name(remote, found, reply)) {
         job->is_by_name = true;
         job->placement = *found;
+        /* A server that the job has left may have answered first, and seen no trainer. */
+        set_superseded(remote, 0);
     } else if (found->resize != 0) {
-        uv_mutex_lock(&remote->lock);
-        remote->supersedes = MAX_OF(remote->supersedes, found->version);
-        uv_mutex_unlock(&remote->lock);
+        set_superseded(remote, MAX_OF(remote->supersedes, found->version));
     } else if (found->slots == remote->listed_count && reply->found.slot == server->slot &&
                take_listed_addresses(remote, found)) {
         job->placement = *found;
