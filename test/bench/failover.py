@@ -82,7 +82,9 @@ class Job:
         before = self.watch_for(STEADY_S)
         act()
         during = self.watch(lambda s: s[-1].members == members and not s[-1].lacking)
-        during = [before[-1], *during, *self.watch_for(1)]
+        # A pause counts only once it has ended.
+        after = self.watch(lambda s: s[-1].time - s[0].time >= 1 and s[-1].step > s[-2].step)
+        during = [before[-1], *during, *after]
         copying = [ends for ends in itertools.pairwise(during) if ends[0].moving and ends[1].moving]
         share = rate(copying) / rate([(before[0], before[-1])]) if copying else math.nan
         return longest_pause(during), share
