@@ -29,12 +29,14 @@ import save
 import scale
 import serve
 import speed
+import time_to_auc
 import torch_module
 from harness import positive
 
 PARTS = {
     "limits": limits.run,
     **{name: functools.partial(speed.run, name) for name in speed.CASES},
+    "time-to-auc": time_to_auc.run,
     "row-store": row_store.run,
     **{name: functools.partial(serve.run, rows) for name, rows in serve.PARTS.items()},
     "rows": growth.more_rows,

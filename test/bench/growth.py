@@ -18,7 +18,7 @@ ROWS = 500_000
 def more_rows(options):
     sides = {}
     for rows in (options.rows or ROWS, 10 * (options.rows or ROWS)):
-        sides[f"{rows:,}"] = functools.partial(harness.train, harness.kept_job(rows), CASE.settings)
+        sides[f"{rows:,}"] = functools.partial(harness.train, harness.kept_job(rows), CASE.model)
     return harness.in_turns(sides, options.repeats)
 
 
@@ -49,7 +49,7 @@ def on_servers(job, count):
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(harness.pserver(job.parent)) for _ in range(count)]
         addresses = [address for _, address in servers]
-        settings = CASE.settings | {"cluster.pservers": f"[{', '.join(addresses)}]"}
+        settings = CASE.model | {"cluster.pservers": f"[{', '.join(addresses)}]"}
         done = harness.train(job, settings)
         loads = [load_of(pid) for pid, _ in servers]
         held = rows_held(job, settings | {"name": "again"}, addresses, done["table_rows"])

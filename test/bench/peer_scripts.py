@@ -56,7 +56,7 @@ class Peer:
         self.log = harness.BUILD / f"bench-data/{'-'.join(self.script.arguments)}.log"
         self.process = None
 
-    def train(self, folder, hidden, rows):
+    def train(self, folder, hidden, rows, batch_size=None):
         if not self.process:
             python = installed(self.script.environment, "bin/python")
             with open(self.log, "w") as log:
@@ -70,6 +70,7 @@ class Peer:
                     text=True,
                 )
         order = {"folder": str(folder), "hidden": hidden, "timeout_s": 120 + rows // 5000}
+        order["batch_size"] = batch_size
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(order), file=self.process.stdin, flush=True)
         if answer := self.process.stdout.readline():

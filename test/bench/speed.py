@@ -1,6 +1,7 @@
 """Trains each model on every side: sherd from text, and its peers."""
 
 import functools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -25,11 +26,6 @@ class Case(NamedTuple):
     def model(self):
         return {"model.hidden": self.hidden} if self.hidden else {"model.type": "lr"}
 
-    @property
-    def settings(self):
-        """Beside the peers, most of which use stale parameters too."""
-        return self.model | {"train.mode": "async"}
-
 
 CASES = {
     "lr": Case([], 4_000_000, IN_PROCESS + VOWPAL_WABBIT),
@@ -42,12 +38,6 @@ def on_one_server(job, settings):
     with harness.pserver(job.parent) as (pid, address):
         done = harness.train(job, settings | {"cluster.pservers": f"[{address}]"})
         return done | {"peak_bytes": done["peak_bytes"] + harness.memory_bytes(pid, "VmHWM")}
-
-
-def in_bf16(job, settings):
-    if not {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()):
-        raise harness.CannotRun("this CPU has neither AVX-512 BF16 nor AMX")
-    return harness.train(job, settings | {"train.precision": "bf16"})
 
 
 def from_parquet(job, settings):
@@ -63,34 +53,37 @@ def from_parquet(job, settings):
     return harness.train(job, settings | {"data.train": path})
 
 
+def on_one_core(job, settings):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        return harness.train(job, settings | {"train.threads": 1})
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def run(name, options):
     case = CASES[name]
     rows = options.rows or case.rows
     job = harness.kept_job(rows)
     sides = {
-        "sherd, embedded": lambda: harness.train(job, case.settings),
-        "sherd, one server": lambda: on_one_server(job, case.settings),
+        "sherd, embedded": lambda: harness.train(job, case.model),
+        "sherd, one core": lambda: on_one_core(job, case.model),
+        "sherd, one server": lambda: on_one_server(job, case.model),
+        "sherd, async": lambda: harness.train(job, case.model | {"train.mode": "async"}),
     }
     if name == "lr":
-        sides["sherd, embedded, from Parquet"] = lambda: from_parquet(job, case.settings)
-    # Async runs differ in AUC by more than bf16 costs. Sync runs repeat exactly, so one will do.
-    in_sync = case.settings | {"train.mode": "sync"}
-    once = {}
-    if case.hidden:
-        sides["sherd, one server, bf16 wire"] = lambda: on_one_server(
-            job, case.settings | BF16_WIRE
-        )
-        once["sherd, sync"] = lambda: harness.train(job, in_sync)
-        once["sherd, sync, bf16 wire"] = lambda: on_one_server(job, in_sync | BF16_WIRE)
+        sides["sherd, from Parquet"] = lambda: from_parquet(job, case.model)
+    else:
+        sides["sherd, one server, bf16 wire"] = lambda: on_one_server(job, case.model | BF16_WIRE)
     if name == "deepfm-large":
-        sides["sherd, embedded, bf16"] = lambda: in_bf16(job, case.settings)
-        once["sherd, sync, bf16"] = lambda: in_bf16(job, in_sync)
+        sides["sherd, bf16"] = lambda: harness.train(job, case.model | {"train.precision": "bf16"})
         for library in limits.GEMM_LIBRARIES if not options.no_peers else []:
             sides[f"{library}, products alone"] = functools.partial(limits.gemm, library)
 
     for peer in case.peers if not options.no_peers else []:
         sides[peer] = functools.partial(Peer(peer).train, job.parent, case.hidden, rows)
-    results = harness.in_turns(sides, options.repeats) | harness.in_turns(once, 1)
+    results = harness.in_turns(sides, options.repeats)
     for side, runs in results.items():
         if isinstance(runs, list) and any(done.get("rows", rows) != rows for done in runs):
             raise SystemExit(f"{side} did not train on {rows} rows")

@@ -28,23 +28,32 @@ def test_the_median_is_held_against_the_fastest_rival():
         "sherd, embedded": runs(1, 500, 9000),
         "Vowpal Wabbit": runs(50),
         "Vowpal Wabbit, sharded": runs(125),
-        "PyTorch, tuned": runs(250, auc=0.81),
+        "PyTorch, tuned": runs(250),
     }
     text = report("lr", sides)
     assert "| Vowpal Wabbit, sharded | 4.00 | +0.0000 | 5 | **MISSED** |" in text
-    assert "| PyTorch, tuned | 2.00 | -0.0100 | 2 | met |" in text
+    assert "| PyTorch, tuned | 2.00 | +0.0000 | 2 | met, of those that ran |" in text
 
 
 def test_a_side_that_could_not_run_is_no_win():
     sides = {"sherd, embedded": runs(500), "Vowpal Wabbit": runs(50), "PyTorch, tuned": "no wheel"}
     text = report("lr", sides)
-    assert "| PyTorch, tuned |  |  | 2 | not measured |" in text
+    assert "PyTorch, tuned or TorchRec |  |  | 2 | not measured |" in text
     assert "| 5 | met, of those that ran |" in text
     assert "Not run: PyTorch, tuned: no wheel" in text
 
 
 @pytest.mark.parametrize(("auc", "verdict"), [(0.7995, "met"), (0.7985, "**MISSED**")])
-def test_bf16_must_keep_its_quality(auc, verdict):
-    sides = {"sherd, embedded": runs(100), "sherd, sync": runs(100)}
-    sides["sherd, sync, bf16"] = runs(200, auc=auc)
-    assert f"AUC within 0.001 | {verdict} |" in report("deepfm-large", sides)
+def test_a_faster_side_must_keep_its_quality(auc, verdict):
+    sides = {"sherd, embedded": runs(100), "sherd, bf16": runs(200, auc=auc)}
+    assert f"| 2.00 | {auc - 0.8:+.4f} | 1 | {verdict} |" in report("deepfm-large", sides)
+
+
+def test_the_time_to_an_auc_lies_between_two_runs():
+    sides = {
+        "sherd": {"512": [[1, 0.89], [4, 0.91]], "2048": [[1, 0.88], [2, 0.89]]},
+        "TorchRec": {"512": [[5, 0.85], [10, 0.90]], "2048": [[12, 0.95]]},
+    }
+    text = report("time-to-auc", sides)
+    assert "| sherd | 512 | 2.00 |" in text and "| TorchRec | 512 | 10.00 |" in text
+    assert "5.0 times as quick as the fastest peer, against a target of 5: met" in text

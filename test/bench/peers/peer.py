@@ -152,6 +152,8 @@ def serve(train, version):
     os.dup2(2, 1)  # Frameworks print freely.
 
     def run(order):
+        global BATCH_SIZE
+        BATCH_SIZE = order["batch_size"] or BATCH_SIZE
         os.setpgrp()
         faulthandler.dump_traceback_later(order["timeout_s"], exit=True)
         try:

@@ -18,7 +18,7 @@ class TunedNetwork(Network):
 
 def hogwild(data, network, table, step):
     """Each process calls step(ids, dense, labels) on its batches, and then a fused Adam."""
-    batches = batches_of(data)
+    batches = batches_of(data, batch_size=peer.BATCH_SIZE)
     network.share_memory()
 
     def work(i, start):
