@@ -17,8 +17,10 @@ enum {
     /* One look at a partition queues from 1/32 to 1/16 of it. */
     QUEUE_SHARE = 32,
     QUEUE_MIN = 8,
-    /* The first looks are spread over the last 1/64 of the table's growth. */
-    APPROACH_SHARE = 64,
+    /* The first looks are spread over the last 1/16 of the table's growth, so that they come no
+     * closer together than the later ones. */
+    APPROACH_SHARE = 16,
+    SLIGHT_GROWTH_SHARE = 64,
     VICTIM_LOOKAHEAD = 2
 };
 
@@ -29,6 +31,15 @@ static uint32_t allowed_rows(const struct table *table, size_t partition)
     return all == 0 ? UINT32_MAX : (uint32_t)MIN_OF(rows, UINT32_MAX);
 }
 
+/* Needs the lock. */
+static void set_limit(struct table *table, size_t partition, uint32_t rows_max)
+{
+    size_t room = rows_max - MIN_OF(table->store.partitions[partition].rows, rows_max);
+    size_t lead = stagger(partition, MIN_OF(rows_max / APPROACH_SHARE, room));
+    table->evictions[partition].rows_max = rows_max;
+    table->evictions[partition].first_look_rows = rows_max - (uint32_t)lead;
+}
+
 bool eviction_init(struct table *table)
 {
     if (!table_spec_loses_rows(&table->spec)) {
@@ -36,7 +47,7 @@ bool eviction_init(struct table *table)
     }
     table->evictions = calloc(PARTITION_COUNT, sizeof *table->evictions);
     for (size_t p = 0; table->evictions != NULL && p < PARTITION_COUNT; p++) {
-        table->evictions[p].rows_max = allowed_rows(table, p);
+        set_limit(table, p, allowed_rows(table, p));
     }
     return table->evictions != NULL;
 }
@@ -86,12 +97,14 @@ static bool fill_queue(struct table *table, size_t partition, size_t excess)
         eviction->capacity = (uint32_t)MIN_OF(capacity, UINT32_MAX);
     }
     uint64_t step = table->step;
-    coldest_find(&table->store, partition, step, eviction->queue, count);
+    eviction->next = eviction->end = 0;
+    if (!coldest_find(&table->store, partition, step, eviction->queue, count)) {
+        return false;
+    }
     /* A row that is written later has at least this step, so only older ones can wait in line. */
     while (count > excess && row_age(step, eviction->queue[count - 1].step) <= 0) {
         count--;
     }
-    eviction->next = 0;
     eviction->end = (uint32_t)count;
     return true;
 }
@@ -136,8 +149,7 @@ static bool evict_from(struct table *table, size_t partition, struct table_losse
             remove_row(table, number, losses);
         }
     }
-    size_t lead = stagger(partition, eviction->rows_max / APPROACH_SHARE);
-    return eviction->queue != NULL || *rows + lead <= eviction->rows_max ||
+    return eviction->queue != NULL || *rows <= eviction->first_look_rows ||
            fill_queue(table, partition, 0);
 }
 
@@ -236,9 +248,9 @@ void table_limit_growth(struct table *table, enum table_growth growth)
         struct partition *partition = &table->store.partitions[p];
         struct row_lock *lock = row_store_lock(&table->store, p);
         uint64_t held = (uint64_t)partition->rows + partition->free_rows;
-        held += growth == GROWTH_SLIGHT ? held / APPROACH_SHARE : 0;
+        held += growth == GROWTH_SLIGHT ? held / SLIGHT_GROWTH_SHARE : 0;
         uint64_t rows = growth == GROWTH_FREE ? UINT32_MAX : MAX_OF(held, PARTITION_ROWS_LEFT_MIN);
-        table->evictions[p].rows_max = (uint32_t)MIN_OF(rows, allowed_rows(table, p));
+        set_limit(table, p, (uint32_t)MIN_OF(rows, allowed_rows(table, p)));
         row_unlock(lock);
     }
 }

@@ -301,8 +301,11 @@ static bool mark_covered(struct table_patch *patch, size_t partition)
         if (keys == NULL) {
             return false;
         }
-        coldest_find(store, partition, patch->step, keys, count);
-        *queue = (struct cold_queue){keys, 0, count};
+        *queue = (struct cold_queue){keys, 0, 0};
+        if (!coldest_find(store, partition, patch->step, keys, count)) {
+            return false;
+        }
+        queue->end = count;
     }
     return true;
 }

@@ -11,6 +11,7 @@
 /* What a partition needs in order to evict. Under its lock. */
 struct eviction {
     uint32_t rows_max;
+    uint32_t first_look_rows; /* With more, it gets its first queue. */
     /* Its coldest rows at the last look, in order. One that has been written since is passed over,
      * so the first that has not is the coldest of all, however long ago the look was. */
     struct row_key *queue;

@@ -21,7 +21,7 @@ def fill(folder, title, rows, ids, precision="fp32", max_rows=0, ttl=0):
     print(title)
     with harness.pserver(folder) as (pid, address):
         numbers = rows, ids, ["fp32", "fp16"].index(precision), max_rows, ttl
-        command = [harness.BUILD / "tools/scale_driver", address, *map(str, numbers)]
+        command = [harness.BUILD / "tools/scale_driver", str(pid), address, *map(str, numbers)]
         result = json.loads(subprocess.check_output(command, timeout=3 * harness.TIMEOUT_S))
         resident, peak = (harness.memory_bytes(pid, field) / rows for field in ("VmRSS", "VmHWM"))
     memory = f"{resident:.1f} resident, {peak:.1f} at the peak"
@@ -40,6 +40,8 @@ def fill(folder, title, rows, ids, precision="fp32", max_rows=0, ttl=0):
         f"at most {SLOWEST_TARGET_S * 1000:.0f} ms",
         slowest <= SLOWEST_TARGET_S,
     )
+    # On a busy machine the first figure includes the waits for a core, and this one does not.
+    print(f"  {'costliest send':<22}{result['slowest_cpu_s'] * 1000:.0f} ms of the server's CPU")
 
 
 def auc_of(precision, seed):
