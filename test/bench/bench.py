@@ -27,6 +27,7 @@ import report
 import row_store
 import save
 import scale
+import scaling
 import serve
 import speed
 import time_to_auc
@@ -51,6 +52,7 @@ EXTRA_PARTS = {
     "modes": modes.run,
     "save": save.run,
     "scale": scale.run,
+    "scaling": scaling.run,
     "export": commands.exports,
     "start-up": commands.start_up,
     "torch": torch_module.run,
