@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from checkpoint_reader import Checkpoint
 
-HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text() and "SHERD_CPU" not in os.environ
+CPU = Path("/proc/cpuinfo").read_text()
+HAS_BF16 = "avx512_bf16" in CPU and "SHERD_CPU" not in os.environ
+IS_AMD = "AuthenticAMD" in CPU
 # Wide enough for the kernel that skips zeros.
 FP32 = {"train.mode": "sync", "train.threads": 2, "train.epochs": 2, "model.hidden": [80, 72]}
 BF16 = {"train.precision": "bf16", "checkpoint.dir": "bf16"}
@@ -16,7 +18,7 @@ def fingerprint(job):
     return Checkpoint(job.checkpoints).fingerprint()
 
 
-@pytest.mark.skipif(not HAS_BF16, reason="needs AVX-512 BF16")
+@pytest.mark.skipif(not (HAS_BF16 and IS_AMD), reason="needs AMD's AVX-512 BF16")
 def test_it_learns_nearly_the_same_model_and_scores_in_fp32(cluster):
     exact = cluster.job(FP32)
     rough = exact.but(BF16)
@@ -36,6 +38,16 @@ def test_it_keeps_the_same_bits_on_servers_and_after_a_resume(cluster):
     other.but({"train.epochs": 1}).train()
     other.train()
     assert fingerprint(other) == fingerprint(job)
+
+
+@pytest.mark.skipif(not HAS_BF16, reason="needs AVX-512 BF16")
+def test_it_trains_in_fp32_where_that_is_quicker_and_says_so(cluster):
+    exact = cluster.job(FP32 | ({"model.hidden": [63, 72]} if IS_AMD else {}))
+    asked = exact.but(BF16)
+    exact.train()
+    (run,) = asked.train()
+    assert ("at least 64; smaller ones" if IS_AMD else "slower than fp32 on this CPU") in run.stderr
+    assert fingerprint(asked) == fingerprint(exact)
 
 
 def test_a_cpu_without_it_warns_and_trains_in_fp32(cluster):

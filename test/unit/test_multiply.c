@@ -75,6 +75,17 @@ START_TEST(bf16_is_the_product_of_the_rounded_operands)
 }
 END_TEST
 
+/* Each side in turn is one too short, and then none is. */
+START_TEST(a_product_with_a_short_side_is_not_rounded)
+{
+    struct product product = {.c.rows = BF16_SIDE_MIN - (_i == 0),
+                              .c.columns = BF16_SIDE_MIN - (_i == 1),
+                              .depth = BF16_SIDE_MIN - (_i == 2)};
+    ck_assert_ptr_eq(bf16_if_quicker(&plain_bf16_kernels, &product),
+                     _i < 3 ? NULL : &plain_bf16_kernels);
+}
+END_TEST
+
 static int dense_calls, sparse_calls;
 
 static void count_dense(const struct product *product, float *scratch)
@@ -127,6 +138,7 @@ void unit_register(TCase *tests)
 {
     tcase_add_loop_test(tests, the_choice_of_kernel_changes_no_bit, 0, CASE_COUNT);
     tcase_add_loop_test(tests, bf16_is_the_product_of_the_rounded_operands, 0, CASE_COUNT);
+    tcase_add_loop_test(tests, a_product_with_a_short_side_is_not_rounded, 0, 4);
     tcase_add_loop_test(tests, zeros_of_activations_and_gradients_are_skipped, 0, CASE_COUNT);
     tcase_add_loop_test(tests, a_nan_among_zeros_is_not_skipped, 0, FORM_COUNT);
 }

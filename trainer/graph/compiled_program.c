@@ -4,6 +4,7 @@
 #include "common/base/hash.h"
 #include "common/base/log.h"
 #include "common/table/weight_unit.h"
+#include "trainer/device/cpu/multiply.h"
 
 #include <stdlib.h>
 
@@ -105,11 +106,17 @@ void program_announce_precision(const struct compiled_program *program)
     if (train->device == DEVICE_CUDA && !all_gpus_have_bf16(program)) {
         log_warning("train.precision bf16 needs compute capability 8.0; a GPU with less trains in "
                     "fp32");
-    } else if (train->device == DEVICE_CPU && !cpu_has_bf16()) {
+    } else if (train->device == DEVICE_CUDA) {
+        log_info("matrix products train in bf16; sums, weights and scoring stay in fp32");
+    } else if (!cpu_has_bf16()) {
         log_warning("train.precision bf16 needs AVX-512 BF16, which is not available here; "
                     "training in fp32");
+    } else if (bf16_kernels_find() == NULL) {
+        log_warning("train.precision bf16 would be slower than fp32 on this CPU; training in fp32");
     } else {
-        log_info("matrix products train in bf16; sums, weights and scoring stay in fp32");
+        log_info("matrix products train in bf16 where the batch and both sides of a layer are at "
+                 "least %d; smaller ones, sums, weights and scoring stay in fp32",
+                 BF16_SIDE_MIN);
     }
 }
 

@@ -38,7 +38,8 @@ static const struct lookup *bind_lookups(struct cpu_device *cpu, const struct ke
 
 static void multiply(const struct cpu_device *cpu, const struct product *product)
 {
-    multiply_matrices(cpu->kernels, cpu->input.training ? cpu->bf16 : NULL, product, cpu->scratch);
+    const struct bf16_kernels *bf16 = cpu->input.training ? cpu->bf16 : NULL;
+    multiply_matrices(cpu->kernels, bf16_if_quicker(bf16, product), product, cpu->scratch);
 }
 
 static void affine(const struct cpu_device *cpu, const struct kernel_call *call)

@@ -88,10 +88,12 @@ void cpu_match_loss(struct cpu_device *cpu, const struct kernel_call *call,
                                             .depth = logits.rows,
                                             .c = on->dfactor,
                                             .accumulate = true}};
-        multiply_matrices(cpu->kernels, cpu->bf16, &products[0], cpu->scratch);
+        /* All three have the same sides. */
+        const struct bf16_kernels *bf16 = bf16_if_quicker(cpu->bf16, &products[0]);
+        multiply_matrices(cpu->kernels, bf16, &products[0], cpu->scratch);
         cpu->loss_sum += cpu->kernels->softmax_loss(logits, first, items, batch->weights);
-        multiply_matrices(cpu->kernels, cpu->bf16, &products[1], cpu->scratch);
-        multiply_matrices(cpu->kernels, cpu->bf16, &products[2], cpu->scratch);
+        multiply_matrices(cpu->kernels, bf16, &products[1], cpu->scratch);
+        multiply_matrices(cpu->kernels, bf16, &products[2], cpu->scratch);
     }
 }
 

@@ -17,10 +17,12 @@ const struct cpu_kernels *cpu_kernels_for(enum cpu_level level)
     }
 }
 
+/* AMD's vdpbf16ps takes two terms in the time of one multiply-add. Intel's takes four times as
+ * long, and is slower than float32: its quick bf16 is AMX. */
 const struct bf16_kernels *bf16_kernels_find(void)
 {
 #ifdef __x86_64__
-    if (cpu_has_bf16()) {
+    if (cpu_has_bf16() && __builtin_cpu_is("amd")) {
         return &bf16_kernels_avx512;
     }
 #endif
