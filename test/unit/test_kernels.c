@@ -137,6 +137,15 @@ static struct matrix run_sum_rows(const struct cpu_kernels *kernels, struct matr
     return sums;
 }
 
+static struct matrix run_outer(const struct cpu_kernels *kernels, struct matrix x, bool option)
+{
+    struct matrix factors = make(x.rows, 1, 2, 2);
+    struct matrix y = make(x.rows, x.columns, option, 3);
+    kernels->outer(factors, x.data, y, option);
+    release(factors);
+    return y;
+}
+
 static struct matrix run_relu_backward(const struct cpu_kernels *kernels, struct matrix x,
                                        bool option)
 {
@@ -489,7 +498,7 @@ static kernel_case *const kernel_cases[] = {
     run_dot,           run_sum_rows,       run_relu_backward, run_copy,
     run_pairs,         run_pairs_backward, run_embed,         run_linear,
     run_transpose,     run_scale,          run_loss,          run_gemm,
-    run_gemm_sparse,   run_decay_rows};
+    run_gemm_sparse,   run_decay_rows,     run_outer};
 
 START_TEST(each_kernel_matches_the_portable_one)
 {

@@ -78,13 +78,14 @@ static void affine_backward(const struct cpu_device *cpu, const struct kernel_ca
                               dy.columns};
     if (dy.columns == 1) {
         kernels->sum_rows(x, &dy, dweights.data);
-    } else {
-        struct product product = {.a = {x.data, 1, x.stride},
-                                  .b = {dy.data, dy.stride, 1},
-                                  .depth = x.rows,
-                                  .c = dweights};
-        multiply(cpu, &product);
+        kernels->outer(dy, cpu->input.dense + call->weights, cpu_matrix(cpu, call->dx),
+                       call->accumulate);
+        return;
     }
+    multiply(cpu, &(struct product){.a = {x.data, 1, x.stride},
+                                    .b = {dy.data, dy.stride, 1},
+                                    .depth = x.rows,
+                                    .c = dweights});
 
     /* dx = dy * transpose(weights) */
     struct product product = {.a = {dy.data, dy.stride, 1},

@@ -77,6 +77,8 @@ struct cpu_kernels {
     void (*dot)(struct matrix x, const float *weights, float bias, bool relu, struct matrix y);
     /* sums[x.columns] = the sum of x's rows, each times its factor[rows][1] unless that is NULL. */
     void (*sum_rows)(struct matrix x, const struct matrix *factors, float *sums);
+    /* y = factors[rows][1] * weights[y.columns], with the bits that gemm would give. */
+    void (*outer)(struct matrix factors, const float *weights, struct matrix y, bool accumulate);
     /* Zeroes dy wherever the ReLU's output y is 0. */
     void (*relu_backward)(struct matrix y, struct matrix dy);
     void (*copy)(struct matrix x, struct matrix y, bool accumulate);

@@ -67,6 +67,7 @@ const struct cpu_kernels KERNELS = {
     .transpose = transpose,
     .dot = dot,
     .sum_rows = sum_rows,
+    .outer = outer,
     .relu_backward = relu_backward,
     .copy = copy,
     .multiply = multiply,

@@ -84,6 +84,22 @@ static void sum_rows(struct matrix x, const struct matrix *factors, float *sums)
     }
 }
 
+INLINE void outer_step(vec factor, const float *weights, float *y, bool accumulate, size_t at,
+                       size_t count)
+{
+    vec start = accumulate ? vec_load_part(y + at, count) : (vec){0};
+    vec sum = vec_fma(factor, vec_load_part(weights + at, count), start);
+    vec_store_part(y + at, finish_sum(sum, false), count);
+}
+
+static void outer(struct matrix factors, const float *weights, struct matrix y, bool accumulate)
+{
+    for (size_t row = 0; row < y.rows; row++) {
+        FOR_VECTORS(y.columns, outer_step, vec_load_splat(row_of(factors, row)), weights,
+                    row_of(y, row), accumulate);
+    }
+}
+
 INLINE void relu_backward_step(const float *y, float *dy, size_t at, size_t count)
 {
     vec zero = {0};

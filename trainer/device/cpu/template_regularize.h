@@ -2,15 +2,23 @@
  *
  * The loops over columns are plain C with no sums across columns, which the compiler vectorizes. */
 
+/* A loop of a fixed count is vectorized at -O2 as well. */
+INLINE void drop_out_step(const float *x, struct dropout dropout, uint32_t row, float *y,
+                          bool accumulate, size_t at, size_t count)
+{
+    float factors[LANES];
+    for (uint32_t lane = 0; lane < LANES; lane++) {
+        factors[lane] = dropout_factor(dropout, row, (uint32_t)at + lane);
+    }
+    vec value = vec_load_part(x + at, count) * vec_load(factors);
+    vec_store_part(y + at, accumulate ? vec_load_part(y + at, count) + value : value, count);
+}
+
 static void drop_out(struct matrix x, struct dropout dropout, struct matrix y, bool accumulate)
 {
     for (uint32_t row = 0; row < y.rows; row++) {
-        const float *restrict from = row_of(x, row);
-        float *restrict to = row_of(y, row);
-        for (size_t i = 0; i < y.columns; i++) {
-            float value = from[i] * dropout_factor(dropout, row, (uint32_t)i);
-            to[i] = accumulate ? to[i] + value : value;
-        }
+        FOR_VECTORS(y.columns, drop_out_step, row_of(x, row), dropout, row, row_of(y, row),
+                    accumulate);
     }
 }
 

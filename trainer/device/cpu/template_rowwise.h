@@ -106,22 +106,32 @@ INLINE void subtract_step(const float *x, float amount, float *y, size_t at, siz
     vec_store_part(y + at, vec_load_part(x + at, count) - amount, count);
 }
 
-/* In passes over all rows, so that the roots of several are under way at once. */
+/* In passes over a band of rows, so that the roots of several are under way at once. */
+INLINE void normalize_band(const struct call_matrices *on, size_t first, size_t columns,
+                           float length, float epsilon, bool centers)
+{
+    struct matrix x = on->x;
+    struct matrix y = on->y;
+    struct matrix saved = on->saved;
+    size_t end = MIN_OF(first + BAND_ROWS, x.rows);
+    for (size_t row = first; row < end; row++) {
+        float mean = centers ? sum_floats(row_of(x, row), columns) / (float)columns : 0;
+        FOR_VECTORS(columns, subtract_step, row_of(x, row), mean, row_of(y, row));
+    }
+    for (size_t row = first; row < end; row++) {
+        *row_of(saved, row) =
+            1 / sqrtf(dot_product(row_of(y, row), row_of(y, row), columns) + epsilon);
+    }
+    for (size_t row = first; row < end; row++) {
+        move_floats(row_of(y, row), row_of(y, row), columns, length * *row_of(saved, row), false);
+    }
+}
+
 static void normalize_rows(const struct call_matrices *on, float length, float epsilon,
                            bool centers)
 {
-    size_t columns = on->x.columns;
-    for (size_t row = 0; row < on->x.rows; row++) {
-        float mean = centers ? sum_floats(row_of(on->x, row), columns) / (float)columns : 0;
-        FOR_VECTORS(columns, subtract_step, row_of(on->x, row), mean, row_of(on->y, row));
-    }
-    for (size_t row = 0; row < on->x.rows; row++) {
-        const float *y = row_of(on->y, row);
-        *row_of(on->saved, row) = 1 / sqrtf(dot_product(y, y, columns) + epsilon);
-    }
-    for (size_t row = 0; row < on->x.rows; row++) {
-        move_floats(row_of(on->y, row), row_of(on->y, row), columns,
-                    length * *row_of(on->saved, row), false);
+    for (size_t first = 0; first < on->x.rows; first += BAND_ROWS) {
+        normalize_band(on, first, on->x.columns, length, epsilon, centers);
     }
 }
 
