@@ -70,24 +70,44 @@ static void prepare(size_t count)
     }
 }
 
-static size_t check_ranks(size_t count)
+static enum status compute(void *context, size_t first, size_t count, const float **vectors,
+                           struct error *err)
+{
+    (void)err;
+    *(size_t *)context += count;
+    *vectors = items[first];
+    return STATUS_OK;
+}
+
+static size_t check_ranks_holding(size_t count, size_t blocks)
 {
     struct error err;
     struct search_index index;
-    struct search_scratch *scratch = search_scratch_create();
-    ASSERT_OK(search_index_init(&index, ids, count, DIM, &err));
-    search_index_set(&index, 0, count / 3, items[0]);
-    search_index_set(&index, count / 3, count - count / 3, items[count / 3]);
+    size_t computed = 0;
+    struct searcher searcher = {.compute = compute, .context = &computed};
+    size_t bytes = blocks * SEARCH_BLOCK_ITEMS * sizeof items[0];
+    size_t held = MIN_OF(count, blocks * SEARCH_BLOCK_ITEMS);
+    ASSERT_OK(search_index_init(&index, ids, count, DIM, bytes, &err));
+    search_index_set(&index, 0, held / 3, items[0]);
+    search_index_set(&index, held / 3, held - held / 3, items[held / 3]);
     struct search_queries wanted = {ROWS, queries[0], own, histories, starts};
-    ASSERT_OK(search_ranks(&index, &wanted, scratch, &stop, ranks, &err));
+    ASSERT_OK(search_ranks(&index, &wanted, &searcher, &stop, ranks, &err));
+    ck_assert_uint_eq(computed, count - held);
     size_t found = 0;
     for (size_t row = 0; row < ROWS; row++) {
         ck_assert_msg(ranks[row] == rank_by_counting(row, count), "row %zu", row);
         found += isfinite(ranks[row]) != 0;
     }
     search_index_fini(&index);
-    free(scratch);
+    searcher_fini(&searcher);
     return found;
+}
+
+static size_t check_ranks(size_t count)
+{
+    check_ranks_holding(count, 0);
+    check_ranks_holding(count, 1);
+    return check_ranks_holding(count, 3);
 }
 
 START_TEST(ranks_equal_a_count_of_the_candidates_that_score_no_less)

@@ -18,15 +18,16 @@ struct row_state {
 struct search_scratch {
     float multiply[MULTIPLY_SCRATCH_FLOATS];
     float scores[TILE_ROWS][SEARCH_BLOCK_ITEMS];
-    struct row_state rows[TILE_ROWS];
 };
 
 enum status search_index_init(struct search_index *index, const uint64_t *ids, size_t count,
-                              size_t dim, struct error *err)
+                              size_t dim, size_t bytes_max, struct error *err)
 {
-    *index = (struct search_index){
-        ids, count, dim, memory_aligned(round_up(count, SEARCH_BLOCK_ITEMS), dim * sizeof(float))};
-    return index->blocks == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
+    size_t blocks_max = bytes_max / (SEARCH_BLOCK_ITEMS * dim * sizeof(float));
+    size_t held = MIN_OF(count, blocks_max * SEARCH_BLOCK_ITEMS);
+    float *blocks = memory_aligned(round_up(held, SEARCH_BLOCK_ITEMS), dim * sizeof(float));
+    *index = (struct search_index){ids, count, held, dim, blocks};
+    return blocks == NULL ? FAIL_NO_MEMORY(err) : STATUS_OK;
 }
 
 void search_index_fini(struct search_index *index)
@@ -45,9 +46,11 @@ void search_index_set(struct search_index *index, size_t first, size_t count, co
     }
 }
 
-struct search_scratch *search_scratch_create(void)
+void searcher_fini(struct searcher *searcher)
 {
-    return memory_aligned(1, sizeof(struct search_scratch));
+    free(searcher->scratch);
+    free(searcher->block);
+    buffer_fini(&searcher->rows);
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -122,36 +125,76 @@ static float rank_of(const struct row_state *state)
     return INFINITY;
 }
 
-enum status search_ranks(const struct search_index *index, const struct search_queries *queries,
-                         struct search_scratch *scratch, const _Atomic bool *stop, float *ranks,
-                         struct error *err)
+/* The vectors of the block that starts at `first`. */
+static enum status find_block(const struct search_index *index, struct searcher *searcher,
+                              size_t first, const float **block, struct error *err)
 {
-    const struct cpu_kernels *kernels = cpu_kernels_for(cpu_level());
+    if (first < index->held) {
+        *block = index->blocks + first * index->dim;
+        return STATUS_OK;
+    }
+    if (searcher->block == NULL) {
+        searcher->block = memory_aligned(SEARCH_BLOCK_ITEMS, index->dim * sizeof(float));
+    }
+    if (searcher->block == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    const float *vectors;
+    size_t count = MIN_OF(index->count - first, SEARCH_BLOCK_ITEMS);
+    TRY(searcher->compute(searcher->context, first, count, &vectors, err));
+    search_index_set(&(struct search_index){.dim = index->dim, .blocks = searcher->block}, 0, count,
+                     vectors);
+    *block = searcher->block;
+    return STATUS_OK;
+}
+
+static void scan_block(const struct search_index *index, const struct search_queries *queries,
+                       struct searcher *searcher, size_t first, const float *block)
+{
+    struct search_scratch *scratch = searcher->scratch;
+    struct row_state *states = (void *)searcher->rows.data;
     size_t tile_rows = even_block(queries->rows, TILE_ROWS);
     for (size_t top = 0; top < queries->rows; top += tile_rows) {
         size_t rows = MIN_OF(queries->rows - top, tile_rows);
+        /* The last block is whole too, so that equal vectors get equal bits. */
+        struct product product = {
+            .a = {queries->vectors + top * index->dim, index->dim, 1},
+            .b = {block, SEARCH_BLOCK_ITEMS, 1},
+            .depth = index->dim,
+            .c = {scratch->scores[0], rows, SEARCH_BLOCK_ITEMS, SEARCH_BLOCK_ITEMS}};
+        multiply_matrices(cpu_kernels_for(cpu_level()), NULL, &product, scratch->multiply);
         for (size_t i = 0; i < rows; i++) {
-            start_row(&scratch->rows[i], queries, top + i);
+            scan_row(&states[top + i], queries, top + i, scratch->scores[i], index->ids + first,
+                     MIN_OF(index->count - first, SEARCH_BLOCK_ITEMS));
         }
-        for (size_t first = 0; first < index->count; first += SEARCH_BLOCK_ITEMS) {
-            if (*stop) {
-                return FAIL(err, STATUS_CANCELLED, "interrupted");
-            }
-            /* The last block is whole too, so that equal vectors get equal bits. */
-            struct product product = {
-                .a = {queries->vectors + top * index->dim, index->dim, 1},
-                .b = {index->blocks + first * index->dim, SEARCH_BLOCK_ITEMS, 1},
-                .depth = index->dim,
-                .c = {scratch->scores[0], rows, SEARCH_BLOCK_ITEMS, SEARCH_BLOCK_ITEMS}};
-            multiply_matrices(kernels, NULL, &product, scratch->multiply);
-            for (size_t i = 0; i < rows; i++) {
-                scan_row(&scratch->rows[i], queries, top + i, scratch->scores[i],
-                         index->ids + first, MIN_OF(index->count - first, SEARCH_BLOCK_ITEMS));
-            }
+    }
+}
+
+enum status search_ranks(const struct search_index *index, const struct search_queries *queries,
+                         struct searcher *searcher, const _Atomic bool *stop, float *ranks,
+                         struct error *err)
+{
+    if (searcher->scratch == NULL) {
+        searcher->scratch = memory_aligned(1, sizeof *searcher->scratch);
+    }
+    if (searcher->scratch == NULL ||
+        !buffer_reserve(&searcher->rows, queries->rows * sizeof(struct row_state))) {
+        return FAIL_NO_MEMORY(err);
+    }
+    struct row_state *states = (void *)searcher->rows.data;
+    for (size_t row = 0; row < queries->rows; row++) {
+        start_row(&states[row], queries, row);
+    }
+    for (size_t first = 0; first < index->count; first += SEARCH_BLOCK_ITEMS) {
+        if (*stop) {
+            return FAIL(err, STATUS_CANCELLED, "interrupted");
         }
-        for (size_t i = 0; i < rows; i++) {
-            ranks[top + i] = rank_of(&scratch->rows[i]);
-        }
+        const float *block;
+        TRY(find_block(index, searcher, first, &block, err));
+        scan_block(index, queries, searcher, first, block);
+    }
+    for (size_t row = 0; row < queries->rows; row++) {
+        ranks[row] = rank_of(&states[row]);
     }
     return STATUS_OK;
 }

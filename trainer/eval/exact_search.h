@@ -9,18 +9,19 @@ enum {
     SEARCH_BLOCK_ITEMS = 512
 };
 
-/* Read-only once filled; any thread. */
+/* Read-only once filled; any thread. It holds the vectors of only the first `held` items. */
 struct search_index {
     const uint64_t *ids; /* [count]; the caller's. */
-    size_t count, dim;
+    size_t count, held, dim;
     float *blocks; /* [blocks][dim][SEARCH_BLOCK_ITEMS] */
 };
 
-/* search_index_fini is safe after a failure, and on {0}. */
+/* Takes at most `bytes_max`. search_index_fini is safe after a failure, and on {0}. */
 MUST_USE enum status search_index_init(struct search_index *index, const uint64_t *ids,
-                                       size_t count, size_t dim, struct error *err);
+                                       size_t count, size_t dim, size_t bytes_max,
+                                       struct error *err);
 void search_index_fini(struct search_index *index);
-/* Sets the vectors[count][dim] of the items from `first` on. */
+/* Sets the vectors[count][dim] of the held items from `first` on. */
 void search_index_set(struct search_index *index, size_t first, size_t count, const float *vectors);
 
 struct search_queries {
@@ -33,12 +34,21 @@ struct search_queries {
     const size_t *history_starts;
 };
 
-/* One thread's memory. NULL if there is none. Release it with free(). */
-struct search_scratch *search_scratch_create(void);
+/* One thread's memory. Starts as {0}, but for the first two. */
+struct searcher {
+    /* Computes the vectors[count][dim] of items that the index does not hold, a block at most. */
+    enum status (*compute)(void *context, size_t first, size_t count, const float **vectors,
+                           struct error *err);
+    void *context;
+    struct search_scratch *scratch;
+    float *block;
+    struct buffer rows;
+};
+
+void searcher_fini(struct searcher *searcher);
 
 /* Writes ranks[rows], from 1, or INFINITY past SEARCH_DEPTH. A candidate that ties with the row's
  * item, or whose score is NaN, ranks before it. STATUS_CANCELLED once `*stop` is set. */
 MUST_USE enum status search_ranks(const struct search_index *index,
-                                  const struct search_queries *queries,
-                                  struct search_scratch *scratch, const _Atomic bool *stop,
-                                  float *ranks, struct error *err);
+                                  const struct search_queries *queries, struct searcher *searcher,
+                                  const _Atomic bool *stop, float *ranks, struct error *err);
