@@ -69,6 +69,20 @@ def test_the_default_candidates_are_the_items_of_the_rows_and_weights_count(clus
     assert measured(trained) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.slow
+def test_candidates_whose_vectors_are_not_all_held_rank_the_same(cluster):
+    """Only the first 32,768 of these vectors are held, and the movies come first or last."""
+    layers = towers("history", "movie") | {"model.item": ["movie"], "model.dim": 1024}
+    job = matches.job(cluster, layers | {"data.items": "movies.csv", "train.threads": 2})
+    matches.write(cluster.dir / "train.csv", matches.rows(500, seed=1))
+    movies = matches.read(cluster.dir / "movies.csv")
+    others = [{"movie": f"other{number}"} for number in range(32_768 - len(movies) // 2)]
+    matches.write(cluster.dir / "movies.csv", movies + others, ["movie"])
+    first = measured(job.train()[0])
+    matches.write(cluster.dir / "movies.csv", others + movies, ["movie"])
+    assert measured(job.run("eval", "--json")) == first and first["recall_at_50"] > 0.1
+
+
 def test_items_that_the_model_cannot_tell_apart_are_not_found(cluster):
     job = matches.job(cluster, {"model.item": ["genre"], "model.item_id": "movie"})
     found = measured(job.but({"data.items": "movies.csv"}).train()[0])
@@ -180,6 +194,18 @@ def test_a_training_row_with_no_item_is_wrong(cluster):
     assert "train.csv:7: the row has no item" in job.train(status=2)[0].stderr
 
 
+CROSSED = {"data.fields": {"pair": {"cross": ["user", "movie"]}}}
+ATTENDED = {"split": "|", "pooling": "attention", "query": "movie"}
+
+
+def towers(query, item):
+    layers = [
+        {"name": "query", "type": "embedding", "inputs": query},
+        {"name": "item", "type": "embedding", "inputs": item},
+    ]
+    return {"model.type": None, "model.query": None, "model.layers": layers}
+
+
 @pytest.mark.parametrize(
     "settings, cause",
     [
@@ -190,6 +216,13 @@ def test_a_training_row_with_no_item_is_wrong(cluster):
         ({"model.item": ["film"]}, "model.item: 'film' is no input"),
         ({"model.item": ["year"]}, "no sparse column tells one item from another"),
         ({"model.query": ["user", "movie"]}, "'movie' is in model.item too"),
+        (CROSSED | {"model.query": ["pair"]}, "'pair' shares a column with the item"),
+        (CROSSED | {"model.query": ["user"], "model.item": ["movie", "pair"]}, "'user' shares a"),
+        (towers("movie", "movie"), "layer 'query': it depends on 'movie', which tells of the item"),
+        (towers("genre", "movie"), "layer 'query': it depends on 'genre'"),
+        (towers("pair", "movie") | CROSSED, "layer 'query': it depends on 'pair'"),
+        (towers("user", "history"), "layer 'item': it depends on 'history', which is not in"),
+        ({"model.type": "sasrec", "data.fields": {"history": ATTENDED}}, "which is for ranking"),
         ({"model.item_id": "user"}, "model.item_id: 'user' must be"),
         ({"train.eval_metric": "auc"}, "retrieval has recall_at_10"),
         ({"train.batch_size": 2}, "negatives"),

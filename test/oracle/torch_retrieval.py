@@ -74,7 +74,7 @@ class Towers(Network):
             # An empty history comes to the last block as zeros.
             value = self._block(f"block{number + 1}", value * mask[..., None], mask)
         context = list(self._inputs(rows, self.settings["model.query"][1:]))
-        query = value[:, -1] + self._fc("context", context, self.dim)
+        query = value[:, -1] + self._fc("context", context, self.dim, bias=False)
         item = self._fc("item", list(self._inputs(rows, self.settings["model.item"])), self.dim)
         return functional.layer_norm(query, [self.dim]), item
 

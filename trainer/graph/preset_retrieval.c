@@ -16,6 +16,16 @@ static size_t find_field(const struct features *features, const char *name)
     return NO_VALUE;
 }
 
+static void refuse_attention(struct graph *graph, size_t field)
+{
+    if (graph->features->fields[field].query != NULL) {
+        GRAPH_REFUSE(graph, STATUS_INVALID,
+                     "field %.200s has pooling: attention, which is for ranking; a tower cannot "
+                     "read the other's item",
+                     graph->features->fields[field].name);
+    }
+}
+
 /* The named fields' embeddings and dense columns, side by side, from number `first` on. */
 static size_t tower_inputs(struct graph *graph, const struct conf_strings *names, size_t first)
 {
@@ -23,12 +33,8 @@ static size_t tower_inputs(struct graph *graph, const struct conf_strings *names
     size_t whole = NO_VALUE;
     for (size_t i = first; i < names->count; i++) {
         size_t field = find_field(features, names->items[i]);
-        if (field != NO_VALUE && features->fields[field].query != NULL) {
-            GRAPH_REFUSE(graph, STATUS_INVALID,
-                         "field %.200s has pooling: attention, which is for ranking; a tower "
-                         "cannot read the other's item",
-                         names->items[i]);
-        } else if (field != NO_VALUE) {
+        if (field != NO_VALUE) {
+            refuse_attention(graph, field);
             whole = block_join(graph, whole, graph_embed(graph, field, 1));
         }
         for (size_t column = 0; column < features->dense_count; column++) {
@@ -98,6 +104,7 @@ void preset_sasrec(const struct job_model *settings, struct graph *graph)
                      "sasrec's model.query must start with the field of the history");
         return;
     }
+    refuse_attention(graph, history);
     size_t value = graph_gather(graph, history);
     size_t dim = graph_columns(graph, value);
     value = graph_add(graph, value, graph_positions(graph, history, dim, "history"));
@@ -107,9 +114,9 @@ void preset_sasrec(const struct job_model *settings, struct graph *graph)
     }
     if (settings->query.count > 1) {
         size_t context = tower_inputs(graph, &settings->query, 1);
-        value = graph_add(
-            graph, value,
-            graph_affine(graph, context, &(struct graph_layer){.name = "context", .columns = dim}));
+        /* With a bias, a warm start that adds the first such input would change the scores. */
+        struct graph_layer layer = {.name = "context", .columns = dim, .no_bias = true};
+        value = graph_add(graph, value, graph_affine(graph, context, &layer));
     }
     graph_name(graph, graph_layer_norm(graph, value), "query");
 

@@ -24,6 +24,36 @@ static bool has_name(const struct conf_strings *names, size_t count, const char 
     return false;
 }
 
+static bool column_tells_of_item(const struct recipe *recipe, const char *name)
+{
+    const struct conf_strings *item = &recipe->job->model.item;
+    size_t count = recipe->features.field_count;
+    size_t field = recipe_find_field(recipe, name);
+    bool tells = field < count && field == recipe->item_id;
+    for (size_t i = 0; i < item->count; i++) {
+        size_t listed = recipe_find_field(recipe, item->items[i]);
+        tells |= routes_is_named(name, item->items[i]) || routes_is_named(item->items[i], name);
+        for (size_t k = 0; listed < count && k < recipe->rules[listed].crossed_count; k++) {
+            tells |= recipe->rules[listed].crossed[k] == field;
+        }
+    }
+    return tells;
+}
+
+unsigned towers_input_tells_of(const struct recipe *recipe, const char *name)
+{
+    size_t field = recipe_find_field(recipe, name);
+    if (field == recipe->features.field_count || recipe->rules[field].crossed_count == 0) {
+        return column_tells_of_item(recipe, name) ? TELLS_OF_ITEM : TELLS_OF_QUERY;
+    }
+    unsigned tells = 0;
+    for (size_t i = 0; i < recipe->rules[field].crossed_count; i++) {
+        const char *part = recipe->features.fields[recipe->rules[field].crossed[i]].name;
+        tells |= column_tells_of_item(recipe, part) ? TELLS_OF_ITEM : TELLS_OF_QUERY;
+    }
+    return tells;
+}
+
 static enum status check_tower(const struct recipe *recipe, const char *key,
                                const struct conf_strings *names, struct error *err)
 {
@@ -39,6 +69,10 @@ static enum status check_tower(const struct recipe *recipe, const char *key,
             fault = "is listed twice";
         } else if (names != item && has_name(item, item->count, name)) {
             fault = "is in model.item too, so the query would know its answer; remove one";
+        } else if (names != item && recipe_find_field(recipe, name) != recipe->item_id &&
+                   (towers_input_tells_of(recipe, name) & TELLS_OF_ITEM) != 0) {
+            fault = "shares a column with the item, as through a cross, so a tower would know the "
+                    "other's input; keep each cross within one tower";
         }
         if (fault != NULL) {
             return FAIL(err, STATUS_INVALID, "%s: %s: '%.200s' %s", job_origin(recipe->job, key),
