@@ -5,6 +5,7 @@ import statistics
 import pytest
 from harness import BUILD, REPOSITORY, clicks, exports, histories, library
 from harness.histories import ATTENTION, SELF_ATTENTION
+from harness.seeds import QUALITY_SEEDS
 from numpy.testing import assert_allclose
 
 SHORT = {"split": " ", "max_length": 6}
@@ -50,10 +51,9 @@ def auc(job):
 
 @pytest.mark.slow
 def test_attention_finds_the_entry_that_a_mean_loses(cluster):
-    rows = 60_000
-    attention = auc(histories.job(cluster, histories.opinion, rows, ATTENTION))
-    settings = {"data.fields": {"history": {"split": " "}}, "checkpoint.dir": "mean"}
-    mean = auc(histories.job(cluster, histories.opinion, rows, {}, settings))
+    job = histories.job(cluster, histories.opinion, 60_000, ATTENTION)
+    attention = auc(job)
+    mean = auc(job.but({"data.fields": {"history": {"split": " "}}, "checkpoint.dir": "mean"}))
     print(attention, mean)
     assert attention > 0.97 and mean < attention - 0.08
 
@@ -183,7 +183,8 @@ def test_the_example_reaches_its_target_on_kuairand(cluster):
     command = ["trainer", "--conf", REPOSITORY / "conf/din.yaml", "--json"]
     for part in "train", "eval":
         command += ["--set", f"data.{part}={clicks.shared(f'data/kuairand/{part}.parquet')}"]
-    runs = [cluster.run(*command, "--set", f"seed={seed}") for seed in (1, 2, 3)]
+    command += ["--set", "train.threads=1"]
+    runs = [cluster.run(*command, "--set", f"seed={seed}") for seed in QUALITY_SEEDS]
     mean = statistics.mean(run.done["eval"]["auc"] for run in runs)
     print(mean)
     assert mean >= 0.738

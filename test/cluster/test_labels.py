@@ -366,7 +366,7 @@ def test_libsherd_gives_the_first_score_or_all(cluster):
     assert score(library.sherd_model_score) == expected[:, 0].tolist() + [0] * 1200
 
 
-@pytest.mark.parametrize("preset", ["mmoe", "deepfm"])
+@pytest.mark.parametrize("preset", ["mmoe", "deepfm", "wide_deep"])
 def test_exports_describe_the_labels_and_onnx_scores_as_predict_does(cluster, preset):
     job = objectives.job(cluster, {"model.type": preset})
     job.train()
@@ -381,7 +381,7 @@ def test_exports_describe_the_labels_and_onnx_scores_as_predict_does(cluster, pr
         zip(LABELS, ["binary", "binary", "regression"], strict=True)
     )
     assert about["labels"][2]["label_center"] == pytest.approx(700, abs=10)
-    if preset == "deepfm":
+    if preset == "wide_deep":
         weights = Checkpoint(job.checkpoints).tables["embedding"].weights
         assert sorted(tensors["embedding.linear"].tolist()) == sorted(weights[:, -3:].tolist())
     from_text = exports.read_text(exports.export(job, "text"))[1]
@@ -391,7 +391,7 @@ def test_exports_describe_the_labels_and_onnx_scores_as_predict_does(cluster, pr
 @pytest.mark.parametrize("kind", ["text", "safetensors"])
 @pytest.mark.parametrize(("old", "new"), [(LABELS, ["click"]), (["click"], LABELS)])
 def test_pretrained_rows_bring_no_linear_weight_of_another_label(cluster, kind, old, new):
-    source = with_labels(objectives.job(cluster), old)
+    source = with_labels(objectives.job(cluster, {"model.type": "wide_deep"}), old)
     source.train()
     settings = {"table.init_from": {"user": {"file": exports.export(source, kind)}}}
     settings |= {"checkpoint.dir": "next", "train.sparse_optimizer.lr": 1e-12}
@@ -406,7 +406,7 @@ def with_labels(job, labels, settings=None):
     return job.but({"data.label": labels, "model.tasks": tasks} | (settings or {}))
 
 
-@pytest.mark.parametrize("preset", ["dnn", "mmoe"])
+@pytest.mark.parametrize("preset", ["deepfm", "mmoe"])
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -424,26 +424,31 @@ def test_a_warm_start_keeps_each_head_by_its_label(cluster, preset, old, new):
     settings |= {f"train.{kind}_optimizer.lr": 1e-12 for kind in ("dense", "sparse")}
     job = with_labels(source, new, settings)
     stderr = job.train()[0].stderr
+    # A lone label of deepfm has no weight for the shallow terms.
+    changes = preset == "deepfm" and len(new) == 1
+    assert ("scores change" in stderr) == changes
     before = dict(zip(old, numpy.transpose(objectives.scores(source)), strict=True))
     after = dict(zip(new, numpy.transpose(objectives.scores(job)), strict=True))
     for name in LABELS:
         assert (f"new label: {name}" in stderr) == (name in new and name not in old)
         assert (f"checkpoint's label '{name}'" in stderr) == (name in old and name not in new)
         if name in old and name in new:
-            assert_allclose(after[name], before[name], rtol=1e-5)
+            assert numpy.allclose(after[name], before[name], rtol=1e-5, atol=0) != changes
         elif name in new:
             mean = numpy.mean([row[name] for row in HELD if row[name] is not None])
             assert after[name].mean() == pytest.approx(mean, rel=0.3)
 
 
-def test_an_added_head_learns(cluster):
-    source = with_labels(objectives.job(cluster, {"model.type": "mmoe"}), ["click"])
+@pytest.mark.parametrize("preset", ["deepfm", "mmoe"])
+def test_an_added_head_learns(cluster, preset):
+    source = with_labels(objectives.job(cluster, {"model.type": preset}), ["click"])
     source.train()
     settings = {"checkpoint.init_from": "out", "checkpoint.dir": "next", "train.epochs": 5}
     job = with_labels(source, LABELS, settings | {"train.dense_optimizer.lr": 0.005})
     check_learnt(job.train()[0].done["eval"])
 
 
+WIDE = {"model.type": "wide_deep"}
 ONE_LAYER = [
     {"name": "fields", "type": "embedding"},
     {"name": "heads", "type": "fc", "units": 3},
@@ -453,8 +458,8 @@ ONE_LAYER = [
 @pytest.mark.parametrize(
     ("model", "change", "message"),
     [
-        ({}, {"data.label": ["buy", "click", "seconds"]}, "a linear weight for each label"),
-        ({}, {"data.label": ["click", "seconds"]}, "a linear weight for each label"),
+        (WIDE, {"data.label": ["buy", "click", "seconds"]}, "a linear weight for each label"),
+        (WIDE, {"data.label": ["click", "seconds"]}, "a linear weight for each label"),
         (
             {"model.layers": ONE_LAYER, "model.hidden": None, "data.dense": None},
             {"data.label": ["buy", "click", "seconds"]},

@@ -1,11 +1,11 @@
 """The jobs in conf/, and what a model's options promise across runs and modes."""
 
-import os
 import statistics
 
 import pytest
 from harness import clicks
 from harness.process import REPOSITORY
+from harness.seeds import QUALITY_SEEDS
 
 REGULARIZED = {
     "model.type": "dcn_v2",
@@ -48,9 +48,10 @@ def test_the_tuned_job_reaches_its_target_on_unseen_rows(cluster):
 def test_retrieval_reaches_its_target_on_the_next_movie(cluster, name, target):
     folder = clicks.shared("data/movielens-next")
     found = []
-    for seed in range(1, 1 + int(os.environ.get("SHERD_RETRIEVAL_SEEDS", 1))):
+    for seed in QUALITY_SEEDS:
         flags = example(cluster, name, folder / "train.parquet", seed)
-        done = cluster.run("trainer", *flags, "--set", f"data.eval={folder}/eval.parquet").done
+        flags += ["--set", f"data.eval={folder}/eval.parquet", "--set", "train.threads=1"]
+        done = cluster.run("trainer", *flags).done
         print(f"conf/{name}, seed {seed}:", done["eval"])
         found.append(done["eval"]["ndcg_at_50"])
     assert statistics.mean(found) >= target

@@ -1,9 +1,10 @@
-"""The example jobs with several labels, as the mean of seeds 1 to 3 on held-out rows."""
+"""The example jobs with several labels, on held-out rows."""
 
 import statistics
 
 import pytest
 from harness import BUILD, REPOSITORY, clicks
+from harness.seeds import QUALITY_SEEDS
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,7 @@ def test_mmoe_reaches_its_targets(cluster, name):
     for part in ("train", "eval"):
         command += ["--set", f"data.{part}={clicks.shared(f'data/{name}/{part}.{ending}')}"]
     command += ["--set", "checkpoint=null", "--set", "train.threads=1"]
-    runs = [cluster.run(*command, "--set", f"seed={seed}").done["eval"] for seed in (1, 2, 3)]
+    runs = [cluster.run(*command, "--set", f"seed={seed}").done["eval"] for seed in QUALITY_SEEDS]
     means = {each: statistics.mean(run["labels"][each]["auc"] for run in runs) for each in targets}
     print(name, means)
     assert all(means[label] >= least for label, least in targets.items())

@@ -14,7 +14,7 @@ class ModelWithHeads(Model):
         self.dim = 0 if self.preset == "lr" else settings["model.dim"]
         self.hidden, self.experts = settings["model.hidden"], settings.get("model.experts")
         self.tasks = {name: settings["model.tasks"][name] for name in settings["data.label"]}
-        self.linear_weights = len(self.tasks) if self.preset in ("lr", "deepfm") else 0
+        self.linear_weights = {"lr": len(self.tasks), "deepfm": 1}.get(self.preset, 0)
         self.variables = {}
         self.rows = {row_id: self._first_row(row_id) for row_id in set(self._ids(rows))}
         self.logits(rows[:1])  # Makes the variables.
@@ -59,7 +59,9 @@ class ModelWithHeads(Model):
         biases = [task.get("output_bias", 0) for task in self.tasks.values()]
         z = 0
         if self.linear_weights:
-            z = self._layer("linear", dense, len(biases), 0, biases if self.preset == "lr" else 0)
+            z = self._layer(
+                "linear", dense, self.linear_weights, 0, biases if self.preset == "lr" else 0
+            )
             z = z + looked_up[:, :, self.dim :].sum(1)
         if self.preset == "lr":
             return z
@@ -69,8 +71,8 @@ class ModelWithHeads(Model):
             top = self._network("hidden", inputs, self.hidden)
             if self.preset == "deepfm":
                 pairs = itertools.combinations(v.unbind(1), 2)
-                pairwise = sum((a * b).sum(1, keepdim=True) for a, b in pairs)
-                top = {"weight": pairwise, "weight.2": top["weight"]}
+                z = z + sum((a * b).sum(1, keepdim=True) for a, b in pairs)
+                top |= {"weight.2": z}
             tops = [top] * len(biases)
         heads = zip(self.tasks, tops, biases, strict=True)
         return z + torch.cat(

@@ -199,6 +199,75 @@ static void label_mixtures(struct labelling *state, const struct op *op, size_t 
     }
 }
 
+static uint64_t sum_formulas(const struct labelling *state, size_t value)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < graph_columns(state->graph, value); i++) {
+        sum += state->columns->all[state->starts[value] + i].formula;
+    }
+    return sum;
+}
+
+/* The part of a formula that all of an op's columns share. */
+static uint64_t op_formula(const struct labelling *state, const struct op *op)
+{
+    uint64_t formula = hash_draw(hash_name(op->type->name), op->dim);
+    formula = hash_bytes(&op->amount, sizeof op->amount, formula + op->centers);
+    if (op->type->columns != COLUMNS_OF_LAYER) {
+        /* A follower's first input counts column by column. */
+        for (size_t side = op->type->columns == COLUMNS_FOLLOW; side < op->input_count; side++) {
+            formula = hash_draw(formula, sum_formulas(state, op->inputs[side]));
+        }
+        return formula;
+    }
+    if (op->variable_count == 0 || (op->no_bias && sum_formulas(state, op->inputs[0]) == 0)) {
+        return 0;
+    }
+    const struct graph_variable *variables = (const void *)state->graph->variables.data;
+    const char *name = variables[state->variable].name;
+    return hash_bytes(name, strcspn(name, "."), formula);
+}
+
+static uint64_t column_formula(const struct labelling *state, const struct op *op, uint64_t shared,
+                               size_t column, size_t index)
+{
+    const struct column *all = state->columns->all;
+    const struct column *left = all + state->starts[op->inputs[0]];
+    const struct column *right = all + state->starts[op->inputs[1]];
+    switch (op->type->columns) {
+    case COLUMNS_OF_FEATURES:
+    case COLUMNS_OF_PAIRS:
+        return unmatched_of(state, column) != NULL ? 0 : hash_mix(label_of(state, column) + 1);
+    case COLUMNS_JOINED: {
+        size_t count = graph_columns(state->graph, op->inputs[0]);
+        uint64_t formula = index < count ? left[index].formula : right[index - count].formula;
+        return op->variable_count > 0 ? hash_mix(formula + 1) : formula;
+    }
+    case COLUMNS_ADDED:
+        return left[index].formula + right[index].formula;
+    case COLUMNS_MULTIPLIED:
+        return left[index].formula == 0 || right[index].formula == 0
+                   ? 0
+                   : hash_mix(left[index].formula) + hash_mix(right[index].formula);
+    case COLUMNS_FOLLOW: {
+        uint64_t formula = left[op->first_column + index].formula;
+        bool is_copy = op->input_count == 1 && !op->type->changes_rows;
+        return is_copy || formula == 0 ? formula : hash_draw(shared, formula);
+    }
+    default:
+        return shared;
+    }
+}
+
+static void set_formulas(struct labelling *state, const struct op *op, size_t column)
+{
+    uint64_t shared = op_formula(state, op);
+    for (size_t i = 0; i < op->columns; i++) {
+        uint64_t formula = column_formula(state, op, shared, column + i, i);
+        state->columns->all[column + i].formula = op->relu ? hash_draw(formula, 0) : formula;
+    }
+}
+
 static void label_op(struct labelling *state, const struct op *op, size_t column)
 {
     switch (op->type->columns) {
@@ -223,6 +292,7 @@ static void label_op(struct labelling *state, const struct op *op, size_t column
     case COLUMNS_OF_LAYER:
         break;
     }
+    set_formulas(state, op, column);
     label_variables(state, op, column);
 }
 
@@ -247,7 +317,11 @@ enum status columns_init(struct columns *columns, const struct graph *graph,
         state.members[i].parent = i;
     }
     for (size_t value = 0; value < graph_op_count(graph); value++) {
-        label_op(&state, graph_op(graph, value), state.starts[value]);
+        const struct op *op = graph_op(graph, value);
+        label_op(&state, op, state.starts[value]);
+        if (op->type->is_loss) {
+            columns->head_formulas[op->head] = columns->all[state.starts[value]].formula;
+        }
     }
     ASSERT(state.variable == variables);
     for (size_t i = 0; i < count; i++) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "trainer/graph/core/graph.h"
+#include "trainer/job/job.h"
 
 enum input_state {
     INPUT_KEPT,       /* The other model has it too. It has none of the rest. */
@@ -20,6 +21,9 @@ struct input {
 
 struct column {
     uint64_t label;
+    /* A hash of how it is computed from the nearest layers and inputs. An unmatched input counts as
+     * 0, so two columns with one label but another formula have other values. */
+    uint64_t formula;
     const struct input *unmatched; /* It exists for this input, which the other model lacks. */
     bool is_zero;                  /* In every row, until the model has learnt. */
 };
@@ -32,6 +36,7 @@ struct axes {
 struct columns {
     struct column *all;
     struct axes *variables;
+    uint64_t head_formulas[JOB_LABELS_MAX];
     /* An unmatched input that reaches the score through no weight that could start at 0. */
     const struct input *unweighted;
     bool has_dead_product; /* All its factors are 0, so none of them would get a gradient. */

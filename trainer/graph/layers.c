@@ -1,6 +1,7 @@
 #include "trainer/graph/layers.h"
 
 #include "common/conf/spelling.h"
+#include "trainer/data/parse/towers.h"
 #include "trainer/graph/blocks.h"
 
 #include <stdlib.h>
@@ -312,6 +313,41 @@ static enum status add_layer(struct expansion *expansion, const struct job_layer
     return STATUS_OK;
 }
 
+/* An input of `value` that tells of `side`, or NULL. */
+static const char *find_input(const struct graph *graph, size_t value, unsigned side)
+{
+    const struct features *features = graph->features;
+    bool is_needed[GRAPH_OPS_MAX];
+    graph_find_needed(graph, value, is_needed);
+    for (size_t index = 0; index <= value; index++) {
+        const struct op *op = graph_op(graph, index);
+        for (size_t i = 0; is_needed[index] && i < op->field_count + op->dense_count; i++) {
+            const char *name = i < op->field_count
+                                   ? features->fields[op->first_field + i].name
+                                   : features->dense_names[op->first_dense + i - op->field_count];
+            if ((towers_input_tells_of(recipe_of(features), name) & side) != 0) {
+                return name;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* A tower that read the other's inputs would train well, and find nothing in a search. */
+static enum status check_tower(const struct graph *graph, const char *name, size_t value,
+                               struct error *err)
+{
+    bool is_item = strcmp(name, "item") == 0;
+    const char *input = find_input(graph, value, is_item ? TELLS_OF_QUERY : TELLS_OF_ITEM);
+    if (input == NULL) {
+        return STATUS_OK;
+    }
+    return FAIL(err, STATUS_INVALID, "it depends on '%.200s', %s", input,
+                is_item ? "which is not in model.item; list it there if it describes the item"
+                        : "which tells of the item, so the query would know its answer; name the "
+                          "query's own inputs in its first layers");
+}
+
 /* Once all layers are there. */
 static enum status check_use(const struct expansion *expansion, size_t index, struct error *err)
 {
@@ -334,6 +370,9 @@ static enum status check_use(const struct expansion *expansion, size_t index, st
                     "the last layer must have one column%s, not %zu; end with {name: output, type: "
                     "fc, units: %zu}",
                     labels > 1 ? " for each label" : "", op->columns, labels);
+    }
+    if (is_end && labels == 0) {
+        TRY(check_tower(expansion->graph, name, output->value, err));
     }
     return STATUS_OK;
 }

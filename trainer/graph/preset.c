@@ -4,12 +4,15 @@
 #include "trainer/graph/preset_retrieval.h"
 
 /* A bias, a weight for each dense column, and a weight for each id. */
-static size_t linear_term(struct graph *graph, size_t dense)
+static size_t linear_term(struct graph *graph, size_t dense, bool is_shared)
 {
+    const struct features *features = graph->features;
     struct graph_layer layer = {
-        .name = "linear", .columns = graph->features->label_count, .starts_at_zero = true};
+        .name = "linear", .columns = is_shared ? 1 : features->label_count, .starts_at_zero = true};
     size_t of_columns = graph_affine(graph, dense, &layer);
-    return graph_add(graph, of_columns, graph_linear(graph, 0, graph->features->field_count));
+    return graph_add(graph, of_columns,
+                     is_shared ? graph_shared_linear(graph, 0, features->field_count)
+                               : graph_linear(graph, 0, features->field_count));
 }
 
 static size_t embeddings(struct graph *graph)
@@ -79,25 +82,30 @@ static size_t deep_term(struct graph *graph, size_t embedded, size_t dense,
 /* With several labels, each one's output unit weighs the pairs for itself. */
 static void fm(struct graph *graph, size_t dense)
 {
-    size_t linear = linear_term(graph, dense);
+    size_t linear = linear_term(graph, dense, false);
     size_t pairs = pairwise_term(graph, embeddings(graph));
     graph_add(graph, linear,
               graph->features->label_count == 1 ? pairs : output_layer(graph, pairs));
 }
 
+/* Several labels share the shallow terms, and each one's output unit adds more or less of them. So
+ * no table depends on the labels, and a warm start can add some. */
 static void deepfm(struct graph *graph, size_t dense, const struct job_model *settings)
 {
-    size_t linear = linear_term(graph, dense);
+    size_t linear = linear_term(graph, dense, true);
     size_t embedded = embeddings(graph);
-    size_t pairs = pairwise_term(graph, embedded);
+    size_t shallow = graph_add(graph, linear, pairwise_term(graph, embedded));
     if (graph->features->label_count == 1) {
-        size_t shallow = graph_add(graph, linear, pairs);
         graph_add(graph, shallow, deep_term(graph, embedded, dense, settings));
         return;
     }
     size_t input = graph_concat(graph, embedded, dense);
     size_t hidden = block_hidden(graph, input, "hidden", settings->hidden, settings);
-    graph_add(graph, linear, output_layer(graph, graph_concat(graph, pairs, hidden)));
+    size_t top = graph_concat(graph, hidden, shallow);
+    size_t logits = NO_VALUE;
+    for (size_t label = 0; label < graph->features->label_count; label++) {
+        logits = block_join(graph, logits, graph_add(graph, shallow, output_of(graph, top, label)));
+    }
 }
 
 /* Of several hidden layers, the last is each label's tower, and the others are each expert's. */
@@ -180,7 +188,7 @@ void preset_expand(const struct job_model *settings, struct graph *graph)
     size_t dense = graph_dense(graph);
     switch ((enum model_type)settings->type) {
     case MODEL_LR:
-        linear_term(graph, dense);
+        linear_term(graph, dense, false);
         break;
     case MODEL_FM:
         fm(graph, dense);
@@ -192,7 +200,7 @@ void preset_expand(const struct job_model *settings, struct graph *graph)
         deepfm(graph, dense, settings);
         break;
     case MODEL_WIDE_DEEP: {
-        size_t linear = linear_term(graph, dense);
+        size_t linear = linear_term(graph, dense, false);
         graph_add(graph, linear, deep_term(graph, embeddings(graph), dense, settings));
         break;
     }

@@ -226,10 +226,20 @@ static size_t find_old_label(const struct model_change *change, size_t index)
                : labels_find(old, now->labels.items[index]);
 }
 
-static bool has_linear_weights(const struct model_side *side)
+/* Whether each label has a linear weight of its own in every row. */
+static bool has_weights_by_label(const struct job *job, const struct model_side *side)
 {
+    if (job->model.layers.count == 0) {
+        return job->model.type == MODEL_LR || job->model.type == MODEL_FM ||
+               job->model.type == MODEL_WIDE_DEEP;
+    }
     const struct model_table *tables = model_parameters(side->model)->tables;
-    return side->features->field_count > 0 && tables[0].width > tables[0].random_width;
+    bool has_linear = false;
+    for (size_t i = 0; i < side->features->table_count; i++) {
+        has_linear |= tables[i].random_width > 0 ? tables[i].width > tables[i].random_width
+                                                 : tables[i].width > 1;
+    }
+    return has_linear;
 }
 
 /* A row's linear weights and the columns of model.layers go by a label's place, not by its name. */
@@ -243,14 +253,14 @@ static enum status check_label_places(const struct model_change *change, struct 
     while (same < shared && find_old_label(change, same) == same) {
         same++;
     }
-    bool is_linear = job->model.layers.count == 0 &&
-                     (job->model.type == MODEL_LR || job->model.type == MODEL_FM ||
-                      job->model.type == MODEL_DEEPFM || job->model.type == MODEL_WIDE_DEEP);
-    if (same < MAX_OF(now->count, old->count) && (is_linear || has_linear_weights(&change->old))) {
+    if (same < MAX_OF(now->count, old->count) &&
+        (has_weights_by_label(job, &change->now) ||
+         has_weights_by_label(&change->old_job, &change->old))) {
         return FAIL(err, STATUS_INVALID,
                     "%s: " MISFIT ", as the model has a linear weight for each label in every row, "
                     "and data.label has changed. Keep the checkpoint's labels and their order, or "
-                    "train a new model; dnn, mmoe, dcn_v2 and dlrm can gain and lose labels",
+                    "train a new model; deepfm, dnn, mmoe, dcn_v2 and dlrm can gain and lose "
+                    "labels",
                     job_origin(job, "data.label"));
     }
     if (same < shared && job->model.layers.count > 0) {
@@ -357,6 +367,17 @@ static enum status fail_misfit(const struct model_variable *old, const struct mo
                 old->rows, old->columns, now->rows, now->columns);
 }
 
+static bool formulas_agree(const struct column *old, const struct column *now, size_t count,
+                           const size_t *places)
+{
+    for (size_t i = 0; old != NULL && now != NULL && i < count; i++) {
+        if (places[i] != SIZE_MAX && old[places[i]].formula != now[i].formula) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static enum status match_variable(struct model_change *change, size_t index, size_t old_index,
                                   struct error *err)
 {
@@ -384,6 +405,9 @@ static enum status match_variable(struct model_change *change, size_t index, siz
     if (status != STATUS_OK) {
         return status == STATUS_END ? fail_misfit(old, now, err) : status;
     }
+    if (!formulas_agree(old_axes.rows, axes.rows, now->rows, rows)) {
+        change->affected_variable = now->name;
+    }
     if (is_renamed || !is_identity(rows, now->rows, old->rows) ||
         !is_identity(columns, now->columns, old->columns)) {
         struct variable_move move = {index, old, rows, columns, true};
@@ -392,9 +416,10 @@ static enum status match_variable(struct model_change *change, size_t index, siz
     return STATUS_OK;
 }
 
-static struct bytes layer_of(const struct model_variable *variable)
+static bool renames_outputs(const struct model_change *change)
 {
-    return (struct bytes){variable->name, strcspn(variable->name, ".")};
+    return change->setup->job->model.layers.count == 0 && change->old_job.model.layers.count == 0 &&
+           (change->old.features->label_count == 1) != (change->now.features->label_count == 1);
 }
 
 /* A preset's output is named after its label only if there are several. NULL if out of memory. */
@@ -402,8 +427,7 @@ static const char *former_name(struct model_change *change, const char *name)
 {
     const struct features *old = change->old.features;
     const struct features *now = change->now.features;
-    if (change->setup->job->model.layers.count > 0 || change->old_job.model.layers.count > 0 ||
-        (old->label_count == 1) == (now->label_count == 1)) {
+    if (!renames_outputs(change)) {
         return name;
     }
     for (size_t i = 0; i < now->label_count; i++) {
@@ -418,40 +442,80 @@ static const char *former_name(struct model_change *change, const char *name)
     return name;
 }
 
+static struct bytes layer_of(const char *variable)
+{
+    return (struct bytes){variable, strcspn(variable, ".")};
+}
+
+/* What has become of one of the old model's variables. */
+struct fate {
+    bool is_kept;
+    bool keeps_layer; /* Set in a layer's first variable. */
+};
+
+struct old_variables {
+    struct name_index names, layers;
+    struct fate *fates;
+};
+
+static enum status find_variable(struct model_change *change, struct old_variables *old,
+                                 size_t index, struct error *err)
+{
+    const char *name =
+        former_name(change, model_parameters(change->now.model)->variables[index].name);
+    if (name == NULL) {
+        return FAIL_NO_MEMORY(err);
+    }
+    struct name_entry layer = name_index_find(&old->layers, layer_of(name));
+    if (layer.count > 0) {
+        old->fates[layer.first].keeps_layer = true;
+    }
+    struct name_entry found = name_index_find(&old->names, bytes_of(name));
+    if (found.count > 0) {
+        old->fates[found.first].is_kept = true;
+        return match_variable(change, index, found.first, err);
+    }
+    struct variable_move move = {.variable = index, .is_in_old_layer = layer.count > 0};
+    buffer_append(&change->moves, &move, sizeof move);
+    return STATUS_OK;
+}
+
+static enum status find_variables(struct model_change *change, struct old_variables *old,
+                                  struct error *err)
+{
+    const struct model_variable *variables = model_parameters(change->old.model)->variables;
+    size_t count = model_parameters(change->old.model)->variable_count;
+    TRY(name_index_init(&old->names, &exact_names, count, err));
+    TRY(name_index_init(&old->layers, &exact_names, count, err));
+    for (size_t i = 0; i < count; i++) {
+        name_index_add(&old->names, bytes_of(variables[i].name), i);
+        name_index_add(&old->layers, layer_of(variables[i].name), i);
+    }
+    for (size_t i = 0; i < model_parameters(change->now.model)->variable_count; i++) {
+        TRY(find_variable(change, old, i, err));
+    }
+    /* A layer that stays may have lost an input that the job still has. */
+    for (size_t i = 0; i < count; i++) {
+        const struct column *rows = change->old.columns.variables[i].rows;
+        size_t layer = name_index_find(&old->layers, layer_of(variables[i].name)).first;
+        if (!old->fates[i].is_kept && old->fates[layer].keeps_layer &&
+            (rows == NULL || rows->unmatched == NULL)) {
+            change->affected_variable = variables[i].name;
+        }
+    }
+    return change->moves.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
+}
+
 static enum status match_variables(struct model_change *change, struct error *err)
 {
-    const struct model_parameters *old = model_parameters(change->old.model);
-    const struct model_parameters *now = model_parameters(change->now.model);
-    struct name_index names;
-    TRY(name_index_init(&names, &exact_names, old->variable_count, err));
-    for (size_t i = 0; i < old->variable_count; i++) {
-        name_index_add(&names, bytes_of(old->variables[i].name), i);
-    }
-    struct name_index layers;
-    enum status status = name_index_init(&layers, &exact_names, old->variable_count, err);
-    for (size_t i = 0; status == STATUS_OK && i < old->variable_count; i++) {
-        name_index_add(&layers, layer_of(&old->variables[i]), i);
-    }
-    for (size_t i = 0; status == STATUS_OK && i < now->variable_count; i++) {
-        const char *name = former_name(change, now->variables[i].name);
-        if (name == NULL) {
-            status = FAIL_NO_MEMORY(err);
-            break;
-        }
-        struct name_entry found = name_index_find(&names, bytes_of(name));
-        if (found.count > 0) {
-            status = match_variable(change, i, found.first, err);
-        } else {
-            struct variable_move move = {
-                .variable = i,
-                .is_in_old_layer =
-                    name_index_find(&layers, layer_of(&now->variables[i])).count > 0};
-            buffer_append(&change->moves, &move, sizeof move);
-        }
-    }
-    name_index_fini(&layers);
-    name_index_fini(&names);
-    return change->moves.failed ? FAIL_NO_MEMORY(err) : status;
+    size_t count = model_parameters(change->old.model)->variable_count;
+    struct old_variables old = {.fates = calloc(count + 1, sizeof *old.fates)};
+    enum status status =
+        old.fates == NULL ? FAIL_NO_MEMORY(err) : find_variables(change, &old, err);
+    name_index_fini(&old.layers);
+    name_index_fini(&old.names);
+    free(old.fates);
+    return status;
 }
 
 static enum status compare(struct model_change *change, struct error *err)
@@ -557,6 +621,24 @@ static void log_labels(const struct job_data *now, const struct job_data *old)
     }
 }
 
+static bool heads_agree(const struct model_change *change)
+{
+    const uint64_t *old = change->old.columns.head_formulas;
+    const uint64_t *now = change->now.columns.head_formulas;
+    size_t old_count = change->old.features->label_count;
+    size_t count = change->now.features->label_count;
+    if (old_count == 0 || count == 0) {
+        return old[0] == now[0];
+    }
+    for (size_t i = 0; !renames_outputs(change) && i < count; i++) {
+        size_t place = find_old_label(change, i);
+        if (place < old_count && old[place] != now[i]) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void model_change_log(const struct model_change *change)
 {
     if (change->now.inputs == NULL) {
@@ -575,6 +657,10 @@ void model_change_log(const struct model_change *change)
                     unweighted->state == INPUT_PRETRAINED
                         ? "the model adds up its pretrained rows"
                         : "it is paired in a term that could not learn from 0");
+    } else if (change->affected_variable != NULL || !heads_agree(change)) {
+        log_warning(
+            "the model differs from the checkpoint's at %s, so scores change from the start",
+            change->affected_variable != NULL ? change->affected_variable : "its output");
     }
     log_labels(&change->setup->job->data, &change->old_job.data);
 }

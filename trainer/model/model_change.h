@@ -29,6 +29,8 @@ struct model_change {
     struct features *old_features;
     struct model *old_model;
     struct model_side old, now;
+    /* A variable whose old weights now take part in another computation, or in none; or NULL. */
+    const char *affected_variable;
     struct buffer moves; /* Of struct variable_move. */
     /* Of uint64_t, rising: the id spaces that earlier models had, and this one lacks. Their rows
      * are still in the tables. */

@@ -99,12 +99,22 @@ static const struct op_type op_linear = {.name = "linear",
                                          .backward = KERNEL_LINEAR_BACKWARD,
                                          .to_onnx = linear_to_onnx};
 
-size_t graph_linear(struct graph *graph, size_t first_field, size_t field_count)
+static size_t linear(struct graph *graph, size_t first_field, size_t field_count, size_t columns)
 {
     return graph_append(graph, (struct op){.type = &op_linear,
-                                           .columns = MAX_OF(graph->features->label_count, 1),
+                                           .columns = columns,
                                            .first_field = first_field,
                                            .field_count = field_count});
+}
+
+size_t graph_linear(struct graph *graph, size_t first_field, size_t field_count)
+{
+    return linear(graph, first_field, field_count, MAX_OF(graph->features->label_count, 1));
+}
+
+size_t graph_shared_linear(struct graph *graph, size_t first_field, size_t field_count)
+{
+    return linear(graph, first_field, field_count, 1);
 }
 
 static const char *gather_to_onnx(const struct onnx_translation *translation, const struct op *op)

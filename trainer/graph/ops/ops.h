@@ -12,6 +12,8 @@ size_t graph_dense_run(struct graph *graph, size_t first, size_t count);
 size_t graph_embed(struct graph *graph, size_t first_field, size_t field_count);
 /* A column for each label: the sum of the linear weights of the fields' entries. */
 size_t graph_linear(struct graph *graph, size_t first_field, size_t field_count);
+/* The same in one column, which all labels share. */
+size_t graph_shared_linear(struct graph *graph, size_t first_field, size_t field_count);
 /* A row for each of the field's entries: its embedding, whatever its value. */
 size_t graph_gather(struct graph *graph, size_t field);
 
