@@ -1,10 +1,10 @@
-"""Scores raw rows with an ONNX export, and needs nothing but that file. It covers every field option.
+"""Scores raw rows with an ONNX export, from that file alone. It covers every field option.
 
     Export("model.onnx").predict([{"user": "u7", "genres": ["Action", "Comedy"], "price": None}])
 
-Text must have its canonical spelling (docs/data.md#ids), such as `7` for `7.0`. A list is given as a
-list, or as text with the field's `split` between its items. A dense list is given as its columns,
-`emb.1`, `emb.2` and so on.
+Text must have its canonical spelling (docs/data.md#ids), such as `7` for `7.0`. A list is given as
+a list, or as text with the field's `split` between its items. A dense list is given as its
+columns, `emb.1`, `emb.2` and so on.
 """
 
 import bisect

@@ -66,7 +66,7 @@ def test_some_page_links_to_each_page():
 
 
 def as_script(text):
-    """Runs each `sh` block, and saves each YAML or Python block under the name in its first line."""
+    """Runs each `sh` block, and saves each YAML or Python block as its first line names it."""
     script = PREAMBLE
     for language, code in BLOCK.findall(text):
         if language == "sh":

@@ -173,7 +173,7 @@ ONNX_JOBS = {
 
 
 @pytest.mark.parametrize("name", ONNX_JOBS)
-def test_onnx_runtime_matches_predict_fed_by_the_package_or_by_the_docs(cluster, monkeypatch, name):
+def test_onnx_runtime_matches_predict_fed_by_the_package_or_an_example(cluster, monkeypatch, name):
     _, model, expected = trained(cluster, ONNX_JOBS[name])
     assert_array_equal(model.predict(ROWS), expected, strict=True)
     assert model.labels == ONNX_JOBS[name].get("data.label", ["clicked"])
@@ -183,10 +183,10 @@ def test_onnx_runtime_matches_predict_fed_by_the_package_or_by_the_docs(cluster,
     assert_allclose(example.predict(ROWS), expected, rtol=0, atol=1e-5)
     inputs = model.onnx_inputs(pandas.DataFrame(ROWS))
     assert_allclose(example.session.run(None, inputs)[0], expected, rtol=0, atol=1e-5)
-    assert inputs.keys() == docs["onnx_inputs"](ROWS).keys()
+    assert inputs.keys() == example.inputs(ROWS).keys()
 
     empty = [dict.fromkeys(ROWS[0])]
-    for inputs in model.onnx_inputs(empty), docs["onnx_inputs"](empty):
+    for inputs in model.onnx_inputs(empty), example.inputs(empty):
         assert_allclose(example.session.run(None, inputs)[0], model.predict(empty), atol=1e-5)
 
 

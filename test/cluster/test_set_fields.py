@@ -44,7 +44,7 @@ def test_an_override_changes_what_it_names_and_keeps_the_rest(cluster, overrides
         ("data.fields.tag.poling=sum", "did you mean 'pooling'"),
         (
             "data.fields.tag.pooling=max",
-            "and --set: data.fields: tag.pooling: must be sum, mean or sqrt",
+            "and --set: data.fields: tag.pooling: must be sum, mean, sqrt or attention",
         ),
         ("data.fields.tag=mean", "'tag' needs {option: value}"),
         ("data.fields.=1", "--set: data.fields"),
