@@ -11,6 +11,7 @@ HAS_BF16 = "avx512_bf16" in CPU and "SHERD_CPU" not in os.environ
 IS_AMD = "AuthenticAMD" in CPU
 # Wide enough for the kernel that skips zeros.
 FP32 = {"train.mode": "sync", "train.threads": 2, "train.epochs": 2, "model.hidden": [80, 72]}
+FP32 |= {"train.batch_size": 128, "train.virtual_workers": 2}
 BF16 = {"train.precision": "bf16", "checkpoint.dir": "bf16"}
 
 

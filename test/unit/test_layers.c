@@ -90,7 +90,8 @@ static const char *const presets[] = {
 #define TASK(n) FC("g" n, "inputs: in, units: 3") LAYER("name: s" n ", type: softmax") \
     LAYER("name: m" n ", type: mix, inputs: [s" n ", all]") \
     FC("t" n, "units: 3, activation: relu") FC("o" n, "units: 1")
-#define UNIT(n) FC("o" n, "inputs: [pairs, h2], units: 1")
+#define UNIT(n) FC("o" n, "inputs: [h2, shallow], units: 1") \
+    LAYER("name: z" n ", type: add, inputs: [shallow, o" n "]")
 #define TOWER(name, field, length) LAYER("name: " field ", type: embedding, inputs: " field) \
     FC(field "1", "units: 6, activation: relu") FC(field "2", "units: 3, activation: relu") \
     FC(field "3", "units: 6") LAYER("name: " name ", type: normalize, length: " length)
@@ -100,10 +101,10 @@ static const struct {
     int number;
     const char *layers;
 } later_presets[] = {
-    {2, X FC("u", "units: 3") LAYER("name: w, type: linear") V LAYER("name: pairs, type: fm")
+    {2, X FC("u", "units: 1") LAYER("name: w, type: linear, units: 1") V
+        LAYER("name: pairs, type: fm") LAYER("name: shallow, type: add, inputs: [u, w, pairs]")
         FC("h1", "inputs: [v, x], units: 6, activation: relu") FC("h2", "units: 3, activation: relu")
-        UNIT("1") UNIT("2") UNIT("3") LAYER("name: deep, type: concat, inputs: [o1, o2, o3]")
-        LAYER("name: z, type: add, inputs: [u, w, deep]")},
+        UNIT("1") UNIT("2") UNIT("3") LAYER("name: z, type: concat, inputs: [z1, z2, z3]")},
     {4, X V LAYER("name: in, type: concat, inputs: [v, x]") EXPERT("1") EXPERT("2") EXPERT("3")
         LAYER("name: all, type: concat, inputs: [e1, e2, e3]") TASK("1") TASK("2") TASK("3")
         LAYER("name: z, type: concat, inputs: [o1, o2, o3]")},
@@ -139,6 +140,8 @@ static const char *const refusals[][2] = {
     {LAYER("name: a.b, type: linear"), "letters, digits and '_'"},
     {V LAYER("name: z, type: fc"), "an fc layer needs units"},
     {LAYER("name: w, type: linear, activation: relu"), "belong to layers of type fc"},
+    {LAYER("name: w, type: linear, units: 2"), "with units: 1 one for all"},
+    {LAYER("name: w, type: linear") LAYER("name: u, type: linear, units: 1"), "the same units"},
     {V LAYER("name: z, type: multiply"), "needs at least two inputs"},
     {X V LAYER("name: z, type: multiply, inputs: [v, x]"),
      "job.yaml:6: layer 'z': cannot multiply 2 columns by 12"},

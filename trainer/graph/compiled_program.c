@@ -114,9 +114,10 @@ void program_announce_precision(const struct compiled_program *program)
     } else if (bf16_kernels_find() == NULL) {
         log_warning("train.precision bf16 would be slower than fp32 on this CPU; training in fp32");
     } else {
-        log_info("matrix products train in bf16 where the batch and both sides of a layer are at "
-                 "least %d; smaller ones, sums, weights and scoring stay in fp32",
-                 BF16_SIDE_MIN);
+        log_info(
+            "matrix products train in bf16 where a slice's rows and both sides of a layer are at "
+            "least %d; smaller ones, sums, weights and scoring stay in fp32",
+            BF16_SIDE_MIN);
     }
 }
 

@@ -1,7 +1,7 @@
 #include "trainer/graph/layers.h"
 
 #include "common/conf/spelling.h"
-#include "trainer/data/parse/towers.h"
+#include "trainer/data/parse/slot_routes.h"
 #include "trainer/graph/blocks.h"
 
 #include <stdlib.h>
@@ -25,7 +25,9 @@ struct output {
 struct expansion {
     struct graph *graph;
     const char **field_names;
-    size_t done; /* Layers that have an output. */
+    const struct conf_strings *item;
+    const struct job_layer *linear; /* The latest of that type. */
+    size_t done;                    /* Layers that have an output. */
     const char *names[JOB_LAYERS_MAX];
     struct output outputs[JOB_LAYERS_MAX];
 };
@@ -90,15 +92,19 @@ static void join(struct graph *graph, enum layer_type type, struct output *whole
 }
 
 /* One op for a run of neighbouring fields or dense columns. */
-static struct output read_run(struct graph *graph, enum layer_type type, size_t first, size_t count)
+static struct output read_run(struct graph *graph, const struct job_layer *layer, size_t first,
+                              size_t count)
 {
-    if (type == LAYER_ENTRIES) {
+    if (layer->type == LAYER_ENTRIES) {
         size_t value = graph_gather(graph, first);
         return (struct output){.value = value, .dim = graph_columns(graph, value)};
     }
-    if (type != LAYER_EMBEDDING) {
-        return (struct output){.value = type == LAYER_DENSE ? graph_dense_run(graph, first, count)
-                                                            : graph_linear(graph, first, count)};
+    if (layer->type == LAYER_DENSE) {
+        return (struct output){.value = graph_dense_run(graph, first, count)};
+    }
+    if (layer->type == LAYER_LINEAR) {
+        return (struct output){.value = layer->units == 1 ? graph_shared_linear(graph, first, count)
+                                                          : graph_linear(graph, first, count)};
     }
     const struct features *features = graph->features;
     struct output output = {.value = block_embeddings(graph, first, count)};
@@ -129,14 +135,14 @@ static enum status read_batch(const struct expansion *expansion, const struct jo
         TRY(find(choices, layer->inputs.items[i], &index, err));
         if (index != first + count) {
             if (count > 0) {
-                join(graph, type, output, read_run(graph, type, first, count));
+                join(graph, type, output, read_run(graph, layer, first, count));
             }
             first = index;
             count = 0;
         }
         count++;
     }
-    join(graph, type, output, read_run(graph, type, first, count));
+    join(graph, type, output, read_run(graph, layer, first, count));
     return STATUS_OK;
 }
 
@@ -199,14 +205,19 @@ static enum status check_layer(const struct expansion *expansion, const struct j
     }
     bool is_fc = layer->type == LAYER_FC;
     bool is_slice = layer->type == LAYER_SLICE;
+    bool is_linear = layer->type == LAYER_LINEAR;
     const struct {
         bool is_wrong;
         const char *reason;
     } rules[] = {
         {is_fc && layer->units == 0, "an fc layer needs units"},
         {is_slice && layer->units == 0, "a slice needs units"},
-        {!is_fc && ((!is_slice && layer->units > 0) || layer->activation != ACTIVATION_NONE ||
-                    layer->init != INIT_UNIFORM),
+        {is_linear && layer->units > 1,
+         "a linear layer has a column for each label, or with units: 1 one for all"},
+        {is_linear && expansion->linear != NULL && expansion->linear->units != layer->units,
+         "linear layers share their weights, so give all of them the same units"},
+        {!is_fc && ((!is_slice && !is_linear && layer->units > 0) ||
+                    layer->activation != ACTIVATION_NONE || layer->init != INIT_UNIFORM),
          "units, activation and init belong to layers of type fc"},
         {!is_slice && layer->from > 0, "from belongs to layers of type slice"},
         {layer->type != LAYER_ATTENTION && layer->heads > 0,
@@ -288,6 +299,9 @@ static enum status add_layer(struct expansion *expansion, const struct job_layer
 {
     struct graph *graph = expansion->graph;
     TRY(check_layer(expansion, layer, err));
+    if (layer->type == LAYER_LINEAR) {
+        expansion->linear = layer;
+    }
     struct output input = {.value = NO_VALUE};
     size_t lead = NO_VALUE;
     if (layer->type == LAYER_EMBEDDING || layer->type == LAYER_ENTRIES ||
@@ -313,20 +327,34 @@ static enum status add_layer(struct expansion *expansion, const struct job_layer
     return STATUS_OK;
 }
 
-/* An input of `value` that tells of `side`, or NULL. */
-static const char *find_input(const struct graph *graph, size_t value, unsigned side)
+static unsigned dense_tells_of(const struct conf_strings *item, const char *column)
 {
-    const struct features *features = graph->features;
+    for (size_t i = 0; i < item->count; i++) {
+        if (routes_is_named(column, item->items[i])) {
+            return TELLS_OF_ITEM;
+        }
+    }
+    return TELLS_OF_QUERY;
+}
+
+/* An input of `value` that tells of `side`, or NULL. */
+static const char *find_input(const struct expansion *expansion, size_t value, unsigned side)
+{
+    const struct features *features = expansion->graph->features;
     bool is_needed[GRAPH_OPS_MAX];
-    graph_find_needed(graph, value, is_needed);
+    graph_find_needed(expansion->graph, value, is_needed);
     for (size_t index = 0; index <= value; index++) {
-        const struct op *op = graph_op(graph, index);
-        for (size_t i = 0; is_needed[index] && i < op->field_count + op->dense_count; i++) {
-            const char *name = i < op->field_count
-                                   ? features->fields[op->first_field + i].name
-                                   : features->dense_names[op->first_dense + i - op->field_count];
-            if ((towers_input_tells_of(recipe_of(features), name) & side) != 0) {
-                return name;
+        const struct op *op = graph_op(expansion->graph, index);
+        for (size_t i = 0; is_needed[index] && i < op->field_count; i++) {
+            const struct feature_field *field = &features->fields[op->first_field + i];
+            if ((field->tells_of & side) != 0) {
+                return field->name;
+            }
+        }
+        for (size_t i = 0; is_needed[index] && i < op->dense_count; i++) {
+            const char *column = features->dense_names[op->first_dense + i];
+            if (dense_tells_of(expansion->item, column) == side) {
+                return column;
             }
         }
     }
@@ -334,11 +362,11 @@ static const char *find_input(const struct graph *graph, size_t value, unsigned 
 }
 
 /* A tower that read the other's inputs would train well, and find nothing in a search. */
-static enum status check_tower(const struct graph *graph, const char *name, size_t value,
+static enum status check_tower(const struct expansion *expansion, const char *name, size_t value,
                                struct error *err)
 {
     bool is_item = strcmp(name, "item") == 0;
-    const char *input = find_input(graph, value, is_item ? TELLS_OF_QUERY : TELLS_OF_ITEM);
+    const char *input = find_input(expansion, value, is_item ? TELLS_OF_QUERY : TELLS_OF_ITEM);
     if (input == NULL) {
         return STATUS_OK;
     }
@@ -372,7 +400,7 @@ static enum status check_use(const struct expansion *expansion, size_t index, st
                     labels > 1 ? " for each label" : "", op->columns, labels);
     }
     if (is_end && labels == 0) {
-        TRY(check_tower(expansion->graph, name, output->value, err));
+        TRY(check_tower(expansion, name, output->value, err));
     }
     return STATUS_OK;
 }
@@ -411,8 +439,10 @@ static enum status expand(const struct job *job, struct expansion *expansion, st
 enum status layers_expand(const struct job *job, struct graph *graph, struct error *err)
 {
     const struct features *features = graph->features;
-    struct expansion expansion = {
-        .graph = graph, .field_names = memory_aligned(features->field_count, sizeof(char *))};
+    struct expansion expansion = {.graph = graph,
+                                  .item = &job->model.item,
+                                  .field_names =
+                                      memory_aligned(features->field_count, sizeof(char *))};
     if (expansion.field_names == NULL) {
         return FAIL_NO_MEMORY(err);
     }

@@ -5,11 +5,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* In retrieval, what an input tells of. A cross may tell of both. */
+enum {
+    TELLS_OF_ITEM = 1, /* It is the item's id, or is in model.item, or a cross there has it. */
+    TELLS_OF_QUERY = 2
+};
+
 struct feature_field {
     const char *name;
     size_t table;                      /* Which of the job's tables holds its rows. */
     size_t max_length;                 /* A row has at most so many entries; 0 for no limit. */
     const struct feature_field *query; /* If set, the field is pooled by attention to this one. */
+    unsigned tells_of;
 };
 
 struct feature_table {

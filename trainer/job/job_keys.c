@@ -68,7 +68,7 @@ static const struct conf_key layer_keys[] = {
      .help = "Fields for `embedding`, `entries` and `linear`, columns for `dense`, and else earlier "
              "layers."},
     {LAYER_KEY(units, CONF_INTEGER, EFFECT_MODEL), .min = 1, .max = JOB_HIDDEN_WIDTH_MAX,
-     .fallback_help = "required", .help = "The width of an `fc` or a `slice`."},
+     .fallback_help = "required", .help = "The width of an `fc` or a `slice`. With 1, all labels share a `linear` layer."},
     {LAYER_KEY(from, CONF_INTEGER, EFFECT_MODEL), .max = 1 << 24, .fallback_help = "`0`",
      .help = "The first column of a `slice`, from 0."},
     {LAYER_KEY(heads, CONF_INTEGER, EFFECT_MODEL), .min = 1, .max = 64, .fallback_help = "`1`",

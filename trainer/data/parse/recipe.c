@@ -181,7 +181,7 @@ static enum status build(struct recipe *recipe, struct error *err)
     TRY(list_fields(recipe, fields, err));
     TRY(field_options_read(recipe, fields, err));
     if (job_is_retrieval(recipe->job)) {
-        towers_resolve(recipe);
+        towers_resolve(recipe, fields);
     }
     size_t count = recipe->features.field_count;
     for (size_t field = 0; field < count; field++) {

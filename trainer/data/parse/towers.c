@@ -40,7 +40,7 @@ static bool column_tells_of_item(const struct recipe *recipe, const char *name)
     return tells;
 }
 
-unsigned towers_input_tells_of(const struct recipe *recipe, const char *name)
+static unsigned input_tells_of(const struct recipe *recipe, const char *name)
 {
     size_t field = recipe_find_field(recipe, name);
     if (field == recipe->features.field_count || recipe->rules[field].crossed_count == 0) {
@@ -70,7 +70,7 @@ static enum status check_tower(const struct recipe *recipe, const char *key,
         } else if (names != item && has_name(item, item->count, name)) {
             fault = "is in model.item too, so the query would know its answer; remove one";
         } else if (names != item && recipe_find_field(recipe, name) != recipe->item_id &&
-                   (towers_input_tells_of(recipe, name) & TELLS_OF_ITEM) != 0) {
+                   (input_tells_of(recipe, name) & TELLS_OF_ITEM) != 0) {
             fault = "shares a column with the item, as through a cross, so a tower would know the "
                     "other's input; keep each cross within one tower";
         }
@@ -142,7 +142,7 @@ static void share_space(struct recipe *recipe)
         space != NULL ? space : recipe->features.fields[recipe->item_id].name;
 }
 
-void towers_resolve(struct recipe *recipe)
+void towers_resolve(struct recipe *recipe, struct feature_field *fields)
 {
     const struct job_model *model = &recipe->job->model;
     recipe->item_id = find_item_id(recipe);
@@ -154,6 +154,9 @@ void towers_resolve(struct recipe *recipe)
         if (field < recipe->features.field_count) {
             recipe->rules[field].describes_item = true;
         }
+    }
+    for (size_t field = 0; field < recipe->features.field_count; field++) {
+        fields[field].tells_of = input_tells_of(recipe, fields[field].name);
     }
     recipe->rules[recipe->item_id].is_quoted = true;
     share_space(recipe);

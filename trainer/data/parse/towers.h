@@ -5,21 +5,12 @@
 #include "trainer/data/parse/recipe.h"
 
 /* Once the fields have their options, and before they join their spaces. Sets `item_id`. */
-void towers_resolve(struct recipe *recipe);
+void towers_resolve(struct recipe *recipe, struct feature_field *fields);
 /* Once the fields have their tables. Both arrays need room for one more. */
 void towers_add_counts(struct recipe *recipe, struct feature_field *fields,
                        struct feature_table *tables);
 /* Last of all. Checks the names in model.query, model.item and model.item_id. */
 MUST_USE enum status towers_check(const struct recipe *recipe, struct error *err);
-
-/* What an input tells of. A cross may tell of both. */
-enum {
-    TELLS_OF_ITEM = 1, /* It is the item's id, or is in model.item, or a cross there has it. */
-    TELLS_OF_QUERY = 2
-};
-
-/* `name` is a field's or a dense column's. */
-unsigned towers_input_tells_of(const struct recipe *recipe, const char *name);
 
 /* Whether model.item_id may name this field. */
 static inline bool towers_field_has_column(const struct recipe *recipe, size_t field)
