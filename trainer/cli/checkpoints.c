@@ -6,6 +6,7 @@
 #include "common/client/session_verify.h"
 #include "common/wire/endpoint.h"
 #include "trainer/cli/checkpoint_facts.h"
+#include "trainer/cli/prune.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/model/checkpoint_selector.h"
 #include "trainer/store/store.h"

@@ -2,6 +2,7 @@
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/checkpoint/layout.h"
+#include "trainer/cli/complete_job.h"
 #include "trainer/cli/service.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/cli/usage.h"
@@ -202,7 +203,7 @@ int main(int argc, char **argv)
     if (status == STATUS_OK && invocation.conf != NULL && command->run != command_checkpoints &&
         command->run != command_serve && command->run != command_resize) {
         stall_init(invocation.job.cluster.rpc_deadline_ms, &stop);
-        status = resolve_roles(&invocation, command->run, &err);
+        status = complete_job(&invocation, command->run, &err);
     }
     if (status == STATUS_OK) {
         status = command->run(&invocation, &err);

@@ -1,11 +1,10 @@
-/* trainer checkpoints prune. Which checkpoints stay is decided here, since each server's disk may
- * know only some. Declared in subcommands.h. */
+#include "trainer/cli/prune.h"
+
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/client/session_catalog.h"
 #include "common/client/session_copies.h"
 #include "common/client/session_verify.h"
-#include "trainer/cli/subcommands.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #include "common/base/activity.h"
 #include "common/base/log.h"
-#include "trainer/cli/placement.h"
+#include "trainer/cli/launcher.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/run/trainer.h"
 
@@ -14,10 +14,10 @@ static void note_checked(void)
 enum status command_train(struct invocation *invocation, struct error *err)
 {
     struct job *job = &invocation->job;
-    struct placement placement;
-    TRY(placement_find(job, invocation->rank, &placement, err));
-    uint64_t rank = placement.rank;
-    const char *rank_origin = placement.rank_variable;
+    struct found_rank found;
+    TRY(launcher_find_rank(job, invocation->rank, &found, err));
+    uint64_t rank = found.rank;
+    const char *rank_origin = found.rank_variable;
     if (job->cluster.trainers > 1 || rank > 0) {
         char name[32];
         snprintf(name, sizeof name, "trainer[%zu]", (size_t)rank);
@@ -25,8 +25,7 @@ enum status command_train(struct invocation *invocation, struct error *err)
         if (rank_origin != NULL) {
             log_info("rank %zu from %s, of %zu trainers from %s", (size_t)rank, rank_origin,
                      (size_t)job->cluster.trainers,
-                     placement.size_variable != NULL ? placement.size_variable
-                                                     : "cluster.trainers");
+                     found.size_variable != NULL ? found.size_variable : "cluster.trainers");
         }
     } else {
         keep_nccl_on_loopback(job);

@@ -1,9 +1,9 @@
-/* What every export says of how raw values become inputs. Declared in export.h. */
+#include "trainer/exchange/description.h"
+
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "trainer/data/parse/cell_value.h"
 #include "trainer/data/parse/recipe.h"
-#include "trainer/exchange/export.h"
 #include "trainer/exchange/export_format.h"
 
 static void add_options(json_t **field, const struct features *features,

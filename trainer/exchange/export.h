@@ -13,8 +13,3 @@ MUST_USE enum status export_safetensors(struct model_reader *reader, const char 
 MUST_USE enum status export_text(struct model_reader *reader, const char *path, struct error *err);
 MUST_USE enum status export_checkpoint(struct model_reader *reader, const char *path,
                                        struct error *err);
-
-/* Appends what a server needs besides the weights, as one line of JSON. */
-void export_describe(const struct model_reader *reader, struct buffer *out);
-/* The lowest version whose readers would score this model rightly. */
-const char *export_version(const struct model_reader *reader);

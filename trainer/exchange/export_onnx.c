@@ -2,6 +2,7 @@
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "trainer/exchange/description.h"
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/export_format.h"
 #include "trainer/exchange/onnx_inputs.h"

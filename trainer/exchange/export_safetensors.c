@@ -1,6 +1,7 @@
 /* The size of a header, the header as JSON, and then the tensors with no gaps between them. The
  * manifest gives every size beforehand. Declared in export.h. */
 #include "common/base/json.h"
+#include "trainer/exchange/description.h"
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/export_format.h"
 #include "trainer/exchange/row_arrays.h"

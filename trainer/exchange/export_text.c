@@ -2,6 +2,7 @@
 #include "common/base/atomic_file.h"
 #include "common/base/decimal.h"
 #include "common/base/text.h"
+#include "trainer/exchange/description.h"
 #include "trainer/exchange/export.h"
 #include "trainer/exchange/export_format.h"
 

@@ -1,15 +1,14 @@
-/* What a job leaves open comes from a checkpoint before it is inferred anew or given a default:
- * the weights fit nothing else. Declared in subcommands.h. */
-#include "trainer/data/infer/roles.h"
+#include "trainer/cli/complete_job.h"
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/client/session_catalog.h"
-#include "trainer/cli/placement.h"
+#include "trainer/cli/launcher.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/cli/written_key.h"
 #include "trainer/data/infer/defaults.h"
+#include "trainer/data/infer/roles.h"
 #include "trainer/data/watch/watcher.h"
 #include "trainer/job/stored.h"
 #include "trainer/model/stored_settings.h"
@@ -119,8 +118,8 @@ static enum status await_first_file(const struct invocation *invocation, struct 
 }
 
 /* Fills in what no checkpoint has given. */
-static enum status complete(const struct restoring *restoring, bool has_checkpoint,
-                            struct error *err)
+static enum status decide_rest(const struct restoring *restoring, bool has_checkpoint,
+                               struct error *err)
 {
     struct invocation *invocation = restoring->invocation;
     struct job *job = &invocation->job;
@@ -140,15 +139,15 @@ static enum status complete(const struct restoring *restoring, bool has_checkpoi
     return invocation->graph && status == STATUS_INVALID ? STATUS_OK : status;
 }
 
-enum status resolve_roles(struct invocation *invocation,
-                          enum status (*command)(struct invocation *, struct error *),
-                          struct error *err)
+enum status complete_job(struct invocation *invocation,
+                         enum status (*command)(struct invocation *, struct error *),
+                         struct error *err)
 {
     bool is_launch = command == command_launch;
     invocation->trains = is_launch || command == command_train;
     struct job *job = &invocation->job;
     if (command == command_train) { /* A wrong rank must not wait for the servers. */
-        TRY(placement_find(job, invocation->rank, &(struct placement){0}, err));
+        TRY(launcher_find_rank(job, invocation->rank, &(struct found_rank){0}, err));
     }
     bool only_scores = invocation->input != NULL || invocation->format != NULL;
     struct restoring restoring = {.invocation = invocation,
@@ -173,5 +172,5 @@ enum status resolve_roles(struct invocation *invocation,
     if (status != STATUS_OK && status != STATUS_END) {
         return status;
     }
-    return complete(&restoring, status == STATUS_OK, err);
+    return decide_rest(&restoring, status == STATUS_OK, err);
 }

@@ -1,10 +1,10 @@
-/* placement.h: a trainer's rank, and the job's size, from the variables of whatever started it.
+/* launcher.h: a trainer's rank, and the job's size, from the variables of whatever started it.
  * The main thread only. */
 #pragma once
 
 #include "trainer/job/job.h"
 
-struct placement {
+struct found_rank {
     uint64_t rank;
     const char *rank_variable; /* Or "--rank". NULL if nothing places it; the rank is then 0. */
     const char *size_variable; /* NULL unless it has set cluster.trainers. */
@@ -13,5 +13,5 @@ struct placement {
 /* From the value of --rank, or if that is NULL, from the variables. Those leave alone a job that
  * has no servers or asks for one trainer, and set cluster.trainers only where the job does not. A
  * second call gives the same. */
-MUST_USE enum status placement_find(struct job *job, const char *rank_flag,
-                                    struct placement *placement, struct error *err);
+MUST_USE enum status launcher_find_rank(struct job *job, const char *rank_flag,
+                                        struct found_rank *found, struct error *err);

@@ -1,4 +1,4 @@
-#include "trainer/cli/placement.h"
+#include "trainer/cli/launcher.h"
 
 #include "trainer/cli/command.h"
 #include "trainer/job/workers.h"
@@ -64,7 +64,7 @@ static const struct launcher *find_launcher(void)
     return NULL;
 }
 
-static enum status read_variables(struct job *job, struct placement *placement, struct error *err)
+static enum status read_variables(struct job *job, struct found_rank *found, struct error *err)
 {
     const struct launcher *launcher = find_launcher();
     if (launcher == NULL || job->cluster.pservers.count == 0) {
@@ -73,28 +73,27 @@ static enum status read_variables(struct job *job, struct placement *placement, 
     if (launcher->size != NULL && conf_origin(job->conf, "cluster.trainers") == NULL) {
         TRY(flag_integer(launcher->size, variable(launcher->size), 1, JOB_TRAINERS_MAX,
                          &job->cluster.trainers, err));
-        placement->size_variable = job->cluster.trainers > 1 ? launcher->size : NULL;
+        found->size_variable = job->cluster.trainers > 1 ? launcher->size : NULL;
     }
     if (job->cluster.trainers == 1) {
         return STATUS_OK;
     }
-    placement->rank_variable = launcher->rank;
+    found->rank_variable = launcher->rank;
     uint64_t ranks = workers_fixed_by(job) == NULL ? JOB_TRAINERS_MAX : job->cluster.trainers;
-    return flag_integer(launcher->rank, variable(launcher->rank), 0, ranks - 1, &placement->rank,
-                        err);
+    return flag_integer(launcher->rank, variable(launcher->rank), 0, ranks - 1, &found->rank, err);
 }
 
-enum status placement_find(struct job *job, const char *rank_flag, struct placement *placement,
-                           struct error *err)
+enum status launcher_find_rank(struct job *job, const char *rank_flag, struct found_rank *found,
+                               struct error *err)
 {
-    *placement = (struct placement){0};
+    *found = (struct found_rank){0};
     if (rank_flag != NULL) {
-        placement->rank_variable = "--rank";
-        return flag_integer("--rank", rank_flag, 0, JOB_TRAINERS_MAX, &placement->rank, err);
+        found->rank_variable = "--rank";
+        return flag_integer("--rank", rank_flag, 0, JOB_TRAINERS_MAX, &found->rank, err);
     }
-    TRY(read_variables(job, placement, err));
+    TRY(read_variables(job, found, err));
     if (job->cluster.trainers > 1 && job->cluster.pservers.count > 0 &&
-        placement->rank_variable == NULL) {
+        found->rank_variable == NULL) {
         return FAIL(err, STATUS_INVALID, "the job has %zu trainers; give this one a --rank",
                     (size_t)job->cluster.trainers);
     }
