@@ -30,6 +30,13 @@ struct share_reading {
     void *context;
 };
 
+static struct share_reading start_reading(struct model_reader *reader, size_t table,
+                                          block_visitor visit, void *context)
+{
+    size_t row_bytes = table_row_bytes(&reader->manifest.schema.tables[table]);
+    return (struct share_reading){reader, row_bytes, visit, context};
+}
+
 static enum status open_stream(void *context, struct rows_file *file, const struct rows_key *key,
                                struct error *err)
 {
@@ -48,10 +55,7 @@ enum status model_reader_visit_share(struct model_reader *reader, size_t table, 
                                      block_visitor visit, void *context, struct error *err)
 {
     const struct manifest *manifest = &reader->manifest;
-    struct share_reading reading = {.reader = reader,
-                                    .row_bytes = table_row_bytes(&manifest->schema.tables[table]),
-                                    .visit = visit,
-                                    .context = context};
+    struct share_reading reading = start_reading(reader, table, visit, context);
     enum status status =
         chain_read(&(struct chain){manifest, table, shard, &reading, open_stream, pass_on}, err);
     reader->lacks_file |= status == STATUS_CORRUPT && reader->copies.stream.has_missed;
@@ -72,10 +76,7 @@ enum status model_reader_visit_increment(struct model_reader *reader, size_t tab
                                          block_visitor visit, void *context, struct error *err)
 {
     const struct manifest *manifest = &reader->manifest;
-    struct share_reading reading = {.reader = reader,
-                                    .row_bytes = table_row_bytes(&manifest->schema.tables[table]),
-                                    .visit = visit,
-                                    .context = context};
+    struct share_reading reading = start_reading(reader, table, visit, context);
     struct rows_file file = {.folder.fd = -1, .fd = -1};
     struct buffer block = {0};
     enum status status =

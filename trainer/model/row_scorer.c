@@ -9,13 +9,8 @@ enum {
     BATCH_ENTRIES_ENOUGH = 1 << 18
 };
 
-enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup, struct error *err)
-{
-    return row_scorer_init_layer(scorer, setup, NULL, err);
-}
-
-enum status row_scorer_init_layer(struct row_scorer *scorer, const struct setup *setup,
-                                  const char *layer, struct error *err)
+enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup, const char *layer,
+                            struct error *err)
 {
     *scorer = (struct row_scorer){.setup = setup,
                                   .batch = batch_create(setup->features, ROW_SCORER_BATCH_ROWS)};

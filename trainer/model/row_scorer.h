@@ -52,13 +52,10 @@ struct row_sink {
     void (*reject)(void *context, size_t row, const struct error *cause);
 };
 
-/* `setup` must outlive the scorer. row_scorer_fini is safe after a failure, and on zeroed memory.
- */
+/* It gives the vectors of the named output `layer`, or scores if that is NULL. `setup` must outlive
+ * the scorer. row_scorer_fini is safe after a failure, and on zeroed memory. */
 MUST_USE enum status row_scorer_init(struct row_scorer *scorer, const struct setup *setup,
-                                     struct error *err);
-/* The same, but unless `layer` is NULL it gives the vectors of that named output. */
-MUST_USE enum status row_scorer_init_layer(struct row_scorer *scorer, const struct setup *setup,
-                                           const char *layer, struct error *err);
+                                     const char *layer, struct error *err);
 void row_scorer_fini(struct row_scorer *scorer);
 
 /* After STATUS_NO_MEMORY the scorer's buffers remember the failure, so it must be made anew. */

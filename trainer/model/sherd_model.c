@@ -157,7 +157,7 @@ static enum status borrow(sherd_model *model, const char *layer, struct workspac
     if ((*space = calloc(1, sizeof **space)) == NULL) {
         return FAIL_NO_MEMORY(err);
     }
-    enum status status = row_scorer_init_layer(&(*space)->scorer, &model->reader.setup, layer, err);
+    enum status status = row_scorer_init(&(*space)->scorer, &model->reader.setup, layer, err);
     (*space)->text.unread = (*space)->scorer.output.unread;
     if (status != STATUS_OK) {
         destroy_workspace(*space);

@@ -42,7 +42,7 @@ static enum status find_counts(struct request_scorer *scorer, struct error *err)
 static enum status prepare(struct request_scorer *scorer, const char *layer, struct error *err)
 {
     const struct setup *setup = scorer->view->setup;
-    TRY(row_scorer_init_layer(&scorer->core, setup, layer, err));
+    TRY(row_scorer_init(&scorer->core, setup, layer, err));
     scorer->width = program_columns(scorer->core.program);
     TRY(request_columns_init(&scorer->columns, setup, scorer->core.output.unread, err));
     scorer->counts = (struct input_counts **)calloc(
