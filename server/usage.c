@@ -24,8 +24,8 @@ const struct usage pserver_usages[] = {
               "Read settings from this YAML file, in which each flag is a key, with _ for -. It "
               "may also set stop_timeout, max_message and max_connections. Flags win over it."),
          FLAG("--listen", "HOST:PORT",
-              "The default is " DEFAULT_ENDPOINT ". Port 0 picks a free port. An IPv6 address "
-              "goes in brackets."),
+              "The address to listen on. The default is " DEFAULT_ENDPOINT ", and port 0 picks a "
+              "free one. An IPv6 address goes in brackets."),
          FLAG("--root", "DIR",
               "Jobs can reach only the files under this folder. The default is the working "
               "directory."),

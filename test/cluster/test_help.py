@@ -80,6 +80,12 @@ def test_a_flag_of_another_command_is_refused(cluster):
     assert "no flag --rank" in refusal.stderr
 
 
+def test_a_wrong_command_line_points_to_the_right_command(cluster):
+    assert "did you mean 'predict'?" in cluster.run("trainer", "predcit", status=2).stderr
+    refusal = cluster.run("trainer", "serve", "out", "--conf", "job.yaml", status=2)
+    assert "see trainer serve --help" in refusal.stderr
+
+
 def test_the_server_runs_under_its_command_name_too(cluster):
     server = cluster.start("pserver", "run", "--listen", "127.0.0.1:0")
     server.wait_for(lambda: "listening on" in server.stdout, "its port to open")

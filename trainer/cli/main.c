@@ -2,6 +2,7 @@
 #include "common/base/log.h"
 #include "common/base/systemd.h"
 #include "common/checkpoint/layout.h"
+#include "common/conf/spelling.h"
 #include "trainer/cli/complete_job.h"
 #include "trainer/cli/service.h"
 #include "trainer/cli/subcommands.h"
@@ -71,13 +72,16 @@ static enum status pick_command(struct arguments *arguments, const struct comman
     }
     const char *name = *arguments->next++;
     arguments->left--;
+    const char *names[COUNT_OF(commands)];
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(commands[i].name, name) == 0) {
+        names[i] = commands[i].name;
+        if (strcmp(names[i], name) == 0) {
             *command = &commands[i];
             return STATUS_OK;
         }
     }
-    return FAIL(err, STATUS_INVALID, "there is no command '%s'; see trainer --help", name);
+    return FAIL(err, STATUS_INVALID, "there is no command '%s'; %s", name,
+                spelling_advise(name, names, COUNT_OF(names)).text);
 }
 
 static enum status take_flag(const struct argument *argument, struct invocation *invocation,
@@ -118,12 +122,13 @@ static enum status enter_previous(struct invocation *invocation, struct error *e
 }
 
 /* A directory of checkpoints stands for a job that sets nothing else. */
-static enum status take_directory(struct invocation *invocation, struct error *err)
+static enum status take_directory(const struct command *command, struct invocation *invocation,
+                                  struct error *err)
 {
     if (invocation->conf != NULL || invocation->overrides.count > 0) {
         return FAIL(err, STATUS_INVALID,
-                    "unexpected '%s' beside --conf or --set; see trainer export --help",
-                    invocation->operand);
+                    "unexpected '%s' beside --conf or --set; see trainer %s --help",
+                    invocation->operand, command->name);
     }
     TRY(job_load(&invocation->job, "/dev/null", (const char *[]){"data.train=-"}, 1, err));
     invocation->job.checkpoint.dir = (struct conf_path){invocation->operand, invocation->operand};
@@ -157,7 +162,7 @@ static enum status parse(struct arguments *arguments, const struct command *comm
     }
     invocation->serve.is_pinned = invocation->checkpoint != NULL;
     if (takes_dir && invocation->operand != NULL) {
-        return take_directory(invocation, err);
+        return take_directory(command, invocation, err);
     }
     if (takes_job && invocation->conf == NULL) {
         return FAIL(err, STATUS_INVALID, "name the job with --conf job.yaml; see trainer --help");

@@ -16,18 +16,18 @@
     FLAG("--fresh", NULL, fresh,                                                                   \
          "Train a new model. The old one moves to the folder 'previous' of checkpoint.dir."),      \
     FLAG("--resume", NULL, resume,                                                                 \
-         "Go on from the newest checkpoint even though the settings or the data have changed.")
+         "Resume from the newest checkpoint even though the settings or the data have changed.")
 #define CHECKPOINT_FLAG                                                                            \
     FLAG("--checkpoint", "WHICH", checkpoint,                                                      \
-         "Read the checkpoint 'best', 'latest', 'previous' or that of a step. The default is "     \
-         "the best after early stopping, and otherwise the latest.")
+         "The checkpoint to read: 'best', 'latest', 'previous' or a step's number. The default "   \
+         "is the best after early stopping, and otherwise the latest.")
 #define ROW_FLAGS                                                                                  \
     FLAG("--input", "FILE", input, "The rows to read: a file, a glob, a folder, or - for standard input."), \
     LIST("--keep", "COLUMN", keep, "Copy this column to the start of each output row. It may be repeated.")
 
 const struct usage trainer_usages[] = {
     {.name = "train",
-     .summary = "Train a model, or go on training it. This is the default.",
+     .summary = "Train a model, or resume it. This is the default.",
      .synopsis = "trainer [train] --conf JOB [OPTION]...",
      .description =
          "Trains the model that the job file describes. If checkpoint.dir holds an unfinished "
@@ -47,8 +47,9 @@ const struct usage trainer_usages[] = {
      .synopsis = "trainer launch --conf JOB [--pservers N] [--trainers N] [OPTION]...",
      .description =
          "Starts servers and trainers on this machine, trains the job on them, and stops them. "
-         "It restarts no process that fails. The servers share table.memory equally. The program "
-         "pserver must lie in the same folder as trainer.",
+         "It restarts nothing, so the first failure that replicas do not cover ends the job. The "
+         "servers share table.memory equally. The program pserver must be in the same folder as "
+         "trainer.",
      .flags = FLAGS(
          JOB_FLAGS, RESTART_FLAGS,
          FLAG("--pservers", "N", pservers,
@@ -103,8 +104,8 @@ const struct usage trainer_usages[] = {
      .synopsis = "trainer embed --conf JOB --layer NAME --input FILE [OPTION]...",
      .description =
          "Writes each input row's vector, in order. The rows need only the columns that the "
-         "vector depends on. Without --keep, Parquet and text keep the item's id for the tower "
-         "'item', and the field's own column for a field.",
+         "vector depends on. Without --keep, a Parquet or text output starts with the item's id if "
+         "the layer is 'item', and with the field's value if the layer is a field.",
      .flags = FLAGS(
          JOB_FLAGS, CHECKPOINT_FLAG,
          FLAG("--layer", "NAME", layer, "The tower 'query' or 'item', a layer, or a sparse field."),
@@ -127,9 +128,9 @@ const struct usage trainer_usages[] = {
      .flags = FLAGS(
          JOB_FLAGS,
          FLAG("--checkpoint", "WHICH", checkpoint,
-              "Keep to the checkpoint 'best', 'latest', 'previous' or that of a step."),
+              "Serve only this checkpoint: 'best', 'latest', 'previous' or a step's number."),
          FLAG("--listen", "HOST:PORT", serve.listen,
-              "The default is 127.0.0.1:6166. Port 0 picks a free port."),
+              "The address to listen on. The default is 127.0.0.1:6166, and port 0 picks a free one."),
          FLAG("--secret-file", "FILE", serve.secret_file,
               "Admit only the clients that send this secret as a bearer token."),
          FLAG("--tls-cert", "FILE", serve.tls_cert,
@@ -141,17 +142,20 @@ const struct usage trainer_usages[] = {
          FLAG("--metrics", "HOST:PORT", serve.metrics,
               "Open a second port for /metrics and the health checks. It answers everybody."),
          FLAG("--remote-rows", NULL, serve.remote_rows,
-              "Leave the tables on the job's servers, and keep to one checkpoint."),
+              "Leave the tables on the job's servers, and serve only one checkpoint."),
          FLAG("--row-cache", "SIZE", serve.row_cache,
               "The memory for cached remote rows. The default is 256MiB."),
-         FLAG("--threads", "N", serve.threads, "The default is one for each core."),
-         FLAG("--max-connections", "N", serve.max_connections, "The default is 1024."),
+         FLAG("--threads", "N", serve.threads,
+              "The number of threads that score. The default is one for each core."),
+         FLAG("--max-connections", "N", serve.max_connections,
+              "The most connections at one time. The default is 1024."),
          FLAG("--max-rows", "N", serve.max_rows, "The most rows in a request. The default is 10000."),
          FLAG("--max-body", "SIZE", serve.max_body, "The largest request. The default is 16MiB."),
          FLAG("--client-timeout", "TIME", serve.client_timeout,
               "How long a client may take to begin its first request, to send a request, or to "
               "read a reply. The default is 10s.")),
-     .examples = "trainer serve --conf job.yaml --listen 127.0.0.1:6166"},
+     .examples = "trainer serve --conf job.yaml\n"
+                 "trainer serve out --listen 127.0.0.1:8080"},
 
     {.name = "export",
      .summary = "Write a model as ONNX, safetensors or text.",
@@ -185,7 +189,7 @@ const struct usage trainer_usages[] = {
      .summary = "List, verify or prune a job's checkpoints.",
      .synopsis = "trainer checkpoints list|verify|prune --conf JOB [OPTION]...",
      .description =
-         "Works on checkpoint.dir, through the job's servers if it lists any.\n"
+         "Works on the checkpoints in checkpoint.dir, through the job's servers if it lists any.\n"
          "'list' shows each checkpoint, and any copy that is missing. 'verify' also reads every "
          "file, and exits with status 2 if one is damaged or there is no checkpoint. Both may run "
          "beside a job that trains.\n"

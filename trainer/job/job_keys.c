@@ -15,7 +15,7 @@
 /* For a key that trainer/data/infer/defaults.c decides. Its `fallback` holds until then. */
 #define DECIDED(section) "[decided](defaults.md#" section ")"
 
-#define RATE_DECIDED(otherwise) DECIDED("batch-size-and-rates") ", or " otherwise
+#define RATE_DECIDED(otherwise) DECIDED("batch-size-and-rates") ", or else " otherwise
 
 /* clang-format off */
 #define OPTIMIZER_KEYS(kind, default_type, what)                                                   \
@@ -23,7 +23,7 @@
      .choices = WORDS("sgd", "adagrad", "adam", "ftrl", "rowwise_adagrad"),                        \
      .help = "The update rule for " what "."},                                                     \
     {KEY(train.kind.lr, CONF_FLOAT, EFFECT_UPDATES), .low_open = true, .high = 1e9,                \
-     .fallback_help = RATE_DECIDED("sgd 0.1, adam 0.001, others 0.05"),                            \
+     .fallback_help = RATE_DECIDED("0.1 for `sgd`, 0.001 for `adam` and 0.05 for the others"),     \
      .help = "The learning rate."},                                                                \
     {KEY(train.kind.epsilon, CONF_FLOAT, EFFECT_UPDATES), .fallback = "1e-8",                      \
      .low = 1e-30, .high = 1, .help = "Adagrad and Adam add it to the divisor."},                  \
@@ -65,10 +65,12 @@ static const struct conf_key layer_keys[] = {
      .help = "What the layer computes."},
     {LAYER_KEY(inputs, CONF_NAMES, EFFECT_MODEL),
      .fallback_help = "all fields or columns, or the layer before",
-     .help = "Fields for `embedding`, `entries` and `linear`, columns for `dense`, and else earlier "
-             "layers."},
+     .help = "What the layer reads: fields for `embedding`, `entries` and `linear`, columns for "
+             "`dense`, and earlier layers for the other types."},
     {LAYER_KEY(units, CONF_INTEGER, EFFECT_MODEL), .min = 1, .max = JOB_HIDDEN_WIDTH_MAX,
-     .fallback_help = "required", .help = "The width of an `fc` or a `slice`. With 1, all labels share a `linear` layer."},
+     .fallback_help = "none",
+     .help = "The width of an `fc` or a `slice`, which need it. A `linear` layer has a column for "
+             "each label, or with `units: 1` a single one."},
     {LAYER_KEY(from, CONF_INTEGER, EFFECT_MODEL), .max = 1 << 24, .fallback_help = "`0`",
      .help = "The first column of a `slice`, from 0."},
     {LAYER_KEY(heads, CONF_INTEGER, EFFECT_MODEL), .min = 1, .max = 64, .fallback_help = "`1`",
@@ -135,8 +137,8 @@ const struct conf_key job_keys[] = {
     {KEY(data.positive, CONF_STRINGS, EFFECT_UPDATES),
      .help = "The labels that count as 1. All others count as 0."},
     {KEY(data.negative, CONF_STRINGS, EFFECT_UPDATES),
-     .help = "Numbers that count as 0 although they lie between those of `data.positive`. Any "
-             "other such number is an error."},
+     .help = "Numeric labels that count as 0. A label that lies between two numbers of "
+             "`data.positive` is an error unless it is listed here."},
     {KEY(data.positive_from, CONF_STRING, EFFECT_UPDATES),
      .help = "Labels of at least this number count as 1. It takes the place of `data.positive`."},
     {KEY(data.keep_negatives, CONF_FLOAT, EFFECT_UPDATES), .fallback = "1", .low = 1e-4, .high = 1,
@@ -160,8 +162,8 @@ const struct conf_key job_keys[] = {
      .help = "[Options of sparse fields](data.md#field-options)."},
     {KEY(data.dense_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "log1p",
      .choices = WORDS("none", "log1p", "quantile"), .fallback_help = DECIDED("numbers"),
-     .help = "`quantile` is a piecewise linear encoding. `log1p` is sign(x) * ln(1 + abs(x)). Only "
-             "`quantile` tells a missing number from 0."},
+     .help = "How dense columns are scaled. `quantile` is a piecewise linear encoding, and the only "
+             "one that tells a missing number from 0. `log1p` is sign(x) * ln(1 + abs(x))."},
     {KEY(data.numbers, CONF_OPTIONS, EFFECT_MODEL), .fallback_help = DECIDED("numbers"),
      .help = "Under `quantile`, each dense column's `knots` and `center`."},
     {KEY(data.value_transform, CONF_CHOICE, EFFECT_MODEL), .fallback = "none",
@@ -200,7 +202,7 @@ const struct conf_key job_keys[] = {
      .help = "In regression, the score is this plus `label_scale` times the model's output."},
     {KEY(model.label_scale, CONF_FLOAT, EFFECT_MODEL), .fallback = "1",
      .low = LABEL_SCALE_MIN, .high = LABEL_SCALE_MAX, .fallback_help = DECIDED("labels"),
-     .help = "In regression, the unit in which the model learns the label."},
+     .help = "In regression, the label is divided by this for training."},
     {KEY(model.dim, CONF_INTEGER, EFFECT_MODEL), .fallback = "10", .min = 1, .max = JOB_DIM_MAX,
      .fallback_help = "`10`; in retrieval `64`",
      .help = "The size of an embedding. `lr` has no embeddings."},
@@ -237,11 +239,9 @@ const struct conf_key job_keys[] = {
      .fallback_help = "`0`; for `sasrec` `0.2`",
      .help = "The share of each hidden layer's outputs that training zeroes."},
     {KEY(model.sparse_l2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,
-     .help = "The L2 penalty on the ids that a row uses. The row's loss gains half of this times "
-             "their squared weights."},
+     .help = "The L2 [penalty](models.md#regularization) on the weights of the ids in a batch."},
     {KEY(model.dense_l2, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,
-     .help = "The L2 penalty on the dense layers. The mean loss gains half of this times their "
-             "squared weights."},
+     .help = "The L2 [penalty](models.md#regularization) on the weights of the dense layers."},
     {KEY(model.layers, CONF_RECORDS, EFFECT_MODEL), .shape = &layer_shape, .max = JOB_LAYERS_MAX,
      .help = "[A graph of your own](models.md#layers), in place of a preset."},
 
@@ -256,17 +256,17 @@ const struct conf_key job_keys[] = {
      .fallback_help = "[`auto`](defaults.md#batch-size-and-rates)",
      .help = "The number of rows in one update of the model."},
     {KEY(train.virtual_workers, CONF_INTEGER, EFFECT_BATCHES), .min = 1, .max = JOB_WORKERS_MAX,
-     .fallback_help = "one for each 256 rows of a batch",
+     .fallback_help = "one for each 256 rows of a batch; in retrieval 512",
      .help = "In sync mode, the number of [slices](modes.md#virtual-workers) in a batch."},
     {KEY(train.threads, CONF_INTEGER, EFFECT_LOCAL), .min = 1, .max = JOB_THREADS_MAX,
-     .fallback_help = "the cores that it may use; [with `cuda`](gpu.md#threads), fewer",
-     .help = "Threads in each trainer process. In sync mode they change no bit."},
+     .fallback_help = "one for each core; [fewer with `cuda`](gpu.md#threads)",
+     .help = "The number of threads in each trainer. In sync mode it does not affect the model."},
     {KEY(train.device, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "cpu",
      .choices = WORDS("cpu", "cuda"),
      .help = "Where the dense network runs."},
     {KEY(train.devices, CONF_INTEGERS, EFFECT_LOCAL), .fallback = "[0]", .max = JOB_THREADS_MAX - 1,
-     .help = "With `cuda`, the GPUs to use. In sync mode they share the slices, and in the other "
-             "modes the threads."},
+     .help = "With `cuda`, the GPUs to use. The slices of a batch, or outside sync mode the "
+             "threads, are divided among them."},
     {KEY(train.precision, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "fp32",
      .choices = WORDS("fp32", "bf16"),
      .help = "`bf16` [rounds the inputs](training.md#bf16) of training's matrix products."},
@@ -274,8 +274,8 @@ const struct conf_key job_keys[] = {
      .help = "With `cuda`, lets matrix products round their inputs to TF32."},
     {KEY(train.dense_sync, CONF_CHOICE, EFFECT_SCHEDULE), .fallback = "servers",
      .choices = WORDS("servers", "nccl"),
-     .help = "In sync mode with `cuda`, `nccl` keeps the dense network on the GPUs although "
-             "there are servers, and sums its gradients across trainers with NCCL."},
+     .help = "With `cuda` in sync mode, whether the servers or NCCL [sum the dense "
+             "gradients](gpu.md#the-dense-parameters) across trainers."},
     {KEY(train.debug, CONF_BOOL, EFFECT_LOCAL), .fallback = "false",
      .help = "Logs the time that each op and each stage took, when training ends."},
     {KEY(train.build_strategy.fuse_ops, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
@@ -291,11 +291,11 @@ const struct conf_key job_keys[] = {
              "only the one that owns it."},
     {KEY(train.build_strategy.gradient_scale, CONF_CHOICE, EFFECT_UPDATES), .fallback = "mean",
      .choices = WORDS("mean", "sum"),
-     .help = "In sync mode, a step's gradient is the `mean` over its rows; `sum` multiplies that "
-             "by the job's count of virtual workers."},
+     .help = "In sync mode, a step's gradient is the mean over its rows. `sum` multiplies it by "
+             "the number of virtual workers."},
     {KEY(train.prefetch, CONF_BOOL, EFFECT_LOCAL), .fallback = "true",
      .help = "In async mode on servers or GPUs, fetches the next batch's rows while this one "
-             "computes: faster, and one batch staler."},
+             "is computed. That is faster, but the rows are one batch staler."},
     {KEY(train.clip_norm, CONF_FLOAT, EFFECT_UPDATES), .fallback = "0", .high = 1e9,
      .help = "Each worker scales its mean gradient down to this norm. 0 turns clipping off."},
     {KEY(train.geo_steps, CONF_INTEGER, EFFECT_UPDATES), .fallback = "20", .min = 1, .max = 1 << 20,
@@ -368,9 +368,9 @@ const struct conf_key job_keys[] = {
     {KEY(checkpoint.dir, CONF_PATH, EFFECT_LOCAL),
      .help = "Where checkpoints go. With none, nothing is saved."},
     {KEY(checkpoint.every, CONF_INTERVAL, EFFECT_SCHEDULE), .fallback = "10m",
-     .help = "The time or steps between checkpoints. There is always one at the end."},
+     .help = "The time or the number of steps between checkpoints. One is always saved at the end."},
     {KEY(checkpoint.keep, CONF_INTEGER, EFFECT_LOCAL), .fallback = "3", .min = 1, .max = 1000000,
-     .help = "How many of the newest checkpoints stay."},
+     .help = "How many of the newest checkpoints are kept."},
     {KEY(checkpoint.full_every, CONF_INTEGER, EFFECT_LOCAL), .fallback = "1", .min = 1, .max = 1000,
      .fallback_help = "`1`; under `data.watch`, [by size](checkpoints.md#incremental-checkpoints)",
      .help = "One in this many checkpoints is full. The others write only the rows that have "
