@@ -35,7 +35,7 @@ install: all
 	install -D -m 644 packaging/completion.bash \
 	    "$(INSTALLED)/share/bash-completion/completions/trainer"
 	ln -sf trainer "$(INSTALLED)/share/bash-completion/completions/pserver"
-	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd" README.md LICENSE
+	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd" README.md CHANGELOG.md LICENSE
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs" docs/*.md docs/*.svg
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs/internals" docs/internals/*.md
 	install -D -m 644 -t "$(INSTALLED)/share/doc/sherd/docs/guides" docs/guides/*.md
