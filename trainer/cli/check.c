@@ -13,15 +13,14 @@
 #include "trainer/graph/compiled_program.h"
 #include "trainer/graph/graph_text.h"
 #include "trainer/model/setup.h"
+#include "trainer/report/census_text.h"
+#include "trainer/report/preview_text.h"
 #include "trainer/report/skew_text.h"
 
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
-    ROWS_SHOWN = 3,
-    VALUES_SHOWN = 8 /* Of one field, in text. */
+    ROWS_SHOWN = 3
 };
 
 struct check {
@@ -33,218 +32,15 @@ struct check {
     struct skew_report skew_report;
 };
 
-/* By field, and then in the order read. */
-static int compare_values(const void *left, const void *right)
+static enum status show_row(void *context, const struct preview_row *row, struct error *err)
 {
-    const struct preview_value *a = *(const struct preview_value *const *)left;
-    const struct preview_value *b = *(const struct preview_value *const *)right;
-    if (a->field != b->field) {
-        return a->field < b->field ? -1 : 1;
-    }
-    return (a > b) - (a < b);
-}
-
-static void print_field(const struct preview_value *const *values, size_t count, const char *name)
-{
-    printf(" %s=", name);
-    for (size_t i = 0; i < MIN_OF(count, VALUES_SHOWN); i++) {
-        const struct preview_value *at = values[i];
-        char text[64];
-        TEXT_COPY(text, at->text);
-        text_make_printable(text);
-        printf("%s'%s'", i == 0 ? "" : ",", text);
-        if (at->value != 1) {
-            printf(":%g", (double)at->value);
-        }
-    }
-    if (count > VALUES_SHOWN) {
-        printf(",(%zu more)", count - VALUES_SHOWN);
-    }
-}
-
-static enum status print_fields(const struct preview_row *row, const struct features *features,
-                                struct error *err)
-{
-    size_t count = row->value_count;
-    const struct preview_value **values = calloc(count + 1, sizeof(struct preview_value *));
-    if (values == NULL) {
-        return FAIL_NO_MEMORY(err);
-    }
-    for (size_t i = 0; i < count; i++) {
-        values[i] = &row->values[i];
-    }
-    qsort((void *)values, count, sizeof(struct preview_value *), compare_values);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        size_t field = values[first]->field;
-        while (end < count && values[end]->field == field) {
-            end++;
-        }
-        print_field(values + first, end - first, features->fields[field].name);
-    }
-    free((void *)values);
-    return STATUS_OK;
-}
-
-static enum status print_row(void *context, const struct preview_row *row, struct error *err)
-{
-    const struct features *features = ((const struct check *)context)->setup.features;
-    printf("%s:%" PRIu64 ":", row->path, row->line);
-    for (size_t i = 0; i < features->label_count; i++) {
-        printf("%s %s", i == 0 ? "" : ",",
-               features->label_count == 1 ? "label" : features->labels[i].name);
-        printf(isnan(row->labels[i]) ? " missing" : " %g", (double)row->labels[i]);
-    }
-    if (row->weight != 1) {
-        printf(", weight %g", (double)row->weight);
-    }
-    printf("%s", features->dense_count > 0 ? "\n  dense: " : "");
-    for (size_t i = 0; i < features->dense_count; i++) {
-        printf(" %s=%g", features->dense_names[i], (double)row->dense[i]);
-    }
-    printf("%s", features->field_count > 0 ? "\n  sparse:" : "");
-    TRY(print_fields(row, features, err));
-    printf("\n");
-    return STATUS_OK;
-}
-
-static enum status print_row_event(void *context, const struct preview_row *row, struct error *err)
-{
-    (void)err;
-    const struct features *features = ((const struct check *)context)->setup.features;
-    json_t *dense = json_object();
-    for (size_t i = 0; i < features->dense_count; i++) {
-        json_put(&dense, features->dense_names[i], json_number(row->dense[i]));
-    }
-    json_t *sparse = json_array();
-    for (const struct preview_value *at = row->values; at < row->values + row->value_count; at++) {
-        json_push(&sparse,
-                  JSON_MEMBERS({"field", json_text(features->fields[at->field].name)},
-                               {"text", json_text(at->text)}, {"value", json_number(at->value)}));
-    }
-    json_t *event = JSON_MEMBERS({"event", json_text("row")}, {"line", json_count(row->line)});
-    if (features->label_count == 1) {
-        json_put(&event, "label", json_number(row->labels[0]));
-    } else if (features->label_count > 1) {
-        json_t *labels = json_object();
-        for (size_t i = 0; i < features->label_count; i++) {
-            json_put(&labels, features->labels[i].name, json_number(row->labels[i]));
-        }
-        json_put(&event, "labels", labels);
-    }
-    json_merge(&event, JSON_MEMBERS({"weight", json_number(row->weight)}, {"dense", dense},
-                                    {"sparse", sparse}));
-    json_print(event);
-    return STATUS_OK;
-}
-
-static void print_census(const char *name, const struct census *census,
-                         const struct features *features)
-{
-    printf("\n%s: %" PRIu64 " rows, %" PRIu64 " skipped", name, census->rows, census->skipped_rows);
-    for (size_t i = 0; i < features->label_count; i++) {
-        const struct census_label *label = &census->labels[i];
-        double mean = label->sum / (double)MAX_OF(label->rows, 1);
-        if (features->label_count == 1) {
-            printf(", label rate %.4f", mean);
-        } else {
-            printf("\n  label  %-20s %10" PRIu64 " missing; the mean is %.4f",
-                   features->labels[i].name, census->rows - label->rows, mean);
-        }
-    }
-    printf("\n");
-    for (size_t i = 0; i < features->field_count; i++) {
-        const struct census_field *field = &census->fields[i];
-        printf("  sparse %-20s %10" PRIu64 " distinct %10" PRIu64 " empty%s\n",
-               features->fields[i].name, census_distinct(field), field->empty_rows,
-               field->level > 0 ? " (the first is an estimate)" : "");
-    }
-    for (size_t i = 0; i < features->dense_count; i++) {
-        const struct census_column *column = &census->columns[i];
-        printf("  dense  %-20s %10" PRIu64 " empty or 0; the model gets %.4g to %.4g\n",
-               features->dense_names[i], column->zero_rows, (double)column->lowest,
-               (double)column->highest);
-    }
-}
-
-static json_t *describe_labels(const struct census *census, const struct features *features)
-{
-    const struct census_label *counts = census->labels;
-    if (features->label_count == 0) {
-        return json_object();
-    }
-    if (features->label_count == 1) {
-        return JSON_MEMBERS({"label_rate", json_number(counts->sum / (double)counts->rows)});
-    }
-    json_t *labels = json_object();
-    for (size_t i = 0; i < features->label_count; i++) {
-        json_put(&labels, features->labels[i].name,
-                 JSON_MEMBERS({"missing", json_count(census->rows - counts[i].rows)},
-                              {"mean", json_number(counts[i].sum / (double)counts[i].rows)}));
-    }
-    return JSON_MEMBERS({"labels", labels});
-}
-
-static void print_census_event(const char *name, const struct census *census,
-                               const struct features *features)
-{
-    json_t *sparse = json_object();
-    for (size_t i = 0; i < features->field_count; i++) {
-        json_put(&sparse, features->fields[i].name,
-                 JSON_MEMBERS({"distinct", json_count(census_distinct(&census->fields[i]))},
-                              {"exact", json_boolean(census->fields[i].level == 0)},
-                              {"empty", json_count(census->fields[i].empty_rows)}));
-    }
-    json_t *dense = json_object();
-    for (size_t i = 0; i < features->dense_count; i++) {
-        json_put(&dense, features->dense_names[i],
-                 JSON_MEMBERS({"zero", json_count(census->columns[i].zero_rows)},
-                              {"lowest", json_number(census->columns[i].lowest)},
-                              {"highest", json_number(census->columns[i].highest)}));
-    }
-    json_t *event = JSON_MEMBERS({"event", json_text("data")}, {"set", json_text(name)},
-                                 {"rows", json_count(census->rows)},
-                                 {"skipped", json_count(census->skipped_rows)});
-    json_merge(&event, describe_labels(census, features));
-    json_merge(&event, JSON_MEMBERS({"sparse", sparse}, {"dense", dense}));
-    json_print(event);
-}
-
-static void warn_of_dead_labels(const char *name, const struct census *census,
-                                const struct features *features)
-{
-    for (size_t i = 0; i < features->label_count; i++) {
-        const struct census_label *counts = &census->labels[i];
-        const struct feature_label *label = &features->labels[i];
-        bool is_constant =
-            !label->regression && (counts->sum == 0 || counts->sum == (double)counts->rows);
-        if (features->label_count > 1 && (is_constant || counts->rows == 0)) {
-            log_warning("%s: the label '%s' is %s in all rows; check data.label and model.tasks",
-                        name, label->name, counts->rows == 0 ? "missing" : "the same");
-        } else if (is_constant) {
-            log_warning("%s: all rows have the same label; check data.label and data.positive",
-                        name);
-        }
-    }
-}
-
-static void warn_of_dead_inputs(const char *name, const struct census *census,
-                                const struct setup *setup)
-{
-    warn_of_dead_labels(name, census, setup->features);
-    for (size_t i = 0; i < census->field_count; i++) {
-        if (census->fields[i].empty_rows == census->rows) {
-            log_warning("%s: field '%s' is empty in every row", name,
-                        setup->features->fields[i].name);
-        }
-    }
+    const struct check *check = context;
+    return report_preview_row(check->invocation->json, row, check->setup.features, err);
 }
 
 static void show_census(const struct check *check, const char *name, const struct census *census)
 {
-    (check->invocation->json ? print_census_event : print_census)(name, census,
-                                                                  check->setup.features);
-    fflush(stdout);
-    warn_of_dead_inputs(name, census, &check->setup);
+    report_census(check->invocation->json, name, census, check->setup.features);
 }
 
 static enum status look_up(const void *census, size_t field, const uint64_t *ids, size_t count,
@@ -351,8 +147,7 @@ static enum status check_all(struct check *check, struct error *err)
     TRY(dataset_open_train(job, &check->train, err));
     TRY(doubts_warn(check->train, check->setup.features, err));
     TRY(dataset_open_eval(job, &check->eval, err));
-    TRY(preview_visit(check->train, check->setup.features, ROWS_SHOWN,
-                      json ? print_row_event : print_row, check, err));
+    TRY(preview_visit(check->train, check->setup.features, ROWS_SHOWN, show_row, check, err));
     fflush(stdout);
     TRY(check_devices(check, err));
     TRY(check_store(check, err));
