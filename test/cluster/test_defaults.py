@@ -226,6 +226,7 @@ def test_a_run_keeps_its_decisions_whatever_becomes_of_the_data(cluster):
     expected = job.predict()
     (cluster.dir / "train.csv").unlink()
     assert job.predict() == expected
+    assert "train.batch_size" not in job.run("eval").stderr
 
     draw = random.Random(2)
     write(cluster.dir / "train.csv", [bowl(draw, unit=2) for _ in range(40000)])

@@ -25,7 +25,7 @@ struct restoring {
     bool is_replaced; /* Under --fresh: the directory's run is not this command's to go on with. */
     bool takes_roles;
     bool checks_fit; /* Training checks that for itself. */
-    bool decides;    /* A command that only reads a model has no use for new defaults. */
+    bool decides;    /* A command that only reads a model needs no defaults, and logs none. */
 };
 
 static enum status infer_roles(const struct restoring *restoring, struct error *err)
@@ -57,7 +57,7 @@ static enum status restore(void *context, const struct manifest *manifest, struc
         }
     }
     TRY(roles_restore(job, manifest->settings, restoring->takes_roles, err));
-    TRY(stored_settings_restore(manifest, restoring->is_source, job, err));
+    TRY(stored_settings_restore(manifest, restoring->is_source, restoring->decides, job, err));
     if (job->checkpoint.init_from.local != NULL) {
         TRY(job_inherit(job, manifest->settings, err));
     }

@@ -86,13 +86,14 @@ bool job_has_restored(const struct job *job, const char *key)
     return strcmp(job_origin(job, key), ORIGIN) == 0;
 }
 
-enum status job_restore(struct job *job, struct bytes settings, const char *key, struct error *err)
+enum status job_restore(struct job *job, struct bytes settings, const char *key, bool logs,
+                        struct error *err)
 {
     struct bytes value;
     if (!job_leaves_unset(job, key) || !settings_find(settings, key, &value)) {
         return STATUS_OK;
     }
-    if (!job_has_stored_value(job, settings, key)) {
+    if (logs && !job_has_stored_value(job, settings, key)) {
         log_info("%s, from the checkpoint: %.*s", key, (int)value.size, (const char *)value.data);
     }
     return conf_set_stored(job->conf, key, value, ORIGIN, err);
@@ -195,12 +196,12 @@ static enum status restore_label(struct job *job, size_t index, const struct job
 
 /* A model of one label may go on with another column in its place. Otherwise they go by name. */
 static enum status restore_labels(struct job *job, const struct job *stored, struct bytes settings,
-                                  struct error *err)
+                                  bool logs, struct error *err)
 {
     if (job->data.labels.count <= 1 && stored->data.labels.count <= 1) {
-        TRY(job_restore(job, settings, "model.output_bias", err));
-        TRY(job_restore(job, settings, "model.label_center", err));
-        return job_restore(job, settings, "model.label_scale", err);
+        TRY(job_restore(job, settings, "model.output_bias", logs, err));
+        TRY(job_restore(job, settings, "model.label_center", logs, err));
+        return job_restore(job, settings, "model.label_scale", logs, err);
     }
     for (size_t i = 0; i < job->data.labels.count; i++) {
         size_t place = labels_find(&stored->data, job->data.labels.items[i]);
@@ -211,12 +212,12 @@ static enum status restore_labels(struct job *job, const struct job *stored, str
     return STATUS_OK;
 }
 
-enum status job_restore_labels(struct job *job, struct bytes settings, struct error *err)
+enum status job_restore_labels(struct job *job, struct bytes settings, bool logs, struct error *err)
 {
     struct job stored;
     enum status status = job_from_settings(&stored, settings, err);
     if (status == STATUS_OK) {
-        status = restore_labels(job, &stored, settings, err);
+        status = restore_labels(job, &stored, settings, logs, err);
     }
     job_fini(&stored);
     return status == STATUS_END ? STATUS_OK : status;

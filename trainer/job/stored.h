@@ -23,8 +23,9 @@ bool job_has_restored(const struct job *job, const char *key);
 bool job_has_stored_value(const struct job *job, struct bytes settings, const char *key);
 
 /* These two do nothing unless the job leaves `key` unset. The first gives it the stored value, if
- * there is one; the second gives it the YAML that `format` makes, and logs that. */
-MUST_USE enum status job_restore(struct job *job, struct bytes settings, const char *key,
+ * there is one, and if it `logs`, names a value that is not the default. The second gives it the
+ * YAML that `format` makes, and logs that. */
+MUST_USE enum status job_restore(struct job *job, struct bytes settings, const char *key, bool logs,
                                  struct error *err);
 MUST_USE enum status job_decide(struct job *job, const char *key, struct error *err,
                                 const char *format, ...) __attribute__((format(printf, 4, 5)));
@@ -36,7 +37,8 @@ MUST_USE enum status job_decide_numbers(struct job *job, struct bytes yaml, stru
 /* The same for each label's `output_bias`, `label_center` and `label_scale`. With one label they
  * are keys of the job, and with several they are options in model.tasks. */
 bool job_label_lacks(const struct job *job, size_t index, const char *option);
-MUST_USE enum status job_restore_labels(struct job *job, struct bytes settings, struct error *err);
+MUST_USE enum status job_restore_labels(struct job *job, struct bytes settings, bool logs,
+                                        struct error *err);
 MUST_USE enum status job_decide_label(struct job *job, size_t index, const char *option,
                                       struct error *err, const char *format, ...)
     __attribute__((format(printf, 5, 6)));

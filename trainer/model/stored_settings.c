@@ -33,7 +33,7 @@ static const struct {
     {"train.dense_optimizer.final_lr", "train.dense_optimizer.decay"},
 };
 
-enum status stored_settings_restore(const struct manifest *manifest, bool is_source,
+enum status stored_settings_restore(const struct manifest *manifest, bool is_source, bool logs,
                                     struct job *job, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(decided_keys); i++) {
@@ -41,10 +41,10 @@ enum status stored_settings_restore(const struct manifest *manifest, bool is_sou
         const char *follows = decided_keys[i].follows;
         if ((!is_source || job_key_effect(key) == EFFECT_MODEL) &&
             (follows == NULL || job_has_stored_value(job, manifest->settings, follows))) {
-            TRY(job_restore(job, manifest->settings, key, err));
+            TRY(job_restore(job, manifest->settings, key, logs, err));
         }
     }
-    return job_restore_labels(job, manifest->settings, err);
+    return job_restore_labels(job, manifest->settings, logs, err);
 }
 
 uint64_t stored_settings_integer(const struct manifest *manifest, const char *key)

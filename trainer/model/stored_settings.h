@@ -14,7 +14,7 @@
 /* Gives the job what it leaves unset of the keys that are decided at a job's first start. From the
  * checkpoint of init_from, `is_source`, it takes only those that give the weights their meaning. */
 MUST_USE enum status stored_settings_restore(const struct manifest *manifest, bool is_source,
-                                             struct job *job, struct error *err);
+                                             bool logs, struct job *job, struct error *err);
 
 /* The stored number under `key`, or 0. */
 uint64_t stored_settings_integer(const struct manifest *manifest, const char *key);
