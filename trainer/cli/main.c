@@ -4,9 +4,9 @@
 #include "common/checkpoint/layout.h"
 #include "common/conf/spelling.h"
 #include "trainer/cli/complete_job.h"
+#include "trainer/cli/help_text.h"
 #include "trainer/cli/service.h"
 #include "trainer/cli/subcommands.h"
-#include "trainer/cli/usage.h"
 #include "trainer/data/input/stall.h"
 #include "trainer/report/results.h"
 
@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 struct command {
-    const char *name; /* As in usage.c. */
+    const char *name; /* As in help_text.c. */
     enum status (*run)(struct invocation *invocation, struct error *err);
 };
 

@@ -1,4 +1,4 @@
-#include "trainer/cli/usage.h"
+#include "trainer/cli/help_text.h"
 
 #include "trainer/cli/command.h"
 
