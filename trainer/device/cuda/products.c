@@ -1,6 +1,6 @@
 #include "trainer/device/cuda/products.h"
 
-#include "trainer/device/cuda/multiply.h"
+#include "trainer/device/cuda/gpu_multiply.h"
 #include "trainer/device/cuda/stage.h"
 
 /* Neighbouring slices of one size, which cuBLAS takes in one call. */

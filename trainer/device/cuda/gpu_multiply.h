@@ -1,4 +1,4 @@
-/* multiply.h: matrix products through cuBLAS.
+/* gpu_multiply.h: matrix products through cuBLAS.
  *
  * Tensor cores want every row of a matrix to start at a multiple of 16 bytes, and to be a multiple
  * of 16 bytes long. A matrix that is not so goes through a copy that is, filled up with zeros. In

@@ -1,4 +1,4 @@
-#include "trainer/device/cuda/multiply.h"
+#include "trainer/device/cuda/gpu_multiply.h"
 
 enum {
     ALIGNMENT_BYTES = 16,
