@@ -156,12 +156,18 @@ const struct schema *shard_schema(const struct shard *shard)
     return &shard->schema;
 }
 
-static bool differ_in_threads(const struct join_request *job, const struct join_request *join)
+static const char *advice_on_settings(const struct join_request *job,
+                                      const struct join_request *join)
 {
+    if (job->ranks_max != 0 && join->ranks_max != 0 && job->trainers != join->trainers) {
+        return ". To add a trainer, leave cluster.trainers as it was, and give it a free --rank";
+    }
     struct bytes theirs;
     struct bytes its;
     return settings_find(job->settings, THREADS_KEY, &theirs) &&
-           settings_find(join->settings, THREADS_KEY, &its) && !bytes_equal(theirs, its);
+                   settings_find(join->settings, THREADS_KEY, &its) && !bytes_equal(theirs, its)
+               ? ", and train.threads set if their machines differ"
+               : "";
 }
 
 /* Needs the lock. */
@@ -195,8 +201,7 @@ enum status shard_match(struct shard *shard, const struct join_request *join, st
         settings_compare(job->settings, join->settings, NULL, &changes);
         error_set(err, "its settings differ: %s; all ranks need the same job file and data%s",
                   changes.size > 0 ? buffer_text(&changes) : "they have other keys",
-                  differ_in_threads(job, join) ? ", and train.threads set if their machines differ"
-                                               : "");
+                  advice_on_settings(job, join));
         buffer_fini(&changes);
         return STATUS_INVALID;
     }

@@ -16,6 +16,7 @@ from pyarrow import csv, parquet
 
 RUNS = int(os.environ.get("SHERD_ELASTIC_RUNS", 1))
 QUICK = {"cluster.failover_after": "1s"}
+WATCH = {"data.watch": True, "data.watch_settle": "10ms", "data.train": "."}
 
 
 def write_data(cluster, kind):
@@ -123,8 +124,10 @@ def test_status_and_metrics_show_who_takes_part(cluster):
     server = cluster.server("--metrics", metrics)
     run = EndlessJob(cluster, [server], QUICK)
     further = cluster.start("trainer", "--conf", run.job.path, env={"JOB_COMPLETION_INDEX": "3"})
+    miscounted = run.job.but(trainers=3).start(rank=2)
     run.wait_for_ranks([0, 1, 3])
     assert "taking part: ranks 0-1, 3\n" in cluster.run("pserver", "status", server.address).stdout
+    assert "leave cluster.trainers as it was" in miscounted.wait(2).stderr
     leaver = run.ranks.pop(1)
     leaver.signal(signal.SIGTERM)
     assert "the other trainers take over" in leaver.wait(1).stderr
@@ -176,7 +179,7 @@ def test_a_job_starts_and_rolls_back_without_a_trainer_that_never_comes(cluster)
     [
         ({"train.mode": "async"}, 1, "train.mode: async allows no further trainers"),
         ({"train.mode": "geo"}, 1, "train.mode: geo allows no further trainers"),
-        ({"data.watch": True, "data.train": "."}, 1, "data.watch allows no further trainers"),
+        (WATCH, 1, "data.watch allows no further trainers"),
         ({"data.train": "-"}, 1, "standard input allows no further trainers"),
         ({}, 4, "the job has work for 4 trainers at most"),
     ],
