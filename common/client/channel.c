@@ -92,6 +92,7 @@ void channel_reset(struct channel *channel)
     for (struct exchange *exchange; (exchange = TAILQ_FIRST(&given_up)) != NULL;) {
         TAILQ_REMOVE(&given_up, exchange, queue);
         exchange->reply = (struct message){.status = STATUS_MOVED};
+        TEXT_COPY(exchange->reply.error, channel->trouble);
         exchange->answered = true;
         if (!exchange->packet.writing) {
             channel->events->answered(channel->owner, exchange);
