@@ -3,24 +3,42 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 
-static bool wants_listed(const struct remote *remote, const struct placement *placement)
+static bool is_wanted(const struct placement *placement, size_t slot)
 {
-    bool is_same = placement_count(placement, ROLE_WANTED) == remote->listed_count;
+    return placement_has_role(placement, slot, ROLE_WANTED);
+}
+
+/* Before the resize that is under way. */
+static bool was_wanted(const struct placement *placement, size_t slot)
+{
+    return placement_has_role(placement, slot, ROLE_WANTED | ROLE_REMOVED) &&
+           !placement_has_role(placement, slot, ROLE_ADDED);
+}
+
+static bool lists_just(const struct remote *remote, const struct placement *placement,
+                       bool (*counts)(const struct placement *, size_t))
+{
+    size_t count = 0;
+    for (size_t slot = 0; slot < placement->slots; slot++) {
+        count += counts(placement, slot);
+    }
+    bool is_same = count == remote->listed_count;
     for (size_t i = 0; is_same && i < remote->listed_count; i++) {
-        size_t slot = placement_slot_of(placement, remote->listed[i]->channel.name);
-        is_same = placement_has_role(placement, slot, ROLE_WANTED);
+        is_same = counts(placement, placement_slot_of(placement, remote->listed[i]->channel.name));
     }
     return is_same;
 }
 
 /* A job file may be behind a resize, or ahead of one. While a trainer runs the job, the placement
- * says where it is. Once all have stopped, the file does. */
+ * says where it is. Once all have stopped, the file does; but until a resize has moved the job,
+ * the old list still says the same. */
 static bool goes_by_name(const struct remote *remote, const struct placement *found,
                          const struct message *reply)
 {
     bool is_in_use = reply->found.trainers > 0;
     if (found->resize != 0) {
-        return remote->job->is_by_name || is_in_use || wants_listed(remote, found);
+        return remote->job->is_by_name || is_in_use || lists_just(remote, found, is_wanted) ||
+               (found->resize_state == RESIZE_MOVING && lists_just(remote, found, was_wanted));
     }
     return remote->job->is_by_name || (is_in_use && reply->found.phase == PHASE_RUNNING &&
                                        found->slots != remote->listed_count);

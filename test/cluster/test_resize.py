@@ -74,16 +74,20 @@ def test_a_server_that_is_too_small_is_refused_and_a_large_one_relieves(cluster)
     run.stop_and_compare()
 
 
-@pytest.mark.parametrize("victim", ["rank 0", "target", "source"])
+@pytest.mark.parametrize("victim", ["rank 0", "the only rank", "target", "source"])
 def test_a_kill_in_the_middle_of_a_move_loses_nothing(cluster, victim):
     """The new server is held where it opens its directory, at the start of its copying."""
     hold = Fault(cluster, "hold", "flock", times=0)
     servers = own_servers(cluster, 2) + own_servers(cluster, 1, env=hold.env)
-    run = EndlessJob(cluster, servers[:2], {"cluster.replicas": 2 if victim == "source" else 1})
+    settings = {"cluster.replicas": 2 if victim == "source" else 1}
+    run = EndlessJob(cluster, servers[:2], settings, trainers=1 if victim == "the only rank" else 2)
     resize = run.start_resize(servers)
     wait_until(lambda: hold.hits, "the move to begin")
     assert run.train_on()["placement"]["moving"] > 0
     if victim == "rank 0":
+        run.restart_rank(0)
+    elif victim == "the only rank":
+        run.job.configure({}, servers[:2], 1)  # Its file does not have the new list yet.
         run.restart_rank(0)
     else:
         server = servers[2 if victim == "target" else 1]

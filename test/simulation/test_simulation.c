@@ -106,7 +106,7 @@ END_TEST
 struct history {
     struct world world;
     uint64_t generation, loads; /* The last load's, and how many came after the first step. */
-    bool has_stepped, has_saved_last;
+    bool has_stepped, has_saved_last, is_resizing;
     size_t audited_pairs, switches, regroups;
     struct thread resizer;
     unsigned wanted;
@@ -147,6 +147,7 @@ static void *resize(void *argument)
         world_list(&history->world, history->wanted);
     }
     job_fini(&job);
+    history->is_resizing = false;
     return NULL;
 }
 
@@ -159,6 +160,7 @@ static void begin_resize(struct history *history, size_t servers_min)
     } while ((history->wanted & history->world.listed) == 0 ||
              (size_t)__builtin_popcount(history->wanted) < servers_min);
     log_info("[resizing from %x to %x]", history->world.listed, history->wanted);
+    history->is_resizing = true;
     ASSERT_OK(thread_start(&history->resizer, "resize", resize, history, &err));
 }
 
@@ -341,16 +343,21 @@ START_TEST(trainers_come_and_go_and_no_step_is_repeated)
         struct world *world = &history.world;
         begin_history(&history, elastic_shapes[_i], seed);
         await_repair(&history);
+        bool may_load = false;
         for (size_t i = 0; i < (size_t)2 * FAULTS_MOST && !history.has_saved_last; i++) {
             if (scheduler_draw(8) == 0) {
                 begin_resize(&history, world->shape.replicas);
             }
             change_trainers(world);
+            /* If all are gone just as the job has moved, it goes by their old file again. */
+            may_load |=
+                history.is_resizing && (world->ranks[0].stop || world->ranks[0].process.is_killed);
             clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
         }
         thread_join(&history.resizer);
         check_outcome(world, world_end(world), quiet);
-        ck_assert_msg(history.loads == 0, "seed %" PRIu64 ": the job rolled back", seed);
+        ck_assert_msg(history.loads == 0 || may_load, "seed %" PRIu64 ": the job rolled back",
+                      seed);
         regroups += history.regroups;
     }
     ck_assert(count == 1 || regroups > count);
