@@ -128,8 +128,10 @@ bool session_was_regrouped(struct session *session)
     if (status != STATUS_OK) {
         return false;
     }
+    if (session->call->replies[0]->state.phase == PHASE_FINISHED) {
+        return true;
+    }
     const struct job_state *newest = newest_state(session->call);
-    return newest == NULL
-               ? session->call->replies[0]->state.phase == PHASE_FINISHED
-               : newest->old_generation != 0 && newest->generation != session->link->generation;
+    return newest != NULL && newest->old_generation != 0 &&
+           newest->generation != session->link->generation;
 }

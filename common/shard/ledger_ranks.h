@@ -13,7 +13,7 @@ enum presence {
 bool ledger_needs(const struct ledger *ledger, size_t rank);
 enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, uint64_t now_ms);
 /* As of the last ledger_admit. It has flags of enum standing. */
-unsigned ledger_standing(const struct ledger *ledger, size_t rank);
+unsigned ledger_standing(const struct ledger *ledger, size_t index);
 /* Those of all ranks, until the next call; empty unless the job is elastic. */
 struct bytes ledger_standings(struct ledger *ledger);
 /* Whether any rank is alive. A process that was just killed may still look connected, so only a

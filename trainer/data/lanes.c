@@ -344,7 +344,8 @@ static enum status await_window(struct lane_worker *worker, const atomic_bool *s
                                 struct error *err)
 {
     struct lane *lane = worker->lane;
-    while ((worker->current = find_window(worker)) == NULL) {
+    for (worker->current = find_window(worker); worker->current == NULL;
+         worker->current = find_window(worker)) {
         TRY(check_stop(lane->owner, err));
         if (lane->status != STATUS_AGAIN) {
             *err = lane->error;
