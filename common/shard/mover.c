@@ -11,7 +11,7 @@
 
 enum {
     /* A gentle pass rests so many times as long as it works, while the job trains. */
-    REST_FACTOR = 2,
+    REST_FACTOR = 4,
     REST_MS_MAX = 200,
     IDLE_POLL_MS = 1
 };
