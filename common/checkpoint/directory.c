@@ -98,20 +98,13 @@ enum status directory_read_manifest(const struct folder *dir, uint64_t step,
     return status;
 }
 
-static int compare_steps(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a;
-    uint64_t right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
-}
-
 void steps_sort(struct buffer *steps)
 {
     uint64_t *items = (uint64_t *)steps->data;
     size_t count = steps->size / sizeof *items;
     size_t kept = 0;
     if (count > 0) {
-        qsort(items, count, sizeof *items, compare_steps);
+        qsort(items, count, sizeof *items, compare_uint64);
     }
     for (size_t i = 0; i < count; i++) {
         if (kept == 0 || items[i] != items[kept - 1]) {

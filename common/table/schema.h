@@ -77,11 +77,6 @@ static inline size_t shard_of_partition(size_t partition, size_t shards)
     return partition * shards >> PARTITION_BITS;
 }
 
-static inline size_t shard_of_id(uint64_t id, size_t shards)
-{
-    return shard_of_partition(partition_of_hash(hash_mix(id)), shards);
-}
-
 /* How threads divide the partitions among them. */
 struct division {
     size_t count;

@@ -114,6 +114,7 @@ static void *run_rank(void *argument)
         struct job job;
         world_load_job(world, is_sync(world->shape) ? 1 + scheduler_draw(THREADS_MOST) : 1, &job);
         enum status status = trainer_train(&job, &options, &summary, &err);
+        evaluation_fini(&summary.evaluation);
         job_fini(&job);
         log_info("[rank %zu ends with %d: %s]", node->index, status_exit_code(status), err.message);
         /* A scheduler starts a rank again after any failure but one of the user's making. */

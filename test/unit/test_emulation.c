@@ -91,7 +91,9 @@ static int multiply(const float *a, int rows, int leading, cudaDataType type)
 {
     static cublasHandle_t handle;
     const float one = 1;
-    OK(cublasCreate(&handle));
+    if (handle == NULL) {
+        OK(cublasCreate(&handle));
+    }
     OK(cublasSetStream(handle, streams[0]));
     return cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, rows, 1, FLOATS, &one, a, type, leading,
                         memory[0], type, FLOATS, &one, memory[0], CUDA_R_32F, rows,

@@ -53,13 +53,6 @@ void searcher_fini(struct searcher *searcher)
     buffer_fini(&searcher->rows);
 }
 
-static int compare_ids(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static size_t history_length(const struct search_queries *queries, size_t row)
 {
     return queries->history_starts[row + 1] - queries->history_starts[row];
@@ -75,7 +68,7 @@ static void offer(struct row_state *state, const struct search_queries *queries,
     }
     size_t length = history_length(queries, row);
     if (length > 0 && bsearch(&id, queries->histories + queries->history_starts[row], length,
-                              sizeof id, compare_ids) != NULL) {
+                              sizeof id, compare_uint64) != NULL) {
         return;
     }
     score = isnan(score) ? INFINITY : score;
@@ -111,7 +104,7 @@ static void start_row(struct row_state *state, const struct search_queries *quer
     }
     if (history_length(queries, row) > 1) {
         qsort(queries->histories + queries->history_starts[row], history_length(queries, row),
-              sizeof(uint64_t), compare_ids);
+              sizeof(uint64_t), compare_uint64);
     }
 }
 

@@ -21,11 +21,6 @@ enum {
     NUMBERS_LOGGED_BYTES = 900
 };
 
-static struct bytes bytes_of(const char *text)
-{
-    return (struct bytes){text, strlen(text)};
-}
-
 /* The format decides whether ids are read or hashed. */
 static bool shapes_model(const struct conf_key *key)
 {
@@ -113,7 +108,7 @@ enum status job_decide(struct job *job, const char *key, struct error *err, cons
         return FAIL_NO_MEMORY(err);
     }
     log_info("decided %s: %s", key, value);
-    enum status status = conf_set_stored(job->conf, key, bytes_of(value), job->path, err);
+    enum status status = conf_set_stored(job->conf, key, text_bytes(value), job->path, err);
     free(value);
     return status;
 }
@@ -139,7 +134,7 @@ static enum status set_label_option(struct job *job, size_t index, const char *o
                                     const char *value, const char *origin, struct error *err)
 {
     if (job->data.labels.count == 1) {
-        return conf_set_stored(job->conf, key_of_option(option).text, bytes_of(value), origin, err);
+        return conf_set_stored(job->conf, key_of_option(option).text, text_bytes(value), origin, err);
     }
     struct buffer yaml = {0};
     buffer_printf(&yaml, "{");
@@ -235,13 +230,13 @@ struct inheritance {
 
 static bool has(const struct name_index *index, const char *name)
 {
-    return name_index_find(index, bytes_of(name)).count > 0;
+    return name_index_find(index, text_bytes(name)).count > 0;
 }
 
 static void add_all(struct name_index *index, const struct conf_strings *names)
 {
     for (size_t i = 0; i < names->count; i++) {
-        name_index_add(index, bytes_of(names->items[i]), i);
+        name_index_add(index, text_bytes(names->items[i]), i);
     }
 }
 
@@ -269,8 +264,8 @@ static enum status index_job(struct inheritance *heir, struct error *err)
         if (name == NULL) {
             return FAIL_NO_MEMORY(err);
         }
-        name_index_add(&heir->options, bytes_of(name), i);
-        name_index_add(&heir->fields, bytes_of(own->fields.items[i].owner), i);
+        name_index_add(&heir->options, text_bytes(name), i);
+        name_index_add(&heir->fields, text_bytes(own->fields.items[i].owner), i);
     }
     return STATUS_OK;
 }
@@ -284,13 +279,13 @@ static void gain_fields(struct inheritance *heir)
         for (size_t i = 0; strcmp(option->name, "cross") == 0 && i < option->values.count; i++) {
             const char *part = option->values.items[i];
             if (!has(&heir->fields, part) && has(&heir->barred, part)) {
-                name_index_add(&heir->barred, bytes_of(option->owner), 0);
+                name_index_add(&heir->barred, text_bytes(option->owner), 0);
             }
         }
     }
     for (size_t i = 0; i < old->count; i++) {
         if (!has(&heir->barred, old->items[i].owner)) {
-            name_index_add(&heir->fields, bytes_of(old->items[i].owner), i);
+            name_index_add(&heir->fields, text_bytes(old->items[i].owner), i);
         }
     }
 }
@@ -356,11 +351,11 @@ static enum status select_numbers(const struct job_data *data, const struct conf
     struct name_index columns;
     TRY(name_index_init(&columns, &exact_names, data->dense.count + data->numbers.count, err));
     for (size_t i = 0; i < data->numbers.count; i++) {
-        name_index_add(&columns, bytes_of(data->numbers.items[i].owner), SIZE_MAX);
+        name_index_add(&columns, text_bytes(data->numbers.items[i].owner), SIZE_MAX);
     }
     add_all(&columns, &data->dense);
     for (size_t i = 0; i < offered->count; i++) {
-        struct name_entry column = name_index_find(&columns, bytes_of(offered->items[i].owner));
+        struct name_entry column = name_index_find(&columns, text_bytes(offered->items[i].owner));
         if (column.count > 0 && column.first != SIZE_MAX) {
             buffer_append(selected, &offered->items[i], sizeof offered->items[i]);
         }

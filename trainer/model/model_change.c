@@ -18,13 +18,6 @@ enum {
     SEED_DIGITS = 16
 };
 
-static int compare_seeds(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static enum status read_retired(struct model_change *change, struct bytes settings,
                                 struct error *err)
 {
@@ -57,13 +50,13 @@ static enum status add_seeds(const struct model_side *side, struct buffer *seeds
     if (seeds->failed || !buffer_reserve(seeds, sizeof(uint64_t))) {
         return FAIL_NO_MEMORY(err);
     }
-    qsort(seeds->data, seeds->size / sizeof(uint64_t), sizeof(uint64_t), compare_seeds);
+    qsort(seeds->data, seeds->size / sizeof(uint64_t), sizeof(uint64_t), compare_uint64);
     return STATUS_OK;
 }
 
 static bool has_seed(const struct buffer *seeds, uint64_t seed)
 {
-    return bsearch(&seed, seeds->data, seeds->size / sizeof seed, sizeof seed, compare_seeds) !=
+    return bsearch(&seed, seeds->data, seeds->size / sizeof seed, sizeof seed, compare_uint64) !=
            NULL;
 }
 

@@ -132,16 +132,6 @@ static enum status read_first_rows(struct sampler *sampler, size_t files, struct
     return STATUS_OK;
 }
 
-static bool has_standard_input(const struct dataset *dataset)
-{
-    for (size_t i = 0; i < dataset->file_count; i++) {
-        if (strcmp(dataset->files[i].path, SOURCE_STDIN) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static enum status take(struct sampler *sampler, struct error *err)
 {
     const struct sample_request *request = sampler->request;
@@ -156,7 +146,7 @@ static enum status take(struct sampler *sampler, struct error *err)
     }
     sampler->rows_wanted = request->wants_rows ? SAMPLE_ROWS : 0;
     size_t files = sampler->dataset->file_count;
-    if (job->data.watch || has_standard_input(sampler->dataset)) {
+    if (job->data.watch || dataset_reads_stdin(sampler->dataset)) {
         return read_first_rows(sampler, files, err);
     }
     if (!request->wants_rows) {

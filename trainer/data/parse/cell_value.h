@@ -10,11 +10,6 @@
 /* For "%.*s" in a message. */
 #define QUOTED(text) (int)MIN_OF((text).size, 48), (const char *)(text).data
 
-static inline struct bytes text_bytes(const char *text)
-{
-    return (struct bytes){text, strlen(text)};
-}
-
 static inline bool text_has(struct bytes text, char byte)
 {
     return text.size > 0 && memchr(text.data, byte, text.size) != NULL;

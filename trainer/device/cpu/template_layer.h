@@ -121,7 +121,11 @@ static void copy(struct matrix x, struct matrix y, bool accumulate)
         x.rows = 1;
     }
     for (size_t row = 0; row < x.rows; row++) {
-        move_floats(row_of(y, row), row_of(x, row), x.columns, 1, accumulate);
+        if (accumulate) {
+            move_floats(row_of(y, row), row_of(x, row), x.columns, 1, true);
+        } else {
+            memcpy(row_of(y, row), row_of(x, row), x.columns * sizeof(float));
+        }
     }
 }
 
