@@ -4,7 +4,7 @@ UNIT_NAMES := $(basename $(notdir $(wildcard test/unit/test_*.c))) test_simulati
 # These never run two threads at once, so ThreadSanitizer would find nothing in them.
 ifeq ($(SANITIZE),thread)
 UNIT_NAMES := $(filter-out $(addprefix test_,conf gradients job kernels layers ledger \
-    ledger_schedules metrics model multiply parse precision regularization report simulation \
+    ledger_schedules metrics model multiply parse placement_schedules precision regularization report simulation \
     tree_sum), \
     $(UNIT_NAMES))
 endif

@@ -106,7 +106,8 @@ static void *resolve(const void *address, size_t bytes, int device)
 {
     pthread_mutex_lock(&lock);
     const struct allocation *at = allocations;
-    while (at != NULL && (uintptr_t)address - at->address > at->bytes) {
+    /* The end of one allocation may be the start of the next. */
+    while (at != NULL && (uintptr_t)address - at->address >= at->bytes + (bytes == 0)) {
         at = at->next;
     }
     char *memory = NULL;

@@ -360,7 +360,7 @@ START_TEST(no_failed_call_goes_unnoticed)
         fail_call(call);
         enum status status = replica_rig_run(rig, &err);
         reached = fail_call(0) == 0;
-        ck_assert_msg(reached || status == STATUS_OK, "call %ld gave status %d", call, status);
+        ck_assert_msg(reached || status == STATUS_OK, "call %ld: %s", call, err.message);
         if (status == STATUS_OK) {
             assert_close(rig->row, expected->row, rig->row_floats, 0);
             unnoticed += reached;
