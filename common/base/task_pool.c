@@ -32,6 +32,7 @@ enum status task_pool_init(struct task_pool *pool, size_t size, const char *name
     monitor_init(&pool->monitor);
     for (size_t i = 0; i < size; i++) {
         TRY(thread_start(&pool->threads[i], name, run_tasks, pool, err));
+        thread_bind(&pool->threads[i], i, size);
     }
     return STATUS_OK;
 }

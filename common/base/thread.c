@@ -1,6 +1,7 @@
 #include "common/base/thread.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <time.h>
@@ -23,6 +24,20 @@ enum status thread_start(struct thread *thread, const char *name, void *(*run)(v
     pthread_setname_np(thread->handle, short_name);
     thread->running = true;
     return STATUS_OK;
+}
+
+void thread_bind(struct thread *thread, size_t index, size_t count)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0 || (size_t)CPU_COUNT(&cores) != count) {
+        return;
+    }
+    for (size_t core = 0, seen = 0; seen < count; core++) {
+        if (CPU_ISSET(core, &cores) && seen++ != index) {
+            CPU_CLR(core, &cores);
+        }
+    }
+    pthread_setaffinity_np(thread->handle, sizeof cores, &cores);
 }
 
 void thread_join(struct thread *thread)

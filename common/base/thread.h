@@ -18,6 +18,10 @@ struct thread {
 MUST_USE enum status thread_start(struct thread *thread, const char *name, void *(*run)(void *),
                                   void *argument, struct error *err);
 /* Does nothing if the thread was never started, or was joined before. */
+/* Binds it to the `index`th core that the caller may use, if there are just `count` of those. Linux
+ * tends to wake a thread on its waker's core, above all in a virtual machine, and threads that
+ * should work side by side then take turns while a core idles. */
+void thread_bind(struct thread *thread, size_t index, size_t count);
 void thread_join(struct thread *thread);
 /* The same, but false if the thread still runs after the time. */
 bool thread_join_within(struct thread *thread, uint64_t timeout_ms);

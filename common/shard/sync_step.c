@@ -124,6 +124,11 @@ static size_t count_rows(const struct applied_step *applied, size_t first, size_
     return rows;
 }
 
+static bool has_lone_send(const struct shard *shard)
+{
+    return shard->applied.sends.size == shard->schema.count * sizeof(struct listed_send);
+}
+
 static enum status sum_part(struct shard *shard, size_t part, struct rows *sums, struct error *err)
 {
     const struct applied_step *applied = &shard->applied;
@@ -133,6 +138,10 @@ static enum status sum_part(struct shard *shard, size_t part, struct rows *sums,
         struct tree_sum *sum = &applied->sums[part * tables + t];
         sum->part = part;
         sum->parts = (struct division){applied->task.parts, true};
+        if (has_lone_send(shard)) {
+            TRY(tree_sum_select(sum, shard->schema.tables[t].dim, &sends[t].rows, &sums[t], err));
+            continue;
+        }
         TRY(tree_sum_reset(sum, shard->schema.tables[t].dim,
                            count_rows(applied, t, tables) / sum->parts.count, err));
         for (size_t i = t; i < applied->sends.size / sizeof *sends; i += tables) {
@@ -179,25 +188,32 @@ static void end_part(struct shard *shard, const struct rows *rows, enum status s
     shard_unlock(shard);
 }
 
-enum status sync_step_write_part(struct shard *shard, const struct rows *rows,
-                                 uint32_t *const *numbers, struct error *err)
+static enum status write_part(struct shard *shard, const struct rows *rows,
+                              uint32_t *const *numbers, bool has_distinct_ids, struct error *err)
 {
     struct table_update update = {
-        .kind = WRITE_GRADIENT, .step = shard->applied.step, .has_distinct_ids = true};
+        .kind = WRITE_GRADIENT, .step = shard->applied.step, .has_distinct_ids = has_distinct_ids};
     enum status status = shard_write_rows(shard, update, rows, numbers, shard->applied.weight, err);
     end_part(shard, rows, status, err);
     return status;
 }
 
+enum status sync_step_write_part(struct shard *shard, const struct rows *rows,
+                                 uint32_t *const *numbers, struct error *err)
+{
+    return write_part(shard, rows, numbers, true, err);
+}
+
+/* A client must not repeat an id within a send, but the table stays whole if one does. */
 static void apply_part(void *shard, size_t part)
 {
-    struct rows sums[TABLES_MAX] = {0};
+    struct rows rows[TABLES_MAX] = {0};
     struct error err;
-    enum status status = sum_part(shard, part, sums, &err);
+    enum status status = sum_part(shard, part, rows, &err);
     if (status == STATUS_OK) {
-        (void)!sync_step_write_part(shard, sums, NULL, &err);
+        (void)write_part(shard, rows, NULL, !has_lone_send(shard), &err);
     } else {
-        end_part(shard, sums, status, &err);
+        end_part(shard, rows, status, &err);
     }
 }
 

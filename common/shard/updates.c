@@ -14,7 +14,10 @@ enum status shard_prefetch(struct shard *shard, const struct request *request, s
 {
     shard_lock(shard);
     enum status status = shard_admit(shard, request, err);
-    status = status == STATUS_OK && shard->ownership.is_shedding ? STATUS_AGAIN : status;
+    bool is_early = shard->ledger.step < request->message->prefetch.step;
+    if (status == STATUS_OK && (shard->ownership.is_shedding || is_early)) {
+        status = STATUS_AGAIN;
+    }
     if (status == STATUS_OK) {
         shard->reading++;
         shard->ledger.ranks[request->seat.rank].read_step = shard->ledger.step;

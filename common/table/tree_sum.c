@@ -295,6 +295,29 @@ enum status tree_sum_result(struct tree_sum *sum, struct rows *result, struct er
     return STATUS_OK;
 }
 
+enum status tree_sum_select(struct tree_sum *sum, size_t width, const struct rows *all,
+                            struct rows *own, struct error *err)
+{
+    if (!buffer_reserve(&sum->ids, (all->count + 1) * sizeof(uint64_t)) ||
+        !buffer_reserve(&sum->values, (all->count + 1) * width * sizeof(float)) ||
+        !buffer_reserve(&sum->order, (all->count + 1) * sizeof(uint32_t))) {
+        return FAIL_NO_MEMORY(err);
+    }
+    uint64_t *ids = (uint64_t *)sum->ids.data;
+    uint32_t *places = (uint32_t *)sum->order.data;
+    size_t count = 0;
+    for (size_t i = 0; i < all->count; i++) {
+        ids[count] = all->ids[i];
+        places[count] = (uint32_t)i;
+        count += part_of_id(all->ids[i], sum->parts) == sum->part;
+    }
+    *own = (struct rows){ids, (float *)sum->values.data, count};
+    for (size_t i = 0; i < count; i++) {
+        copy_floats(own->values + i * width, all->values + places[i] * width, width);
+    }
+    return STATUS_OK;
+}
+
 void tree_sum_fini(struct tree_sum *sum)
 {
     struct buffer *buffers[] = {&sum->ids,   &sum->chains, &sum->links,   &sum->levels,

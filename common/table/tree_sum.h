@@ -65,4 +65,7 @@ static inline const uint64_t *tree_sum_ids(const struct tree_sum *sum)
 void tree_sum_write(struct tree_sum *sum, float *values);
 /* The same into memory of its own, which is valid until the next call. */
 MUST_USE enum status tree_sum_result(struct tree_sum *sum, struct rows *result, struct error *err);
+/* In place of all the above, for a lone term with distinct ids: it gives the part's own rows. */
+MUST_USE enum status tree_sum_select(struct tree_sum *sum, size_t width, const struct rows *all,
+                                     struct rows *own, struct error *err);
 void tree_sum_fini(struct tree_sum *sum);

@@ -356,7 +356,8 @@ struct message {
         } watch;               /* A STATE. */
         struct {
             uint64_t kind, bf16;
-        } prefetch; /* Its kind is a table_read. */
+            uint64_t step; /* It is answered once the job has reached this step. */
+        } prefetch;        /* Its kind is a table_read. */
         struct {
             uint64_t step, no_wait;
         } barrier;

@@ -134,7 +134,8 @@ static enum status set_label_option(struct job *job, size_t index, const char *o
                                     const char *value, const char *origin, struct error *err)
 {
     if (job->data.labels.count == 1) {
-        return conf_set_stored(job->conf, key_of_option(option).text, text_bytes(value), origin, err);
+        return conf_set_stored(job->conf, key_of_option(option).text, text_bytes(value), origin,
+                               err);
     }
     struct buffer yaml = {0};
     buffer_printf(&yaml, "{");

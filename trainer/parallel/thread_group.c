@@ -91,6 +91,9 @@ enum status thread_group_start(struct thread_group *group, struct error *err)
             monitor_unlock(&group->monitor);
             return status;
         }
+        if (group->binds) {
+            thread_bind(&member->thread, i, group->size);
+        }
     }
     return STATUS_OK;
 }

@@ -18,6 +18,7 @@ struct thread_group {
     struct feed *feed;
     struct link *link;
     bool spins;             /* Each thread has a core, so it waits a moment before it sleeps. */
+    bool binds;             /* As thread_bind does. Such threads must start no others. */
     double *serial_seconds; /* Unless NULL, it gains the time of the barriers' actions. */
 
     /* Workers look at it between batches, and end with STATUS_CANCELLED. That is no failure. */

@@ -33,7 +33,7 @@ static enum status await_step(void *context, struct error *err)
     return thread_group_check(&pool->group, err);
 }
 
-/* The next step is read and indexed while the servers apply this one. */
+/* The next step is read, indexed and asked for while the servers apply this one. */
 static enum status take_sync_steps(void *context, size_t thread, struct error *err)
 {
     struct worker_pool *pool = context;
@@ -45,15 +45,16 @@ static enum status take_sync_steps(void *context, size_t thread, struct error *e
             return thread_group_barrier(&pool->group, await_step, err);
         }
         TRY(sync_index(pool, thread, err));
-        TRY(thread_group_barrier(&pool->group, await_step, err));
         TRY(sync_fetch(pool, thread, err));
-        TRY(thread_group_barrier(&pool->group, sync_plan, err));
+        TRY(thread_group_barrier(&pool->group, await_step, err));
+        TRY(sync_await_rows(pool, thread, err));
+        TRY(sync_barrier(pool, thread, sync_plan, err));
         TRY(sync_compute(pool, thread, err));
         TRY(thread_group_barrier(&pool->group, NULL, err));
         for (size_t s = 0; s < state->subtree_count; s++) {
             sync_sum(pool, thread, s);
         }
-        TRY(thread_group_barrier(&pool->group, send_step, err));
+        TRY(sync_barrier(pool, thread, send_step, err));
     }
 }
 
@@ -152,7 +153,8 @@ _Static_assert(DENSE_STALENESS_MAX == 1, "async_lag gives this number, plus 1");
 
 const struct trainer_ops dist_multi_trainer = {
     .sync_mode =
-        &(const struct mode){.init = init_sync, .fini = sync_fini, .work = take_sync_steps},
+        &(const struct mode){
+            .init = init_sync, .fini = sync_fini, .work = take_sync_steps, .binds_threads = true},
     .async_mode = &(const struct mode){.init = init, .fini = fini, .work = work},
     .async_lag = "and parameters lag by at most 2 batches a worker",
     .park_notice = "a server is stopping or is full: saving a checkpoint, then waiting for it"};

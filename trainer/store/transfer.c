@@ -67,9 +67,10 @@ enum status transfer_fetch(struct transfer *transfer, const struct batch_table *
                            bool with_dense, enum table_read kind, struct error *err)
 {
     TRY(transfer_prepare(transfer, tables, with_dense, kind, err));
-    struct message prefetch = {
-        .type = MESSAGE_PREFETCH,
-        .prefetch = {kind, .bf16 = transfer->is_bf16 && kind == READ_TRAINING}};
+    struct message prefetch = {.type = MESSAGE_PREFETCH,
+                               .prefetch = {kind,
+                                            .bf16 = transfer->is_bf16 && kind == READ_TRAINING,
+                                            .step = transfer->step}};
     call_start(transfer->call, &prefetch, transfer->rows);
     return STATUS_OK;
 }

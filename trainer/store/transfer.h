@@ -9,6 +9,7 @@
 struct transfer {
     const struct parameters *parameters;
     const struct dense_layout *dense; /* The blocks that it moves: at first the parameters' own. */
+    uint64_t step;                    /* A fetch waits on the servers until they have reached it. */
     bool is_bf16;
     struct call *call;
     struct rows *rows;    /* For each table of the schema. */

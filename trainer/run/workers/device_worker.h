@@ -49,6 +49,7 @@ struct mode {
     enum status (*work)(void *pool, size_t worker, struct error *err);
     /* For worker_pool_await_model; NULL if the shards have the whole model at every step. */
     enum status (*await_model)(struct worker_pool *pool, struct error *err);
+    bool binds_threads; /* For those that sleep in each step, and then must work side by side. */
 };
 
 /* For modes: the first starts a batch forward and backward, and the second waits for the worker's

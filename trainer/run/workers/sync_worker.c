@@ -173,8 +173,16 @@ enum status sync_fetch(struct worker_pool *pool, size_t thread, struct error *er
         struct share *share = &part->shares[s];
         struct batch_table ids[TABLES_MAX];
         list_ids(share, parameters->sparse_tables, ids);
+        share->fetch.step = state->step;
         TRY(transfer_fetch(&share->fetch, ids, s == 0, READ_TRAINING, err));
     }
+    return STATUS_OK;
+}
+
+enum status sync_await_rows(struct worker_pool *pool, size_t thread, struct error *err)
+{
+    const struct sync_state *state = pool->shared;
+    struct part *part = &state->parts[thread];
     for (size_t s = 0; s < state->subtree_count; s++) {
         TRY(transfer_wait(&part->shares[s].fetch, err));
     }

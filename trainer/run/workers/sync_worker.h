@@ -50,14 +50,16 @@ MUST_USE enum status sync_read(struct worker_pool *pool, size_t thread, struct e
 MUST_USE enum status sync_turn(void *pool, struct error *err);
 /* Finds the part's distinct ids. sync_fetch may follow with no barrier. */
 MUST_USE enum status sync_index(struct worker_pool *pool, size_t thread, struct error *err);
+/* Asks for their rows, which the servers give once they have applied the step before. */
 MUST_USE enum status sync_fetch(struct worker_pool *pool, size_t thread, struct error *err);
+MUST_USE enum status sync_await_rows(struct worker_pool *pool, size_t thread, struct error *err);
 /* Lays out each subtree's rows, and weighs them. */
 MUST_USE enum status sync_plan(void *pool, struct error *err);
 /* Forward and backward. Afterwards the subtrees have their ids. */
 MUST_USE enum status sync_compute(struct worker_pool *pool, size_t thread, struct error *err);
 /* Fills in the part's values in a subtree's rows, and returns that part of them. */
 const struct rows *sync_sum(struct worker_pool *pool, size_t thread, size_t subtree);
-/* For embedded tables, these take the place of sync_fetch, and of sync_sum and its send. */
+/* For embedded tables, these take the place of the fetch, and of sync_sum and its send. */
 MUST_USE enum status sync_read_own(struct worker_pool *pool, size_t thread, struct error *err);
 MUST_USE enum status sync_write_own(struct worker_pool *pool, size_t thread, struct error *err);
 /* The request that carries a subtree's rows. */

@@ -138,6 +138,7 @@ enum status worker_pool_start(struct worker_pool *pool, struct error *err)
                               .feed = pool->feed,
                               .link = pool->store->link,
                               .spins = pool->threads <= pool->cores,
+                              .binds = pool->mode->binds_threads,
                               .serial_seconds = train->debug ? &pool->serial_seconds : NULL};
     pool->has_group = true;
     return thread_group_start(&pool->group, err);
