@@ -166,6 +166,12 @@ bool thread_join_within(struct thread *thread, uint64_t timeout_ms)
     return true;
 }
 
+/* One thread runs at a time, so its core does not matter. */
+void thread_bind(struct thread *thread, size_t index, size_t count)
+{
+    (void)thread, (void)index, (void)count;
+}
+
 void thread_join(struct thread *thread)
 {
     thread_join_within(thread, NEVER);
