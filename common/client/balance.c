@@ -14,8 +14,7 @@ struct balancing {
 static bool share_a_host(const char *one, const char *other)
 {
     const char *port = strrchr(one, ':');
-    size_t bytes = port == NULL ? strlen(one) : (size_t)(port - one) + 1;
-    return strncmp(one, other, bytes) == 0;
+    return (port == NULL ? strcmp(one, other) : strncmp(one, other, (size_t)(port + 1 - one))) == 0;
 }
 
 static void sort_owners(uint16_t *owners)

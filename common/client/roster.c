@@ -64,7 +64,8 @@ void roster_route_to_listed(struct remote *remote)
 {
     struct routing *routing = &remote->routing;
     routing->number = 1;
-    routing->slots = routing->map.servers = remote->base.servers = remote->listed_count;
+    routing->slots = routing->map.servers = remote->listed_count;
+    remote->base.servers = remote->listed_count;
     for (size_t slot = 0; slot < remote->listed_count; slot++) {
         struct remote_server *server = routing->servers[slot] = remote->listed[slot];
         routing->slot_of[slot] = (uint16_t)(server->slot = slot);

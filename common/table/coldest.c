@@ -81,7 +81,7 @@ static void consider(struct candidates *candidates, const struct row_store *stor
 bool coldest_find(const struct row_store *store, size_t partition, uint64_t step,
                   struct row_key *keys, size_t count)
 {
-    struct candidates candidates = {.keys = malloc((2 * count + SCAN_ROWS) * sizeof *keys),
+    struct candidates candidates = {.keys = calloc(2 * count + SCAN_ROWS, sizeof *keys),
                                     .wanted = count};
     if (candidates.keys == NULL) {
         return false;

@@ -466,7 +466,7 @@ def test_several_processes_do_not_train_embedded_copies_unasked(make, rank_0_of_
 @pytest.mark.parametrize("fate", ["dies", "stalls", "is interrupted"])
 def test_a_step_does_not_wait_for_ever_for_a_peer(cluster, make, rank_0_of_2, fate):
     servers = cluster.servers(1)
-    limits = {"dies": {"deadline": 2}, "stalls": {"timeout": 1}}.get(fate, {})
+    limits = {"dies": {"deadline": 2}, "stalls": {"timeout": 1}}.get(fate, {"timeout": 60})
     bag = make(servers=servers, **COUNTER, **limits)
     first_weights(bag, 1)
     shape = {"rank": 1, "trainers": 2, "sync": 1, "seed": 1}

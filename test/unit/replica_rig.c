@@ -99,11 +99,11 @@ static void update_dense(struct replica_rig *rig, const float *gradient, float s
     updater_apply(&updater, rig->row, gradient);
 }
 
-static enum status update(struct replica_rig *rig, size_t rank,
+static enum status update(struct replica_rig *rig, size_t rank, size_t place,
                           const struct replicas_totals *totals, struct error *err)
 {
     if (rig->options.resident) {
-        return replicas_update(rig->replicas, rank % places_of(rig), totals, err);
+        return replicas_update(rig->replicas, place, totals, err);
     }
     float *gradient;
     if (rank == 0 && totals->weight > 0) {
@@ -128,7 +128,7 @@ static enum status take_step(struct member *member, size_t step, const float *de
     struct program_output output;
     struct replicas_totals totals;
     TRY(replicas_sum(rig->replicas, place, 1U << rig->trainer, &output, &totals, err));
-    TRY(update(rig, member->rank, &totals, err));
+    TRY(update(rig, member->rank, place, &totals, err));
     if (member->step.count > 0) {
         update_table(member, staged_step_table(&member->step, 0).gradients, totals.scale);
     }

@@ -15,12 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *job_origin(const struct job *job, const char *key)
-{
-    const char *origin = conf_origin(job->conf, key);
-    return origin == NULL ? job->path : origin;
-}
-
 static enum status blame(const struct job *job, const char *key, struct error *err)
 {
     return FAIL_WRAP(err, STATUS_INVALID, "%s: %s", job_origin(job, key), key);

@@ -318,7 +318,11 @@ void job_fini(struct job *job);
 
 /* Where `key` got its value, to put before a message about it: "job.yaml:12" or "--set"; the job
  * file's path if the key has its default. */
-const char *job_origin(const struct job *job, const char *key);
+static inline const char *job_origin(const struct job *job, const char *key)
+{
+    const char *origin = conf_origin(job->conf, key);
+    return origin == NULL ? job->path : origin;
+}
 
 /* What a change to a key means for a run that resumes. */
 enum key_effect {

@@ -45,7 +45,8 @@ static void add_contact(struct resize *resize, const char *address)
         i++;
     }
     if (i == resize->count && i < CONTACTS_MAX) {
-        TEXT_COPY(resize->contacts[resize->count++].address, address);
+        TEXT_COPY(resize->contacts[i].address, address);
+        resize->count++;
     }
 }
 

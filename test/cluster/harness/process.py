@@ -17,8 +17,9 @@ PATIENCE_S = float(os.environ.get("SHERD_PATIENCE_S", 120))
 SCHEDULER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "JOB_COMPLETION_", "PADDLE_", "RANK", "WORLD_SIZE")
 # Nor may a child speak to a service manager that started the tests.
 SERVICE_PREFIXES = ("NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_STREAM", "SHERD_SERVICE")
-# Under nohup, a child would inherit the order to ignore it.
+# Under nohup or in a script's background, we and our children would ignore these.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_until(condition, what):

@@ -33,7 +33,7 @@ typedef struct {
 
 /* The device finds these by their names. */
 #pragma GCC visibility push(default)
-ncclResult_t ncclGetVersion(int *version);
+ncclResult_t ncclGetVersion(int *out);
 ncclResult_t ncclGroupStart(void);
 ncclResult_t ncclGroupEnd(void);
 const char *ncclGetErrorString(ncclResult_t result);

@@ -317,7 +317,7 @@ static void deal_uses(const struct gpu *gpu, const struct slot *slot, const size
         const struct batch_field field = batch->fields[i];
         const uint32_t first_entry = (uint32_t)starts[COUNT_FIELDS + i];
         /* A count is no weight, so a value of 0 keeps L2 from it. */
-        const float unit = i < features->field_count;
+        const float unit = i < features->field_count ? 1.0F : 0.0F;
         struct gpu_id *ids = ids_of(gpu, slot, starts, features->fields[i].table);
         for (uint32_t row = 0, entry = 0, rows = (uint32_t)batch->rows; row < rows; row++) {
             for (size_t end = batch_first_entry(&field, row + 1); entry < end; entry++) {

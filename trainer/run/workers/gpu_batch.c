@@ -52,8 +52,8 @@ static struct dealt_slice *first_slice(const struct gpu_batch *batch, size_t ind
 }
 
 #define FOR_SLICES(own, batch, index, count)                                                       \
-    for (struct dealt_slice *own = first_slice(batch, index, count),                               \
-                            *end = first_slice(batch, (index) + 1, count);                         \
+    for (struct dealt_slice * (own) = first_slice(batch, index, count),                            \
+                              *end = first_slice(batch, (index) + 1, count);                       \
          (own) < end; (own)++)
 
 enum status gpu_batch_init(struct gpu_batch *batch, struct worker_pool *pool, size_t slot,
