@@ -6,7 +6,7 @@
 #include "common/client/remote.h"
 #include "common/shard/ledger.h"
 #include "common/wire/endpoint.h"
-#include "common/wire/standing.h"
+#include "common/wire/rank_flags.h"
 #include "server/placement_text.h"
 #include "server/usage.h"
 
@@ -78,20 +78,20 @@ static void print_late(struct bytes list)
 static json_t *members_json(const struct job_state *state)
 {
     json_t *ranks = json_array();
-    bool is_elastic = state->standings.size > 0;
-    size_t count = is_elastic ? state->standings.size : MIN_OF(state->trainers, TRAINERS_MAX);
+    bool is_elastic = state->rank_flags.size > 0;
+    size_t count = is_elastic ? state->rank_flags.size : MIN_OF(state->trainers, TRAINERS_MAX);
     for (size_t rank = 0; rank < count; rank++) {
-        if (!is_elastic || standing_has(state->standings, rank, STANDING_MEMBER)) {
+        if (!is_elastic || rank_has_flag(state->rank_flags, rank, RANK_MEMBER)) {
             json_push(&ranks, json_count(rank));
         }
     }
     return ranks;
 }
 
-static void print_members(struct bytes standings)
+static void print_members(struct bytes rank_flags)
 {
     struct buffer text = {0};
-    standing_list_members(standings, &text);
+    rank_flags_list_members(rank_flags, &text);
     if (text.size > 0) {
         printf("    taking part: %s\n", buffer_text(&text));
     }
@@ -129,7 +129,7 @@ static void print_job(struct job_summary *job, char *hosts)
                job->state.absent, job->state.trainers, job->state.first_absent);
     }
     printf("\n");
-    print_members(job->state.standings);
+    print_members(job->state.rank_flags);
     print_late(job->late);
     placement_print(job);
 }

@@ -300,7 +300,7 @@ static void summarize(void *out, const char *name, struct shard *shard)
                                   .late = buffer_bytes(&late),
                                   .placement = buffer_bytes(&report.placement),
                                   .moving = report.moving};
-    summary.state.standings = buffer_bytes(&report.standings);
+    summary.state.rank_flags = buffer_bytes(&report.rank_flags);
     TEXT_COPY(summary.name, name);
     TEXT_COPY(summary.dir, job->dir);
     record_encode(job_summary_fields, &summary, out);

@@ -1,6 +1,6 @@
 #include "common/client/coordinator_state.h"
 
-void coordinator_enter(struct coordinator *coordinator, enum stage stage)
+void coordinator_enter(struct coordinator *coordinator, enum move_stage stage)
 {
     coordinator->stage = stage;
     coordinator->stage_ms = coordinator->now_ms;

@@ -4,7 +4,7 @@
 
 #include "common/client/coordinator.h"
 
-enum stage {
+enum move_stage {
     STAGE_HEARING, /* It looks for the highest placement, and gives no orders yet. */
     STAGE_STEADY,
     /* A move. */
@@ -30,7 +30,7 @@ struct known_server {
 
 struct coordinator {
     struct coordinator_options options;
-    enum stage stage;
+    enum move_stage stage;
     struct placement latest, confirmed;
     struct buffer encoded; /* `latest`. */
     uint64_t round;        /* Counts the changes to what a PLACE says. */
@@ -66,7 +66,7 @@ static inline const char *address_of(const struct coordinator *coordinator, size
 void coordinator_publish(struct coordinator *coordinator);
 /* The same if a server has gained a partition. */
 void coordinator_publish_layout(struct coordinator *coordinator);
-void coordinator_enter(struct coordinator *coordinator, enum stage stage);
+void coordinator_enter(struct coordinator *coordinator, enum move_stage stage);
 /* Whether the server has answered the orders that now stand. */
 bool coordinator_is_heard(const struct coordinator *coordinator, size_t slot);
 /* Sets is_available[slots]: the wanted servers that are members, or could become members now. */

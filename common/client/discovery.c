@@ -99,7 +99,7 @@ static void exclude_those_down(struct remote *remote, uint64_t now_ms)
     size_t count = 0;
     for (size_t slot = 0; slot < placement->slots; slot++) {
         is_down[slot] = placement_has_role(placement, slot, ROLE_MEMBER) &&
-                        roster_trouble(remote->by_slot[slot], now_ms) != NULL;
+                        server_list_trouble(remote->by_slot[slot], now_ms) != NULL;
         has_news |= is_down[slot] && !remote->by_slot[slot]->is_excluded;
         count += is_down[slot];
     }
@@ -115,7 +115,7 @@ static void exclude_those_down(struct remote *remote, uint64_t now_ms)
         }
         server->is_excluded = is_down[slot];
     }
-    roster_route(remote);
+    server_list_route(remote);
 }
 
 void discovery_step(struct remote *remote, uint64_t now_ms)
@@ -125,8 +125,8 @@ void discovery_step(struct remote *remote, uint64_t now_ms)
         for (size_t slot = 0; slot < SERVERS_MAX && remote->by_slot[slot] != NULL; slot++) {
             remote->by_slot[slot]->is_excluded = false;
         }
-        roster_map(remote, &job->placement);
-        roster_route(remote);
+        server_list_map(remote, &job->placement);
+        server_list_route(remote);
     }
     exclude_those_down(remote, now_ms);
     bool is_found = true;
@@ -136,12 +136,12 @@ void discovery_step(struct remote *remote, uint64_t now_ms)
             continue;
         }
         is_found = false;
-        if (!server->is_polled && roster_may_ask(server, now_ms)) {
+        if (!server->is_polled && server_list_may_ask(server, now_ms)) {
             struct message request = {.type = MESSAGE_FIND_JOB};
             TEXT_COPY(request.find.name, job->name);
             TEXT_COPY(request.find.dir, job->dir);
             server->is_polled = true;
-            roster_ask(server, &request);
+            server_list_ask(server, &request);
         }
     }
     job->is_found = is_found;

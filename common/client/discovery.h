@@ -3,7 +3,7 @@
  * thread. */
 #pragma once
 
-#include "common/client/roster.h"
+#include "common/client/server_list.h"
 
 void discovery_step(struct remote *remote, uint64_t now_ms);
 void discovery_take_reply(struct remote_server *server, const struct message *reply);

@@ -31,24 +31,24 @@ static void begin(struct remote *remote)
         remote->by_slot[slot]->is_excluded = false;
     }
     job->is_following = true;
-    roster_map(remote, &job->placement);
-    roster_route(remote);
+    server_list_map(remote, &job->placement);
+    server_list_route(remote);
 }
 
 static void follow(struct remote *remote, uint64_t now_ms)
 {
     struct placed_job *job = remote->job;
     if (job->mapped_version != job->placement.version) {
-        roster_map(remote, &job->placement);
-        roster_route(remote);
+        server_list_map(remote, &job->placement);
+        server_list_route(remote);
     }
     for (size_t slot = 0; slot < job->placement.slots; slot++) {
         struct remote_server *server = remote->by_slot[slot];
-        if (!server->is_polled && roster_may_ask(server, now_ms)) {
+        if (!server->is_polled && server_list_may_ask(server, now_ms)) {
             server->is_polled = true;
-            roster_ask(server, &(struct message){.type = MESSAGE_AWAIT_PLACEMENT,
-                                                 .ending = true,
-                                                 .await.version = job->placement.version});
+            server_list_ask(server, &(struct message){.type = MESSAGE_AWAIT_PLACEMENT,
+                                                      .ending = true,
+                                                      .await.version = job->placement.version});
         }
     }
 }
@@ -59,51 +59,52 @@ static void give_orders(struct remote *remote, uint64_t now_ms)
     for (size_t slot = 0; slot < coordinator_latest(coordinator)->slots; slot++) {
         struct remote_server *server = remote->by_slot[slot];
         struct message request;
-        if (!roster_may_ask(server, now_ms)) {
+        if (!server_list_may_ask(server, now_ms)) {
             continue;
         }
         if (!server->is_polled && coordinator_next_place(coordinator, slot, &request)) {
             server->is_polled = true;
-            roster_ask(server, &request);
+            server_list_ask(server, &request);
         }
         if (!server->has_task && coordinator_next_task(coordinator, slot, &request)) {
             server->has_task = true;
-            roster_ask(server, &request);
+            server_list_ask(server, &request);
         }
     }
 }
 
-static void lead(struct remote *remote, const struct errands *errands, uint64_t now_ms)
+static void lead(struct remote *remote, const struct pending_work *pending, uint64_t now_ms)
 {
     struct placed_job *job = remote->job;
     struct coordinator *coordinator = job->coordinator;
     const struct placement *latest = coordinator_latest(coordinator);
     const struct placement *confirmed = coordinator_confirmed(coordinator);
-    if (errands->ends_save) {
-        coordinator_end_save(coordinator, errands->saved_routing == remote->routing.number);
+    if (pending->ends_save) {
+        coordinator_end_save(coordinator, pending->saved_routing == remote->routing.number);
     }
-    if (errands->begins_save) {
+    if (pending->begins_save) {
         coordinator_begin_save(coordinator);
     }
-    if (errands->places_anew) {
+    if (pending->places_anew) {
         coordinator_place_anew(coordinator);
     }
     if (job->mapped_version != latest->version) {
-        roster_map(remote, latest);
+        server_list_map(remote, latest);
     }
     for (size_t slot = 0; slot < latest->slots; slot++) {
         const struct remote_server *server = remote->by_slot[slot];
         coordinator_set_down(coordinator, slot,
-                             server->is_used ? roster_trouble(server, now_ms) : "it is not asked");
+                             server->is_used ? server_list_trouble(server, now_ms)
+                                             : "it is not asked");
     }
     coordinator_step(coordinator, now_ms, clock_wall_us());
     bool is_news = confirmed->version != job->placement.version;
     if (is_news) {
         job->placement = *confirmed;
-        roster_route(remote);
+        server_list_route(remote);
     }
     if (is_news || job->mapped_version != latest->version) {
-        roster_map(remote, latest);
+        server_list_map(remote, latest);
     }
     remote->base.wants_save = coordinator_wants_save(coordinator);
     remote->is_moving = coordinator_is_moving(coordinator);
@@ -115,28 +116,28 @@ void following_step(struct remote *remote)
     struct placed_job *job = remote->job;
     uint64_t now_ms = clock_ms();
     uv_mutex_lock(&remote->lock);
-    struct errands errands = remote->errands;
-    remote->errands = (struct errands){0};
+    struct pending_work pending = remote->pending;
+    remote->pending = (struct pending_work){0};
     bool is_fixed = remote->is_fixed;
     uv_mutex_unlock(&remote->lock);
     remote->has_news = false;
     if (is_fixed) {
         return;
     }
-    roster_tick(remote, now_ms);
-    if (errands.follows) {
+    server_list_tick(remote, now_ms);
+    if (pending.follows) {
         begin(remote);
     }
     if (job->coordinator != NULL) {
-        lead(remote, &errands, now_ms);
+        lead(remote, &pending, now_ms);
     } else if (job->is_following) {
         follow(remote, now_ms);
     } else {
         discovery_step(remote, now_ms);
     }
     uv_mutex_lock(&remote->lock);
-    if (!remote->is_settled && job->is_found && !remote->errands.follows &&
-        !remote->errands.places_anew &&
+    if (!remote->is_settled && job->is_found && !remote->pending.follows &&
+        !remote->pending.places_anew &&
         (job->coordinator == NULL || coordinator_is_settled(job->coordinator))) {
         remote->is_settled = true;
         remote_wake_all(remote);

@@ -28,7 +28,7 @@ static bool is_running(const struct known_server *server)
            !server->report.is_stopping;
 }
 
-static void begin_pass(struct coordinator *coordinator, enum stage stage)
+static void begin_pass(struct coordinator *coordinator, enum move_stage stage)
 {
     coordinator->task++;
     coordinator->passes++;
@@ -235,7 +235,7 @@ static uint64_t bytes_per_partition(const struct coordinator *coordinator)
 bool moves_next_task(struct coordinator *coordinator, size_t slot, struct message *request)
 {
     struct known_server *server = &coordinator->servers[slot];
-    enum stage stage = coordinator->stage;
+    enum move_stage stage = coordinator->stage;
     uint64_t version = coordinator->latest.version;
     bool sheds = stage == STAGE_STEADY && coordinator->confirmed.version == version &&
                  coordinator_is_heard(coordinator, slot) && server->report.has_surplus;

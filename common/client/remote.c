@@ -121,7 +121,7 @@ static void remote_begin_load(struct link *link)
     struct remote *remote = (struct remote *)link;
     uv_mutex_lock(&remote->lock);
     if (remote->join.size > 0) {
-        remote->errands.places_anew = true;
+        remote->pending.places_anew = true;
         remote->is_settled = false;
     }
     uv_mutex_unlock(&remote->lock);
@@ -132,7 +132,7 @@ static void remote_plan(struct link *link, struct server_plan *plan, bool begins
 {
     struct remote *remote = (struct remote *)link;
     uv_mutex_lock(&remote->lock);
-    remote->errands.begins_save |= begins_save;
+    remote->pending.begins_save |= begins_save;
     plan->may_change = remote->routing.map.replicas > 1 || remote->is_moving;
     plan->routing = remote->routing.number;
     plan->servers = remote->routing.map.servers;
@@ -146,9 +146,9 @@ static void remote_end_save(struct link *link, const struct server_plan *saved)
 {
     struct remote *remote = (struct remote *)link;
     uv_mutex_lock(&remote->lock);
-    remote->errands.begins_save = false;
-    remote->errands.ends_save = true;
-    remote->errands.saved_routing = saved != NULL ? saved->routing : 0;
+    remote->pending.begins_save = false;
+    remote->pending.ends_save = true;
+    remote->pending.saved_routing = saved != NULL ? saved->routing : 0;
     link->wants_save = false;
     uv_mutex_unlock(&remote->lock);
 }
@@ -216,9 +216,9 @@ static enum status start(struct remote *remote, const char *const *servers,
                          const struct remote_job *job, struct error *err)
 {
     for (size_t i = 0; i < remote->listed_count; i++) {
-        TRY(roster_add(remote, servers[i], &remote->listed[i], err));
+        TRY(server_list_add(remote, servers[i], &remote->listed[i], err));
     }
-    roster_route_to_listed(remote);
+    server_list_route_to_listed(remote);
     remote->is_settled = job == NULL;
     if (job != NULL) {
         TRY(describe_job(remote, job, err));

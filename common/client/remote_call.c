@@ -286,7 +286,7 @@ static enum status begin_following(struct remote *remote, const struct remote_ca
     uv_mutex_lock(&remote->lock);
     message_encode(&call->request, &remote->join);
     bool has_memory = !remote->join.failed;
-    remote->errands.follows = has_memory;
+    remote->pending.follows = has_memory;
     remote->is_settled = !has_memory;
     uv_mutex_unlock(&remote->lock);
     uv_async_send(&remote->bell);

@@ -59,7 +59,7 @@ struct remote_call {
 };
 
 /* What callers have asked of the I/O thread. */
-struct errands {
+struct pending_work {
     bool follows, places_anew, begins_save, ends_save;
     uint64_t saved_routing;
 };
@@ -89,7 +89,7 @@ struct remote {
     struct routing routing;
     bool is_settled; /* Calls may start. */
     bool is_fixed;   /* A job with no placement has been joined, so the routing stays. */
-    struct errands errands;
+    struct pending_work pending;
     struct buffer join;  /* The header of the JOIN of a job with a placement. */
     uint64_t supersedes; /* For that JOIN. */
     bool is_by_name;

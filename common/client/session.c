@@ -28,7 +28,7 @@ void session_fini(struct session *session)
     manifest_fini(&session->half_committed);
     buffer_fini(&session->round);
     buffer_fini(&session->taken);
-    buffer_fini(&session->standings);
+    buffer_fini(&session->rank_flags);
     free(session->marks);
     *session = (struct session){0};
 }
@@ -117,20 +117,20 @@ enum status session_join(struct session *session, struct error *err)
     return status;
 }
 
-static enum status fold_standings(struct session *session, struct error *err)
+static enum status fold_rank_flags(struct session *session, struct error *err)
 {
-    buffer_clear(&session->standings);
+    buffer_clear(&session->rank_flags);
     for (size_t i = 0; session_is_elastic(session) && i < session->call->reply_count; i++) {
-        struct bytes standings = session->call->replies[i]->state.standings;
-        if (standings.size != session->join.ranks_max) {
+        struct bytes rank_flags = session->call->replies[i]->state.rank_flags;
+        if (rank_flags.size != session->join.ranks_max) {
             return FAIL(err, STATUS_PROTOCOL, "a server told of the wrong number of ranks");
         }
         if (i > 0) {
-            members_fold(session->standings.data, standings);
+            members_fold(session->rank_flags.data, rank_flags);
             continue;
         }
-        buffer_append(&session->standings, standings.data, standings.size);
-        if (session->standings.failed) {
+        buffer_append(&session->rank_flags, rank_flags.data, rank_flags.size);
+        if (session->rank_flags.failed) {
             return FAIL_NO_MEMORY(err);
         }
     }
@@ -142,7 +142,7 @@ enum status session_survey(struct session *session, struct job_state *sum, bool 
 {
     struct message survey = {.type = MESSAGE_STATE, .watch.is_ready = session->is_ready};
     TRY(session_call(session, &survey, err));
-    TRY(fold_standings(session, err));
+    TRY(fold_rank_flags(session, err));
     *sum = session->call->replies[0]->state;
     *agreed = sum->phase == PHASE_RUNNING;
     bool has_finished = sum->phase == PHASE_FINISHED;

@@ -88,9 +88,9 @@ struct session {
     struct link *link;
     struct call *call;
     uint64_t routing; /* Unless it is 0, calls are STATUS_MOVED once the servers have changed. */
-    struct buffer standings; /* Of an elastic job: all servers' as one, at the last survey. */
-    bool is_ready;           /* Its surveys ask for a share. */
-    bool must_regroup;       /* Rank 0 ends its workers for that, so it goes through with it. */
+    struct buffer rank_flags; /* Of an elastic job: all servers' as one, at the last survey. */
+    bool is_ready;            /* Its surveys ask for a share. */
+    bool must_regroup;        /* Rank 0 ends its workers for that, so it goes through with it. */
     bool joined, has_synchronized;
     bool knows_run;            /* `run` is set, and a rollback stays in it. */
     bool spares_tables;        /* The failure is no reason to end the job on the servers. */

@@ -12,14 +12,14 @@ enum {
 
 bool session_must_regroup(struct session *session)
 {
-    session->must_regroup |= members_should_change(buffer_bytes(&session->standings));
+    session->must_regroup |= members_should_change(buffer_bytes(&session->rank_flags));
     return session->must_regroup;
 }
 
 static void tell_of_members(struct bytes members, uint64_t step)
 {
     struct buffer text = {0};
-    standing_list_members(members, &text);
+    rank_flags_list_members(members, &text);
     log_info("from step %" PRIu64 ", the job trains on %s", step, buffer_text(&text));
     buffer_fini(&text);
 }
@@ -39,18 +39,18 @@ static enum status send_regroup(struct session *session, uint64_t generation,
 
 enum status session_regroup(struct session *session, struct error *err)
 {
-    struct bytes standings = buffer_bytes(&session->standings);
+    struct bytes rank_flags = buffer_bytes(&session->rank_flags);
     struct regroup_request regroup = {.old_generation = session->link->generation,
                                       .epochs = session->call->replies[0]->state.epochs,
                                       .hold_step = session->hold_step,
-                                      .members = standings};
-    for (size_t rank = 1; rank < standings.size; rank++) {
-        if (standing_has(standings, rank, STANDING_MEMBER) &&
-            standing_has(standings, rank, STANDING_LOST)) {
+                                      .members = rank_flags};
+    for (size_t rank = 1; rank < rank_flags.size; rank++) {
+        if (rank_has_flag(rank_flags, rank, RANK_MEMBER) &&
+            rank_has_flag(rank_flags, rank, RANK_LOST)) {
             log_warning("trainer rank %zu is gone; the others take over its share", rank);
         }
     }
-    members_choose(session->standings.data, standings.size, false);
+    members_choose(session->rank_flags.data, rank_flags.size, false);
     TRY(session_call(session, &(struct message){.type = MESSAGE_HOLD, .hold.hold_step = 0}, err));
     for (size_t i = 0; i < session->call->reply_count; i++) {
         regroup.step = MAX_OF(regroup.step, session->call->replies[i]->hold_reply.step);
@@ -58,7 +58,7 @@ enum status session_regroup(struct session *session, struct error *err)
     TRY(send_regroup(session, session_next_generation(session), &regroup, err));
     session->hold_step = regroup.hold_step;
     session->must_regroup = false;
-    tell_of_members(standings, regroup.step);
+    tell_of_members(rank_flags, regroup.step);
     return STATUS_OK;
 }
 
@@ -89,25 +89,25 @@ enum status session_complete_regroup(struct session *session, struct error *err)
         }
     }
     /* No rank has taken up the newer generation, so it is still at its first step. */
-    memcpy(session->standings.data, newest->standings.data, session->standings.size);
+    memcpy(session->rank_flags.data, newest->rank_flags.data, session->rank_flags.size);
     struct regroup_request regroup = {.old_generation = newest->old_generation,
                                       .step = newest->step,
                                       .epochs = newest->epochs,
-                                      .members = buffer_bytes(&session->standings)};
+                                      .members = buffer_bytes(&session->rank_flags)};
     TRY(send_regroup(session, newest->generation, &regroup, err));
     return STATUS_AGAIN;
 }
 
 struct bytes session_first_members(struct session *session)
 {
-    struct bytes members = buffer_bytes(&session->standings);
+    struct bytes members = buffer_bytes(&session->rank_flags);
     size_t trainers = session->join.trainers;
-    members_choose(session->standings.data, members.size, true);
+    members_choose(session->rank_flags.data, members.size, true);
     session->must_regroup = false;
-    size_t count = standing_count_members(members, trainers);
+    size_t count = rank_flags_count_members(members, trainers);
     if (members.size > 0 && count < trainers) {
         struct buffer text = {0};
-        standing_list_members(members, &text);
+        rank_flags_list_members(members, &text);
         log_warning(
             "only %zu of the %zu trainers %s there, so the job trains on %s until more come", count,
             trainers, count == 1 ? "is" : "are", buffer_text(&text));

@@ -308,12 +308,13 @@ static enum status take_up(struct session *session, struct job_state *state, str
     if (state->barrier > state->step) {
         return STATUS_AGAIN;
     }
-    struct bytes standings = buffer_bytes(&session->standings);
+    struct bytes rank_flags = buffer_bytes(&session->rank_flags);
     size_t rank = session->join.rank;
     session->step = state->step;
     session->epochs = state->epochs;
     session->members = state->trainers;
-    session->place = session_is_elastic(session) ? standing_count_members(standings, rank) : rank;
+    session->place =
+        session_is_elastic(session) ? rank_flags_count_members(rank_flags, rank) : rank;
     if (session->place >= session->members) {
         return FAIL(err, STATUS_PROTOCOL, "a server does not count this rank among the job's");
     }
@@ -332,7 +333,7 @@ static struct wait_times begin_waiting(void)
 static bool is_member(const struct session *session)
 {
     return !session_is_elastic(session) ||
-           standing_has(buffer_bytes(&session->standings), session->join.rank, STANDING_MEMBER);
+           rank_has_flag(buffer_bytes(&session->rank_flags), session->join.rank, RANK_MEMBER);
 }
 
 static void say_whom_we_await(const struct session *session, struct wait_times *times,
@@ -371,7 +372,7 @@ static bool must_await_ranks(const struct session *session, const struct job_sta
     }
     bool is_first = !session->knows_run && state->generation == 0 &&
                     (session->starts_anew || session->newest_step == 0);
-    return members_are_awaited(buffer_bytes(&session->standings), session->join.trainers,
+    return members_are_awaited(buffer_bytes(&session->rank_flags), session->join.trainers,
                                is_first &&
                                    clock_ms() - times->begun_ms < session->join.deadline_ms / 2);
 }

@@ -122,8 +122,8 @@ static enum status serve_state(struct shard *shard, const struct request *reques
     state->barrier = ledger->ranks[request->seat.rank].barrier;
     state->marks = (struct bytes){ledger->marks + request->seat.rank * ledger->workers,
                                   ledger->workers * sizeof(uint64_t)};
-    state->standings = ledger_standings(ledger);
-    return reply_keep(reply, &state->marks, &state->standings, err);
+    state->rank_flags = ledger_rank_flags(ledger);
+    return reply_keep(reply, &state->marks, &state->rank_flags, err);
 }
 
 static enum status serve_hold(struct ledger *ledger, const struct message *message,

@@ -7,7 +7,7 @@ struct handover {
     uint64_t hold_step, wanted_step, wanted_for, cut_step, saved_step, saved_at_us;
     struct bytes marks;
     struct bytes complete; /* A byte for each rank. */
-    struct bytes members;  /* Likewise, as standings. */
+    struct bytes members;  /* Likewise, as rank flags. */
     struct bytes round, taken, checksums;
 };
 
@@ -46,7 +46,7 @@ void handover_write(const struct shard *shard, struct buffer *out)
     struct buffer members = {0};
     for (size_t rank = 0; rank < ledger->trainers; rank++) {
         buffer_append(&complete, &(uint8_t){ledger->ranks[rank].complete}, 1);
-        buffer_append(&members, &(uint8_t){ledger->ranks[rank].is_member ? STANDING_MEMBER : 0}, 1);
+        buffer_append(&members, &(uint8_t){ledger->ranks[rank].is_member ? RANK_MEMBER : 0}, 1);
     }
     struct handover handover = {.generation = ledger->generation,
                                 .old_generation = ledger->old_generation,

@@ -31,8 +31,8 @@ static void report_ranks(struct ledger *ledger, struct job_report *report)
         rank->late = ledger_lateness(ledger, &pace, i);
         report->absent += rank->late.reason == LATE_ABSENT;
     }
-    struct bytes standings = ledger_standings(ledger);
-    buffer_append(&report->standings, standings.data, standings.size);
+    struct bytes rank_flags = ledger_rank_flags(ledger);
+    buffer_append(&report->rank_flags, rank_flags.data, rank_flags.size);
 }
 
 /* Needs the lock. */
@@ -72,7 +72,7 @@ bool shard_report(struct shard *shard, struct job_report *report)
     report->moving = shard->ownership.moving;
     buffer_append(&report->placement, shard->ownership.encoded.data, shard->ownership.encoded.size);
     shard_unlock(shard);
-    return !report->placement.failed && !report->standings.failed;
+    return !report->placement.failed && !report->rank_flags.failed;
 }
 
 void job_report_fini(struct job_report *report)
@@ -80,7 +80,7 @@ void job_report_fini(struct job_report *report)
     free(report->tables);
     free(report->ranks);
     buffer_fini(&report->placement);
-    buffer_fini(&report->standings);
+    buffer_fini(&report->rank_flags);
 }
 
 /* Needs the lock. Where others have all its rows, a server waits only for rank 0 to drop it. */

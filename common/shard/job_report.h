@@ -27,7 +27,7 @@ struct job_report {
     uint64_t step, saved_step, absent, failed_saves;
     uint64_t checkpoint_age_ms; /* With no checkpoint yet, the job's age. */
     struct buffer placement;    /* Encoded; empty if it has none. */
-    struct buffer standings;    /* Empty unless it is elastic. */
+    struct buffer rank_flags;   /* Empty unless it is elastic. */
     size_t members;
     size_t slot, moving;
     size_t table_count, rank_count;

@@ -29,10 +29,10 @@ enum status ledger_init(struct ledger *ledger, const struct join_request *join, 
     if (ledger->is_elastic && !(ledger->sync && ledger->supervised)) {
         return FAIL(err, STATUS_INVALID, "trainers can come and go only in sync mode");
     }
-    ledger->standings = calloc(ledger->trainers, 1);
+    ledger->rank_flags = calloc(ledger->trainers, 1);
     ledger->ranks = calloc(ledger->trainers, sizeof *ledger->ranks);
     ledger->marks = calloc(3 * mark_count(ledger), sizeof *ledger->marks);
-    if (ledger->ranks == NULL || ledger->marks == NULL || ledger->standings == NULL) {
+    if (ledger->ranks == NULL || ledger->marks == NULL || ledger->rank_flags == NULL) {
         return FAIL_NO_MEMORY(err);
     }
     for (size_t i = 0; i < ledger->trainers; i++) {
@@ -48,7 +48,7 @@ void ledger_fini(struct ledger *ledger)
 {
     free(ledger->ranks);
     free(ledger->marks);
-    free(ledger->standings);
+    free(ledger->rank_flags);
 }
 
 struct bytes ledger_marks(const struct ledger *ledger)
@@ -179,7 +179,7 @@ static enum status check_members(const struct ledger *ledger, struct bytes membe
                                  struct error *err)
 {
     return ledger->is_elastic && members.size == ledger->trainers &&
-                   standing_has(members, 0, STANDING_MEMBER)
+                   rank_has_flag(members, 0, RANK_MEMBER)
                ? STATUS_OK
                : FAIL(err, STATUS_PROTOCOL, "a list of members does not fit the job");
 }
@@ -188,7 +188,7 @@ enum status ledger_set_members(struct ledger *ledger, struct bytes members, stru
 {
     TRY(check_members(ledger, members, err));
     for (size_t i = 0; i < ledger->trainers; i++) {
-        ledger->ranks[i].is_member = standing_has(members, i, STANDING_MEMBER);
+        ledger->ranks[i].is_member = rank_has_flag(members, i, RANK_MEMBER);
         ledger->ranks[i].complete = !ledger->ranks[i].is_member;
     }
     return STATUS_OK;

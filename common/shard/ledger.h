@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/wire/message.h"
-#include "common/wire/standing.h"
+#include "common/wire/rank_flags.h"
 
 enum {
     TRAINERS_MAX = 1 << 16,
@@ -46,7 +46,7 @@ struct ledger {
      */
     bool is_elastic;
     uint64_t failover_ms;
-    uint8_t *standings; /* [trainers]: room for ledger_standings. */
+    uint8_t *rank_flags; /* [trainers]: room for ledger_rank_flags. */
     bool sync;
     bool supervised; /* Rank 0 is needed to the end, and ends the job. */
 

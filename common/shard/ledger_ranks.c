@@ -28,7 +28,7 @@ enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, u
                : PRESENCE_UNSURE;
 }
 
-unsigned ledger_standing(const struct ledger *ledger, size_t index)
+unsigned ledger_flags_of(const struct ledger *ledger, size_t index)
 {
     const struct ledger_rank *rank = &ledger->ranks[index];
     const struct ledger_rank *leader = &ledger->ranks[0];
@@ -42,17 +42,17 @@ unsigned ledger_standing(const struct ledger *ledger, size_t index)
     bool can_tell = elapsed_ms(leader->joined_ms, now_ms) > patience_ms &&
                     elapsed_ms(leader->heard_ms, now_ms) <= patience_ms / 2;
     bool is_lost = can_tell && !is_there && silent_ms > MIN_OF(patience_ms, RECONNECT_MS);
-    return (rank->is_member ? STANDING_MEMBER : 0U) | (is_there ? STANDING_THERE : 0U) |
-           (is_lost ? STANDING_LOST : 0U) | (rank->is_ready ? STANDING_READY : 0U);
+    return (rank->is_member ? RANK_MEMBER : 0U) | (is_there ? RANK_PRESENT : 0U) |
+           (is_lost ? RANK_LOST : 0U) | (rank->is_ready ? RANK_READY : 0U);
 }
 
-struct bytes ledger_standings(struct ledger *ledger)
+struct bytes ledger_rank_flags(struct ledger *ledger)
 {
-    struct bytes standings = {ledger->standings, ledger->is_elastic ? ledger->trainers : 0};
-    for (size_t i = 0; i < standings.size; i++) {
-        ledger->standings[i] = (uint8_t)ledger_standing(ledger, i);
+    struct bytes rank_flags = {ledger->rank_flags, ledger->is_elastic ? ledger->trainers : 0};
+    for (size_t i = 0; i < rank_flags.size; i++) {
+        ledger->rank_flags[i] = (uint8_t)ledger_flags_of(ledger, i);
     }
-    return standings;
+    return rank_flags;
 }
 
 enum presence ledger_presence(const struct ledger *ledger, uint64_t since_ms, uint64_t now_ms)

@@ -12,10 +12,10 @@ enum presence {
 /* Whether the job cannot go on, or end, without the rank. */
 bool ledger_needs(const struct ledger *ledger, size_t rank);
 enum presence rank_presence(const struct ledger_rank *rank, uint64_t since_ms, uint64_t now_ms);
-/* As of the last ledger_admit. It has flags of enum standing. */
-unsigned ledger_standing(const struct ledger *ledger, size_t index);
+/* As of the last ledger_admit. It has flags of enum rank_flag. */
+unsigned ledger_flags_of(const struct ledger *ledger, size_t index);
 /* Those of all ranks, until the next call; empty unless the job is elastic. */
-struct bytes ledger_standings(struct ledger *ledger);
+struct bytes ledger_rank_flags(struct ledger *ledger);
 /* Whether any rank is alive. A process that was just killed may still look connected, so only a
  * sign of life well after `since_ms` counts. */
 enum presence ledger_presence(const struct ledger *ledger, uint64_t since_ms, uint64_t now_ms);

@@ -152,7 +152,7 @@ enum status ownership_place(struct ownership *ownership, struct ledger *ledger,
                                     .is_leaving = ownership->is_leaving && !ledger->stopping,
                                     .resize = ownership->resize};
     for (size_t rank = 0; rank < ledger->trainers; rank++) {
-        report->absent += !(ledger_standing(ledger, rank) & STANDING_THERE);
+        report->absent += !(ledger_flags_of(ledger, rank) & RANK_PRESENT);
     }
     if (ownership->version > place->version) {
         report->placement = buffer_bytes(&ownership->encoded);

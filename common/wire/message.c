@@ -23,7 +23,8 @@
         in(state, absent), in(state, first_absent), in(state, held), in(state, saving),            \
         in(state, save_wanted), in(state, saved_step), in(state, failure), in(state, stopping),    \
         in(state, was_interrupted), in(state, rows), in(state, bytes), in(state, barrier),         \
-        in(state, marks), in(state, communicator), in(state, old_generation), in(state, standings)
+        in(state, marks), in(state, communicator), in(state, old_generation),                      \
+        in(state, rank_flags)
 
 #define FOUND                                                                                      \
     REPLY(IN(found, placement), IN(found, slot), IN(found, phase), IN(found, step),                \

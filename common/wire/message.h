@@ -96,7 +96,7 @@ struct job_state {
     uint64_t rows, bytes;
     /* In an elastic job. */
     uint64_t old_generation; /* The one before, unless this one began with a load. */
-    struct bytes standings;  /* As in standing.h. */
+    struct bytes rank_flags; /* As in rank_flags.h. */
     /* For the rank that asks. */
     uint64_t barrier; /* 1 + the last step for which its batch barrier is in. */
     struct bytes marks;
@@ -238,7 +238,7 @@ struct load_request {
 struct open_request {
     uint64_t epochs;
     struct bytes round, taken; /* The files in training, and all so far. Only trainers read them. */
-    struct bytes members;      /* Standings, in an elastic job. */
+    struct bytes members;      /* Rank flags, in an elastic job. */
     char communicator[COMMUNICATOR_TEXT_BYTES];
 };
 
@@ -249,7 +249,7 @@ struct advance_request {
 
 struct regroup_request {
     uint64_t old_generation, step, epochs, hold_step;
-    struct bytes members; /* Standings. */
+    struct bytes members; /* Rank flags. */
 };
 
 struct save_request {

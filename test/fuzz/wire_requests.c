@@ -13,7 +13,7 @@
 #include "common/table/table.h"
 #include "common/wire/payload.h"
 #include "common/wire/placement.h"
-#include "common/wire/standing.h"
+#include "common/wire/rank_flags.h"
 #include "server/handlers.h"
 
 #include <dirent.h>
@@ -464,8 +464,7 @@ static void describe_job(struct play *play)
                                  .hold_step = HOLD_NEVER};
     /* A job whose servers and trainers may come and go. */
     if (one_in(4)) {
-        static const uint8_t members[][RANKS] = {{STANDING_MEMBER},
-                                                 {STANDING_MEMBER, STANDING_MEMBER}};
+        static const uint8_t members[][RANKS] = {{RANK_MEMBER}, {RANK_MEMBER, RANK_MEMBER}};
         play->known.sync = play->known.supervised = play->known.replicas = 1;
         play->known.ranks_max = RANKS;
         play->known.members = (struct bytes){members[play->known.trainers - 1], RANKS};

@@ -6,7 +6,7 @@
 #include "common/client/session_catalog.h"
 #include "trainer/cli/subcommands.h"
 #include "trainer/data/infer/census.h"
-#include "trainer/data/infer/doubts.h"
+#include "trainer/data/infer/data_warnings.h"
 #include "trainer/data/infer/preview.h"
 #include "trainer/eval/retrieval.h"
 #include "trainer/exchange/pretrained_rows.h"
@@ -145,7 +145,7 @@ static enum status check_all(struct check *check, struct error *err)
         return print_graph(check, err);
     }
     TRY(dataset_open_train(job, &check->train, err));
-    TRY(doubts_warn(check->train, check->setup.features, err));
+    TRY(data_warnings_log(check->train, check->setup.features, err));
     TRY(dataset_open_eval(job, &check->eval, err));
     TRY(preview_visit(check->train, check->setup.features, ROWS_SHOWN, show_row, check, err));
     fflush(stdout);

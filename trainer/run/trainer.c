@@ -5,7 +5,7 @@
 #include "common/client/session_members.h"
 #include "common/client/session_save.h"
 #include "common/client/session_synchronize.h"
-#include "trainer/data/infer/doubts.h"
+#include "trainer/data/infer/data_warnings.h"
 #include "trainer/eval/retrieval.h"
 #include "trainer/job/retrieval_job.h"
 #include "trainer/run/last_save.h"
@@ -78,7 +78,7 @@ static enum status initialize(struct trainer *trainer, struct error *err)
                         : dataset_open_train(job, &trainer->train, err));
     TRY(check_rank(trainer, err));
     if (trainer->options->rank == 0 && !job->data.watch) {
-        TRY(doubts_warn(trainer->train, trainer->setup.features, err));
+        TRY(data_warnings_log(trainer->train, trainer->setup.features, err));
     }
     TRY(dataset_open_eval(job, &trainer->eval, err));
     if (trainer->options->rank == 0 && trainer->eval != NULL && job_is_retrieval(job)) {

@@ -6,7 +6,7 @@
 #include <math.h>
 
 /* `place` counts the values that the route has had before this one. */
-static enum status take_item(struct builder *builder, const struct route *route,
+static enum status take_item(struct builder *builder, const struct slot_route *route,
                              const struct line_item *item, size_t place, struct error *err)
 {
     const struct recipe *recipe = builder->recipe;
@@ -42,7 +42,7 @@ static enum status check_dense_counts(const struct builder *builder, struct erro
 {
     const struct routes *routes = builder->recipe->routes;
     for (size_t i = 0; routes->has_numbers && i < routes->count; i++) {
-        const struct route *route = &routes->items[i];
+        const struct slot_route *route = &routes->items[i];
         size_t count = builder->route_counts[i];
         if (route->dense.count > 0 && count > 0 && count != route->dense.count) {
             return FAIL(err, STATUS_INVALID,
@@ -138,7 +138,7 @@ enum status builder_read_line(struct builder *builder, const struct layout *layo
     }
     memset(builder->route_counts, 0, recipe->routes->count * sizeof(uint32_t));
     for (size_t i = 0; i < line->count; i++) {
-        const struct route *route = routes_find_item(recipe, &line->items[i]);
+        const struct slot_route *route = routes_find_item(recipe, &line->items[i]);
         if (route == NULL) {
             continue;
         }

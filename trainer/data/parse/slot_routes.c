@@ -44,16 +44,16 @@ static uint32_t *find_place(const struct routes *routes, struct bytes name)
     }
 }
 
-const struct route *routes_find(const struct routes *routes, struct bytes name)
+const struct slot_route *routes_find(const struct routes *routes, struct bytes name)
 {
     uint32_t number = *find_place(routes, name);
     return number == 0 ? NULL : &routes->items[number - 1];
 }
 
-static const struct route *find_number(const struct routes *routes, struct bytes slot,
-                                       struct bytes name)
+static const struct slot_route *find_number(const struct routes *routes, struct bytes slot,
+                                            struct bytes name)
 {
-    const struct route *route = NULL;
+    const struct slot_route *route = NULL;
     char qualified[QUALIFIED_BYTES_MAX];
     if (routes->has_qualified_names && slot.size + 1 + name.size <= sizeof qualified) {
         memcpy(qualified, slot.data, slot.size);
@@ -65,9 +65,9 @@ static const struct route *find_number(const struct routes *routes, struct bytes
     return route != NULL && route->is_number ? route : NULL;
 }
 
-const struct route *routes_find_item(const struct recipe *recipe, const struct line_item *item)
+const struct slot_route *routes_find_item(const struct recipe *recipe, const struct line_item *item)
 {
-    const struct route *route = NULL;
+    const struct slot_route *route = NULL;
     if (recipe->format->names_numbers_by_text && recipe->routes->has_numbers) {
         struct bytes name = {item->text.data, item->text.size - item->word_bytes};
         route = find_number(recipe->routes, item->slot, name);
@@ -75,7 +75,7 @@ const struct route *routes_find_item(const struct recipe *recipe, const struct l
     return route != NULL ? route : routes_find(recipe->routes, item->slot);
 }
 
-static struct route *find_or_add(struct routes *routes, struct bytes name)
+static struct slot_route *find_or_add(struct routes *routes, struct bytes name)
 {
     uint32_t *place = find_place(routes, name);
     if (*place == 0) {
@@ -105,13 +105,14 @@ static enum status add_inputs(const struct recipe *recipe, struct routes *routes
 {
     const struct features *features = &recipe->features;
     for (size_t i = 0; i < features->dense_count; i++) {
-        struct route *route = find_or_add(routes, routes_slot_of(features->dense_names[i]));
+        struct slot_route *route = find_or_add(routes, routes_slot_of(features->dense_names[i]));
         route->is_number = routes->has_numbers = true;
         TRY(extend_run(&route->dense, features->dense_names[i], i, err));
     }
     for (size_t i = 0; i < features->field_count; i++) {
         if (recipe->rules[i].crossed_count == 0) {
-            struct route *route = find_or_add(routes, routes_slot_of(features->fields[i].name));
+            struct slot_route *route =
+                find_or_add(routes, routes_slot_of(features->fields[i].name));
             route->is_number |= recipe->rules[i].has_buckets;
             routes->has_numbers |= route->is_number;
             TRY(extend_run(&route->fields, features->fields[i].name, i, err));
@@ -130,7 +131,7 @@ enum status routes_create(struct recipe *recipe, struct error *err)
         places *= 2;
     }
     struct routes *routes = recipe->routes = arena_alloc(&recipe->arena, sizeof *routes);
-    struct route *items = arena_alloc(&recipe->arena, most * sizeof *items);
+    struct slot_route *items = arena_alloc(&recipe->arena, most * sizeof *items);
     uint32_t *index = arena_alloc(&recipe->arena, places * sizeof *index);
     if (routes == NULL || items == NULL || index == NULL) {
         return FAIL_NO_MEMORY(err);
@@ -143,7 +144,7 @@ enum status routes_create(struct recipe *recipe, struct error *err)
                     job_origin(job, "data.label"));
     }
     for (size_t i = 0; !recipe->format->has_values && i < job->data.labels.count; i++) {
-        struct route *route = find_or_add(routes, text_bytes(job->data.labels.items[i]));
+        struct slot_route *route = find_or_add(routes, text_bytes(job->data.labels.items[i]));
         route->is_label = true;
         route->label = i;
     }

@@ -10,7 +10,7 @@ struct route_run {
     size_t first, count;
 };
 
-struct route {
+struct slot_route {
     struct bytes name;
     struct route_run dense, fields;
     bool is_label, is_weight;
@@ -19,7 +19,7 @@ struct route {
 };
 
 struct routes {
-    struct route *items;
+    struct slot_route *items;
     size_t count;
     bool has_numbers;
     bool has_qualified_names; /* Such as user^age, for a feature of one namespace. */
@@ -30,7 +30,7 @@ struct routes {
 /* Sets `recipe->routes`, in its arena. */
 MUST_USE enum status routes_create(struct recipe *recipe, struct error *err);
 /* NULL if the job has no use for the slot. */
-const struct route *routes_find(const struct routes *routes, struct bytes name);
+const struct slot_route *routes_find(const struct routes *routes, struct bytes name);
 
 /* An input's name, less any ".N". */
 struct bytes routes_slot_of(const char *input);
@@ -40,4 +40,5 @@ bool routes_is_named(const char *input, const char *name);
 size_t routes_count_parts(const char *const *inputs, size_t count);
 
 /* The route of a number that is named for itself, or else that of the item's slot. */
-const struct route *routes_find_item(const struct recipe *recipe, const struct line_item *item);
+const struct slot_route *routes_find_item(const struct recipe *recipe,
+                                          const struct line_item *item);

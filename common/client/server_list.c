@@ -1,11 +1,11 @@
-#include "common/client/roster.h"
+#include "common/client/server_list.h"
 
 #include "common/base/clock.h"
 
 #include <stdlib.h>
 
-enum status roster_add(struct remote *remote, const char *address, struct remote_server **out,
-                       struct error *err)
+enum status server_list_add(struct remote *remote, const char *address, struct remote_server **out,
+                            struct error *err)
 {
     uint64_t attempts = 0;
     for (*out = SLIST_FIRST(&remote->servers); *out != NULL; *out = SLIST_NEXT(*out, list)) {
@@ -60,7 +60,7 @@ static void map_by_formula(struct route_map *map)
     }
 }
 
-void roster_route_to_listed(struct remote *remote)
+void server_list_route_to_listed(struct remote *remote)
 {
     struct routing *routing = &remote->routing;
     routing->number = 1;
@@ -96,7 +96,7 @@ static void enlist(struct remote_server *server)
     channel_join_as(&server->channel, &join);
 }
 
-void roster_map(struct remote *remote, const struct placement *placement)
+void server_list_map(struct remote *remote, const struct placement *placement)
 {
     struct placed_job *job = remote->job;
     job->is_by_name |= placement->resize != 0 || placement->slots != remote->listed_count;
@@ -107,7 +107,7 @@ void roster_map(struct remote *remote, const struct placement *placement)
         struct error err;
         enum status status = STATUS_OK;
         if (job->is_by_name && (*server == NULL || strcmp((*server)->channel.name, address) != 0)) {
-            status = roster_add(remote, address, server, &err);
+            status = server_list_add(remote, address, server, &err);
         }
         if (status != STATUS_OK) {
             remote_fail(remote, status, err.message);
@@ -191,7 +191,7 @@ static void set_routing(struct remote *remote, const struct routing *routing)
     remote_wake_all(remote);
 }
 
-void roster_route(struct remote *remote)
+void server_list_route(struct remote *remote)
 {
     struct placed_job *job = remote->job;
     struct routing routing = {0};
@@ -217,7 +217,7 @@ void roster_route(struct remote *remote)
     }
 }
 
-void roster_tick(struct remote *remote, uint64_t now_ms)
+void server_list_tick(struct remote *remote, uint64_t now_ms)
 {
     struct placed_job *job = remote->job;
     if (now_ms - job->ticked_ms > job->failover_ms / 2) {
@@ -233,7 +233,7 @@ void roster_tick(struct remote *remote, uint64_t now_ms)
         arrivals += server->channel.has_answered;
         size_t number = routing->map.servers + routing->standbys;
         if (job->is_following && server->is_used && !server->is_member && number < SERVERS_MAX &&
-            server->channel.state == CHANNEL_READY && roster_trouble(server, now_ms) == NULL) {
+            server->channel.state == CHANNEL_READY && server_list_trouble(server, now_ms) == NULL) {
             routing->servers[number] = server;
             routing->standbys++;
         }
@@ -252,7 +252,7 @@ void roster_tick(struct remote *remote, uint64_t now_ms)
 }
 
 /* Where nothing listens any more, the process has gone, and there is no need to wait. */
-const char *roster_trouble(const struct remote_server *server, uint64_t now_ms)
+const char *server_list_trouble(const struct remote_server *server, uint64_t now_ms)
 {
     const struct placed_job *job = server->remote->job;
     const struct channel *channel = &server->channel;
@@ -265,12 +265,12 @@ const char *roster_trouble(const struct remote_server *server, uint64_t now_ms)
     return is_silent || (has_run && channel->is_refused) ? channel->trouble : NULL;
 }
 
-bool roster_may_ask(const struct remote_server *server, uint64_t now_ms)
+bool server_list_may_ask(const struct remote_server *server, uint64_t now_ms)
 {
     return server->is_used && !server->channel.stopped && now_ms >= server->resume_ms;
 }
 
-void roster_ask(struct remote_server *server, struct message *request)
+void server_list_ask(struct remote_server *server, struct message *request)
 {
     struct remote *remote = server->remote;
     uv_mutex_lock(&remote->lock);

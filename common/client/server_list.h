@@ -1,5 +1,5 @@
-/* roster.h: a remote link's servers: which it talks to, which are down, and whom calls go to. The
- * I/O thread, or any before that runs. */
+/* server_list.h: a remote link's servers: which it talks to, which are down, and whom calls go to.
+ * The I/O thread, or any before that runs. */
 #pragma once
 
 #include "common/client/remote_state.h"
@@ -22,20 +22,20 @@ struct placed_job {
 };
 
 /* Finds the server with this address, or adds it. It is not used yet. */
-MUST_USE enum status roster_add(struct remote *remote, const char *address,
-                                struct remote_server **out, struct error *err);
+MUST_USE enum status server_list_add(struct remote *remote, const char *address,
+                                     struct remote_server **out, struct error *err);
 /* For a link with no placement. */
-void roster_route_to_listed(struct remote *remote);
+void server_list_route_to_listed(struct remote *remote);
 
 /* Gives each slot its server, and talks to those that the placement has a use for. */
-void roster_map(struct remote *remote, const struct placement *placement);
+void server_list_map(struct remote *remote, const struct placement *placement);
 /* Has calls go by job->placement, whose slots must be mapped. */
-void roster_route(struct remote *remote);
+void server_list_route(struct remote *remote);
 
 /* Call it at every tick, before the next two. */
-void roster_tick(struct remote *remote, uint64_t now_ms);
+void server_list_tick(struct remote *remote, uint64_t now_ms);
 /* Why the server counts as down, or NULL if it does not. */
-const char *roster_trouble(const struct remote_server *server, uint64_t now_ms);
-bool roster_may_ask(const struct remote_server *server, uint64_t now_ms);
+const char *server_list_trouble(const struct remote_server *server, uint64_t now_ms);
+bool server_list_may_ask(const struct remote_server *server, uint64_t now_ms);
 /* A request of the link's own. */
-void roster_ask(struct remote_server *server, struct message *request);
+void server_list_ask(struct remote_server *server, struct message *request);
