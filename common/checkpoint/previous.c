@@ -122,6 +122,11 @@ bool is_previous(const struct folder *dir)
     return slash != NULL && strcmp(slash + 1, PREVIOUS_NAME) == 0;
 }
 
+bool has_previous(const struct folder *dir)
+{
+    return faccessat(dir->fd, PREVIOUS_NAME, F_OK, 0) == 0;
+}
+
 bool previous_open_parent(struct folder *parent, const struct folder *dir, const char *root)
 {
     if (!is_previous(dir)) {

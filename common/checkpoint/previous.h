@@ -13,6 +13,7 @@ MUST_USE enum status previous_sweep(const struct folder *dir, struct bytes kept_
                                     struct error *err);
 
 bool is_previous(const struct folder *dir);
+bool has_previous(const struct folder *dir);
 
 /* A server that was not one of the job's when a model was replaced still has its share where it was
  * saved. In these two, `dir` comes from folder_open with that `root`, and may be missing. */

@@ -26,7 +26,7 @@ static size_t listed_count(const struct message *reply)
     return MIN_OF(reply->list_reply.steps.size, reply->list_reply.runs.size) / sizeof(uint64_t);
 }
 
-/* While one run replaces another, its first manifest on any disk hides the other's on all. */
+/* Where one run replaces another, its first manifest on any disk hides the other's on all. */
 enum status session_list(struct session *session, const char *dir, struct buffer *steps,
                          struct error *err)
 {

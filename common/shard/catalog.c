@@ -29,10 +29,10 @@ static enum status list(const struct folder *dir, struct reply *reply, struct er
     enum status status = directory_steps(dir, &steps, err);
     buffer_append(storage, steps.data, steps.size);
     directory_runs(dir, &steps, storage);
-    /* `previous` is one run's, though a server that was away may still have an earlier one there.
-     */
+    /* A server that was away when a model was replaced still has that one, and an earlier one in
+     * its `previous`. */
     reply->message.list_reply.is_replacing =
-        was_replacing || directory_is_replacing(dir) || is_previous(dir);
+        was_replacing || directory_is_replacing(dir) || is_previous(dir) || has_previous(dir);
     if (!storage->failed && steps.size > 0) {
         reply->message.list_reply.steps = (struct bytes){storage->data, steps.size};
         reply->message.list_reply.runs = (struct bytes){storage->data + steps.size, steps.size};

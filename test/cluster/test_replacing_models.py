@@ -216,6 +216,19 @@ def test_a_server_that_comes_back_keeps_its_share_before_a_job_sweeps_it_away(cl
     assert old.predict("--checkpoint", "previous") == scores
 
 
+def test_a_server_that_was_away_does_not_bring_the_replaced_model_back(cluster):
+    old = cluster.job(SYNC | {"train.epochs": 2}, separate_disks(cluster, 2))
+    old.train()
+    older = old.predict()
+    new = old.but({"seed": 7, "train.epochs": 1}, old.servers[1:])
+    new.train("--fresh")
+    scores = new.predict()
+    both = new.but(servers=old.servers)
+    assert both.predict() == scores
+    assert both.train()[0].done["steps"] == 63
+    assert both.predict("--checkpoint", "previous") == older
+
+
 def test_a_model_that_looks_damaged_is_kept_beside_an_older_checkpoint_that_is_whole(cluster):
     first = cluster.job(SYNC)
     first.train()
