@@ -5,5 +5,7 @@
 
 #include "common/client/server_list.h"
 
+/* Starts from the listed servers, as version 0. False if their addresses are too long. */
+MUST_USE bool discovery_go_by_list(struct remote *remote);
 void discovery_step(struct remote *remote, uint64_t now_ms);
 void discovery_take_reply(struct remote_server *server, const struct message *reply);

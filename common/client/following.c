@@ -1,6 +1,7 @@
 #include "common/client/following.h"
 
 #include "common/base/clock.h"
+#include "common/base/log.h"
 #include "common/client/coordinator.h"
 #include "common/client/discovery.h"
 
@@ -16,6 +17,15 @@ static void begin(struct remote *remote)
     struct error err;
     enum status status = message_decode(&header, &join, &err);
     ASSERT(status == STATUS_OK);
+    if (job->overrules_list) {
+        log_warning(
+            "the job was resized to other servers than cluster.pservers lists, and stays on "
+            "them, since they hold steps that no checkpoint has. Put their list in the job "
+            "file, or run `trainer resize` to move the job");
+    } else if (join.join.supersedes != 0 && join.join.supersedes + 1 >= job->highest_version) {
+        log_warning("the job was resized to other servers than cluster.pservers lists, and now "
+                    "starts on the listed ones");
+    }
     if (join.join.rank == 0) {
         struct coordinator_options options = {.replicas = job->replicas,
                                               .failover_ms = job->failover_ms,

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/client/coordinator.h"
+#include "common/client/discovery.h"
 #include "common/client/following.h"
 #include "common/client/remote_call.h"
 
@@ -201,13 +202,9 @@ static enum status describe_job(struct remote *remote, const struct remote_job *
     TEXT_COPY(job->dir, given->dir);
     job->replicas = given->replicas;
     job->failover_ms = MIN_OF(given->failover_ms, remote->deadline_ms / 2);
-    placement_init(&job->placement, given->replicas);
-    for (size_t slot = 0; slot < remote->listed_count; slot++) {
-        if (!placement_set_address(&job->placement, slot, remote->listed[slot]->channel.name)) {
-            return FAIL(err, STATUS_INVALID, "the addresses are over %d bytes long together",
-                        ADDRESSES_BYTES_MAX);
-        }
-        job->placement.roles[slot] = ROLE_WANTED | ROLE_MEMBER;
+    if (!discovery_go_by_list(remote)) {
+        return FAIL(err, STATUS_INVALID, "the addresses are over %d bytes long together",
+                    ADDRESSES_BYTES_MAX);
     }
     return STATUS_OK;
 }

@@ -12,6 +12,9 @@ struct placed_job {
     struct placement placement; /* The one that calls go by; at first version 0, as listed. */
     struct placement heard;     /* Room for one that has just come. */
     bool is_by_name;            /* Slots go by the placement's addresses, and not by the list. */
+    bool is_in_use;             /* A server has told of trainers that go by a placement. */
+    bool overrules_list;        /* For the sake of steps that no checkpoint has. */
+    uint64_t highest_version;   /* Discovery follows none below it, unless the job is in use. */
     bool is_found, is_following;
     struct coordinator *coordinator; /* At rank 0. */
     uint64_t mapped_version;

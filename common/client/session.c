@@ -112,7 +112,8 @@ enum status session_join(struct session *session, struct error *err)
     if (dropped_steps > 0) {
         log_warning("the servers held %" PRIu64 " steps of an earlier run that no checkpoint has; "
                     "they are dropped, since this run %s",
-                    dropped_steps, join->fresh ? "starts afresh" : "has other settings or data");
+                    dropped_steps,
+                    join->fresh ? "starts afresh" : "has other settings, data or servers");
     }
     return status;
 }

@@ -27,6 +27,7 @@ static enum status tell(const struct shard *shard, struct reply *reply, struct e
     found->moving = shard->ownership.moving;
     found->phase = ledger->phase;
     found->step = ledger->step;
+    found->saved_step = ledger->saved_step;
     for (size_t rank = 0; rank < ledger->trainers; rank++) {
         bool is_there = rank_presence(&ledger->ranks[rank], now_ms, now_ms) != PRESENCE_GONE;
         found->trainers += is_there;

@@ -28,7 +28,8 @@
 
 #define FOUND                                                                                      \
     REPLY(IN(found, placement), IN(found, slot), IN(found, phase), IN(found, step),                \
-          IN(found, moving), IN(found, trainers), IN(found, has_leader), IN(found, process))
+          IN(found, saved_step), IN(found, moving), IN(found, trainers), IN(found, has_leader),    \
+          IN(found, process))
 
 static const struct message_spec specs[MESSAGE_TYPE_COUNT] = {
     [MESSAGE_REPLY] = {"other", FROM_ANY_RANK, 0, NULL, NULL},

@@ -181,7 +181,7 @@ struct find_request {
 /* The reply to a FIND_JOB, a RESIZE or an AWAIT_PLACEMENT. */
 struct found_job {
     struct bytes placement; /* Empty if the server has no such job, or none with a placement. */
-    uint64_t slot, phase, step, moving;
+    uint64_t slot, phase, step, saved_step, moving;
     uint64_t trainers, has_leader; /* That are there. */
     uint64_t process;              /* Tells one server under two names. */
 };

@@ -1,5 +1,6 @@
 """`trainer resize` moves a running job, or leaves it as it was."""
 
+import re
 import shutil
 import signal
 
@@ -97,3 +98,51 @@ def test_a_kill_in_the_middle_of_a_move_loses_nothing(cluster, victim):
     resize.wait()
     run.wait_for_members(servers)
     run.stop_and_compare()
+
+
+def restart_with(run, servers, number=signal.SIGKILL):
+    run.train_on()
+    run.ranks[0].signal(number)
+    run.ranks[0].wait(None)
+    run.job.configure({}, servers, 1)
+    run.start_rank(0)
+    run.ranks[0].wait_for(lambda: re.search("rejoining|resuming", run.ranks[0].stderr), "the job")
+    return run.ranks[0].stderr
+
+
+def resized_job(cluster):
+    """It has moved from the first two of its servers to the last two."""
+    servers = own_servers(cluster, 3)
+    run = EndlessJob(cluster, servers[:2], {}, trainers=1)
+    run.witness = servers[1]
+    run.resize(servers[1:])
+    return run, servers
+
+
+def test_trainers_that_all_die_and_return_with_the_old_list_lose_no_step(cluster):
+    run, servers = resized_job(cluster)
+    servers[0].process.kill()
+    assert "and stays on them" in restart_with(run, servers[:2])
+    run.wait_for_members(servers[1:])
+    run.job.configure({}, servers[1:], 1)
+    run.stop_and_compare()
+
+
+def test_the_old_list_takes_a_job_off_a_new_server_that_has_died(cluster):
+    run, servers = resized_job(cluster)
+    run.train_on()
+    servers[2].process.kill()
+    run.ranks[0].kill()
+    run.job.configure({}, servers[:2], 1)
+    run.start_rank(0)
+    run.ranks[0].wait_for_log("resuming from")
+    assert "now starts on the listed ones" in run.log
+    run.wait_for_members(servers[:2])
+
+
+def test_a_stopped_job_goes_by_its_list_whatever_a_server_that_it_left_remembers(cluster):
+    run, servers = resized_job(cluster)
+    assert "now starts on the listed ones" in restart_with(run, servers[:2], signal.SIGTERM)
+    run.wait_for_members(servers[:2])
+    assert "was resized" not in restart_with(run, servers[1:], signal.SIGTERM)
+    run.wait_for_members(servers[1:])

@@ -349,7 +349,7 @@ START_TEST(trainers_come_and_go_and_no_step_is_repeated)
                 begin_resize(&history, world->shape.replicas);
             }
             change_trainers(world);
-            /* If all are gone just as the job has moved, it goes by their old file again. */
+            /* If all are gone just as the moved job is saved, it goes by their old file again. */
             may_load |=
                 history.is_resizing && (world->ranks[0].stop || world->ranks[0].process.is_killed);
             clock_sleep_ms(scheduler_draw(FAULT_PAUSE_MS_MAX));
