@@ -52,8 +52,9 @@ static void begin_move(struct coordinator *coordinator, size_t moving)
     coordinator->has_waited_for_save = false;
     coordinator->gate_patience_ms = GATE_PATIENCE_MS;
     coordinator->begun_ms = coordinator->now_ms;
-    log_info("copying %zu partitions among %zu servers, while the job trains", moving,
-             placement_count(&coordinator->target, ROLE_MEMBER));
+    size_t members = placement_count(&coordinator->target, ROLE_MEMBER);
+    log_info("copying %zu partitions for a job on %zu server%s, while it trains", moving, members,
+             members == 1 ? "" : "s");
     begin_pass(coordinator, STAGE_COPYING);
 }
 
@@ -191,9 +192,10 @@ static void await_seal(struct coordinator *coordinator)
 
 static void finish_move(struct coordinator *coordinator)
 {
-    log_info("the partitions have moved, in %s; the job is on %zu servers",
-             text_duration(coordinator->now_ms - coordinator->begun_ms).text,
-             placement_count(&coordinator->target, ROLE_MEMBER));
+    size_t members = placement_count(&coordinator->target, ROLE_MEMBER);
+    log_info("the partitions have moved, in %s; the job is on %zu server%s",
+             text_duration(coordinator->now_ms - coordinator->begun_ms).text, members,
+             members == 1 ? "" : "s");
     coordinator->latest = coordinator->target;
     coordinator->failures = 0;
     if (is_resizing(coordinator)) {
