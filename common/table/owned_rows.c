@@ -1,5 +1,6 @@
 /* A lookup misses the cache twice: on the bucket, then on the row. So each turn of the loop asks
- * for one id's bucket and an earlier one's row, and reads a still earlier one. */
+ * for one id's bucket and an earlier one's row, and reads a still earlier one. Asking for many
+ * at once is slower. */
 #include "common/table/owned_rows.h"
 
 #include "common/table/table_private.h"
@@ -10,9 +11,11 @@ enum {
     PREFETCH_BYTES_MAX = 4 * CACHE_LINE_BYTES
 };
 
+/* Row 0 stands in for ROW_NONE, which saves a branch that cannot be predicted. So the store must
+ * have a row. */
 static inline void prefetch_row(const struct row_store *store, uint32_t number)
 {
-    const uint8_t *row = (const uint8_t *)row_store_at(store, number);
+    const uint8_t *row = (const uint8_t *)row_store_at(store, number == ROW_NONE ? 0 : number);
     size_t bytes = MIN_OF(store->row_bytes, PREFETCH_BYTES_MAX);
     for (size_t at = 0; at < bytes - 1; at += CACHE_LINE_BYTES) {
         __builtin_prefetch(row + at);
@@ -29,30 +32,30 @@ void table_read_owned(struct table *table, const struct rows *rows, uint32_t *nu
     const struct row_store *store = &table->store;
     const uint64_t *ids = rows->ids;
     size_t width = table->spec.dim;
-    for (size_t first = 0; first < rows->count + 2 * LOOKAHEAD; first += LOOKAHEAD) {
-        for (size_t i = first; i < MIN_OF(first + LOOKAHEAD, rows->count); i++) {
-            __builtin_prefetch(row_store_home(store, hash_mix(ids[i])));
+    size_t count = rows->count;
+    bool has_rows = store->count > 0;
+    for (size_t turn = 0; turn < count + 2 * LOOKAHEAD; turn++) {
+        if (turn < count) {
+            __builtin_prefetch(row_store_home(store, hash_mix(ids[turn])));
         }
-        uint32_t found[LOOKAHEAD];
-        size_t found_count = 0;
-        for (size_t i = first - LOOKAHEAD; i < MIN_OF(first, rows->count); i++) {
-            found[found_count] = numbers[i] = row_store_guess(store, hash_mix(ids[i]));
-            found_count += numbers[i] != ROW_NONE;
-        }
-        for (size_t i = 0; i < found_count; i++) {
-            prefetch_row(store, found[i]);
-        }
-        size_t end = first < 2 * LOOKAHEAD ? 0 : MIN_OF(first - LOOKAHEAD, rows->count);
-        for (size_t i = first - 2 * LOOKAHEAD; i < end; i++) {
-            if (numbers[i] == ROW_NONE || row_store_at(store, numbers[i])->id != ids[i]) {
-                numbers[i] = row_store_find(store, ids[i], hash_mix(ids[i]));
+        size_t i = turn - LOOKAHEAD;
+        if (i < count) {
+            numbers[i] = row_store_guess(store, hash_mix(ids[i]));
+            if (has_rows) {
+                prefetch_row(store, numbers[i]);
             }
-            if (numbers[i] == ROW_NONE) {
-                row_first_value(table, ids[i], rows->values + i * width, width);
-            } else {
-                copy_floats(rows->values + i * width, row_store_at(store, numbers[i])->values,
-                            width);
-            }
+        }
+        i -= LOOKAHEAD;
+        if (i >= count) {
+            continue;
+        }
+        if (numbers[i] == ROW_NONE || row_store_at(store, numbers[i])->id != ids[i]) {
+            numbers[i] = row_store_find(store, ids[i], hash_mix(ids[i]));
+        }
+        if (numbers[i] == ROW_NONE) {
+            row_first_value(table, ids[i], rows->values + i * width, width);
+        } else {
+            copy_floats(rows->values + i * width, row_store_at(store, numbers[i])->values, width);
         }
     }
 }
@@ -69,7 +72,9 @@ static bool add_absent_rows(struct table *table, const uint64_t *ids, uint32_t *
         absent_count += numbers[i] == ROW_NONE;
     }
     for (size_t i = 0; i < absent_count; i++) {
-        __builtin_prefetch(row_store_home(store, hash_mix(ids[absent[i]])));
+        uint64_t hash = hash_mix(ids[absent[i]]);
+        __builtin_prefetch(row_store_home(store, hash));
+        __builtin_prefetch(&store->partitions[partition_of_hash(hash)]);
     }
     uint32_t next = absent_count == 0 ? 0 : row_store_claim(store, absent_count);
     for (size_t i = 0; i < absent_count; i++, next++) {
@@ -101,6 +106,9 @@ enum status table_write_owned(struct table *table, const struct table_update *up
         }
         struct row_change changes[GROUP_MAX];
         for (size_t i = 0; i < count; i++) {
+            if (first + i + LOOKAHEAD < rows->count) {
+                prefetch_row(&table->store, numbers[first + i + LOOKAHEAD]);
+            }
             struct row *row = row_store_at(&table->store, numbers[first + i]);
             row->step = (uint32_t)update->step;
             changes[i] = (struct row_change){.row = row->values,

@@ -125,16 +125,17 @@ static inline size_t home_of(uint64_t id, size_t slot_count)
     return (size_t)(id * UINT64_C(0x9e3779b97f4a7c15) >> __builtin_clzll(slot_count - 1));
 }
 
-/* Where `id` is, or the empty slot where it belongs. A slot holds 1 + an id's number. The id must
- * be at ids[count] too, so that only a collision takes a branch. */
+/* Where `id` is, or the empty slot where it belongs. A slot holds 1 + an id's number. Only a
+ * collision takes a branch, so ids[0] must be set even if there is no id yet. */
 static inline uint32_t *find_slot(uint32_t *slots, size_t slot_count, const uint64_t *ids,
-                                  uint32_t count, uint64_t id)
+                                  uint64_t id)
 {
-    size_t at = home_of(id, slot_count);
-    while (ids[MIN_OF(slots[at] - 1, count)] != id) {
-        at = (at + 1) & (slot_count - 1);
+    for (size_t at = home_of(id, slot_count);; at = (at + 1) & (slot_count - 1)) {
+        uint64_t is_used = slots[at] != 0;
+        if (((ids[slots[at] - is_used] ^ id) & -is_used) == 0) {
+            return &slots[at];
+        }
     }
-    return &slots[at];
 }
 
 static bool reserve_slots(struct tree_sum *sum, size_t ids)
@@ -153,7 +154,7 @@ static bool reserve_slots(struct tree_sum *sum, size_t ids)
     }
     memset(slots, 0, sum->slots.size);
     for (uint32_t i = 0; i < sum->count; i++) {
-        *find_slot(slots, count, tree_sum_ids(sum), i, tree_sum_ids(sum)[i]) = i + 1;
+        *find_slot(slots, count, tree_sum_ids(sum), tree_sum_ids(sum)[i]) = i + 1;
     }
     return true;
 }
@@ -179,50 +180,78 @@ enum status tree_sum_reset(struct tree_sum *sum, size_t width, size_t rows, stru
     return reserve(sum, rows) ? STATUS_OK : FAIL_NO_MEMORY(err);
 }
 
-/* Whether an id is new cannot be predicted, so no branch depends on it. */
+/* Lists the places of the ids that belong to this part, and returns how many there are. */
+static size_t select_part(const struct tree_sum *sum, const struct rows *rows, uint32_t *places)
+{
+    const struct division parts = sum->parts;
+    const size_t part = sum->part;
+    size_t count = 0;
+    for (size_t i = 0, end = rows->count; i < end; i++) {
+        places[count] = (uint32_t)i;
+        count += parts.count <= 1 || part_of_id(rows->ids[i], parts) == part;
+    }
+    return count;
+}
+
+/* Whether an id is new cannot be predicted, so no branch here or in link_rows depends on it. */
+static void number_ids(struct tree_sum *sum, const uint64_t *given, const uint32_t *places,
+                       size_t count, uint32_t *numbers)
+{
+    uint64_t *ids = (uint64_t *)sum->ids.data;
+    uint32_t *slots = (uint32_t *)sum->slots.data;
+    const size_t slot_count = sum->slots.size / sizeof *slots;
+    uint32_t next = (uint32_t)sum->count;
+    for (size_t i = 0; i < count; i++) {
+        if (i + LOOKAHEAD < count) {
+            __builtin_prefetch(&slots[home_of(given[places[i + LOOKAHEAD]], slot_count)]);
+        }
+        uint64_t id = ids[next] = given[places[i]];
+        uint32_t *slot = find_slot(slots, slot_count, ids, id);
+        uint32_t known = *slot;
+        numbers[i] = MIN_OF(known - 1, next);
+        *slot = MIN_OF(known - 1, next) + 1;
+        next += known == 0;
+    }
+    sum->count = next;
+}
+
+/* The numbers from `first_new` on came with these rows, in order. */
+static void link_rows(struct tree_sum *sum, uint32_t leaf, const float *values,
+                      const uint32_t *places, const uint32_t *numbers, size_t count,
+                      uint32_t first_new)
+{
+    struct chain *chains = (struct chain *)sum->chains.data;
+    struct row_link *links = (struct row_link *)sum->links.data;
+    uint8_t *levels = sum->levels.data;
+    const size_t width = sum->width;
+    uint32_t row = (uint32_t)sum->levels.size;
+    for (size_t i = 0; i < count; i++, row++) {
+        struct chain *chain = &chains[numbers[i]];
+        uint32_t if_new = -(uint32_t)(numbers[i] == first_new);
+        first_new -= if_new;
+        links[row] = (struct row_link){width == 0 ? NULL : values + places[i] * width,
+                                       (chain->last & ~if_new) | (row & if_new), row};
+        levels[row] = (uint8_t)((level_of(chain->leaf, leaf) & ~if_new) | (NO_JOIN & if_new));
+        *chain = (struct chain){(chain->first & ~if_new) | (row & if_new), row, leaf};
+    }
+    sum->levels.size = row;
+}
+
+/* In passes, since a loop that did it all would wait for its own stores. */
 enum status tree_sum_add(struct tree_sum *sum, uint32_t leaf, const struct rows *rows,
                          uint32_t *numbers, struct error *err)
 {
     if (!reserve(sum, rows->count)) {
         return FAIL_NO_MEMORY(err);
     }
-    const struct tree_sum own = *sum;
-    const struct rows given = *rows;
-    uint64_t *ids = (uint64_t *)own.ids.data;
-    struct chain *chains = (struct chain *)own.chains.data;
-    struct row_link *links = (struct row_link *)own.links.data;
-    uint32_t *slots = (uint32_t *)own.slots.data;
-    const size_t slot_count = own.slots.size / sizeof *slots;
-    uint32_t row = (uint32_t)own.levels.size;
-    uint32_t count = (uint32_t)own.count;
-    for (size_t i = 0; i < given.count; i++) {
-        if (i + LOOKAHEAD < given.count) {
-            __builtin_prefetch(&slots[home_of(given.ids[i + LOOKAHEAD], slot_count)]);
-        }
-        uint64_t id = ids[count] = given.ids[i];
-        if (own.parts.count > 1 && part_of_id(id, own.parts) != own.part) {
-            continue;
-        }
-        uint32_t *slot = find_slot(slots, slot_count, ids, count, id);
-        uint32_t number = MIN_OF(*slot - 1, count);
-        uint32_t is_new = number == count;
-        chains[count] = (struct chain){row, row, leaf};
-        struct chain *chain = &chains[number];
-        const float *values = own.width == 0 ? NULL : given.values + i * own.width;
-        links[row] = (struct row_link){values, chain->last, row};
-        own.levels.data[row] = (uint8_t)(level_of(chain->leaf, leaf) | is_new * NO_JOIN);
-        chain->last = row++;
-        chain->leaf = leaf;
-        *slot = number + 1;
-        count += is_new;
-        if (numbers != NULL) {
-            numbers[i] = number;
-        }
-    }
-    sum->count = count;
-    sum->levels.size = row;
-    bool has_room = buffer_reserve(&sum->scratch, (row - count) * own.width * sizeof(float));
-    return has_room ? STATUS_OK : FAIL_NO_MEMORY(err);
+    uint32_t *places = (uint32_t *)sum->order.data;
+    uint32_t first_new = (uint32_t)sum->count;
+    size_t count = select_part(sum, rows, places);
+    numbers = numbers != NULL ? numbers : places + count;
+    number_ids(sum, rows->ids, places, count, numbers);
+    link_rows(sum, leaf, rows->values, places, numbers, count, first_new);
+    size_t floats = (sum->levels.size - sum->count) * sum->width;
+    return buffer_reserve(&sum->scratch, floats * sizeof(float)) ? STATUS_OK : FAIL_NO_MEMORY(err);
 }
 
 /* Lists the rows that join an earlier one, by level, and within a level as they came. */

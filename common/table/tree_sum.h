@@ -52,7 +52,7 @@ struct tree_sum {
 MUST_USE enum status tree_sum_reset(struct tree_sum *sum, size_t width, size_t rows,
                                     struct error *err);
 /* Leaves must not fall. The values are not read before tree_sum_write, so they may come later.
- * `numbers`, unless NULL, gets the number of each row's id. */
+ * `numbers`, unless NULL, gets the id's number for each row that it takes. */
 MUST_USE enum status tree_sum_add(struct tree_sum *sum, uint32_t leaf, const struct rows *rows,
                                   uint32_t *numbers, struct error *err);
 
