@@ -159,6 +159,7 @@ void served_table_read(struct served_table *table, struct table_patch *patch,
     walk_start(&walk, &table->store, rows, table->weight_words, false);
     while (walk_next(&walk)) {
         for (const struct visit *visit = walk.first; visit < walk.end; visit++) {
+            walk_look_ahead(&walk, visit);
             float *values = rows->values + visit->index * dim;
             uint32_t number = row_store_find(&table->store, visit->id, visit->hash);
             if (number == ROW_NONE || (patch != NULL && is_deleted(patch, number))) {

@@ -146,6 +146,7 @@ INLINE void read_rows(struct table *table, enum table_read kind, const struct ro
     walk_start(&walk, store, rows, words, false);
     while (walk_next(&walk)) {
         for (const struct visit *visit = walk.first, *end = walk.end; visit < end; visit++) {
+            walk_look_ahead(&walk, visit);
             float *values = rows->values + visit->index * width;
             uint32_t number =
                 plain ? walk_find(&walk, visit) : row_store_find(store, visit->id, visit->hash);
@@ -179,6 +180,7 @@ size_t table_count_homeless(struct table *table, const struct rows *rows)
     walk_start(&walk, store, rows, 0, false);
     while (walk_next(&walk)) {
         for (const struct visit *visit = walk.first; visit < walk.end; visit++) {
+            walk_look_ahead(&walk, visit);
             size_t p = partition_of_hash(visit->hash);
             count += row_store_find(store, visit->id, visit->hash) == ROW_NONE &&
                      ++housed[p] > store->partitions[p].free_rows;

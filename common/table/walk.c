@@ -2,8 +2,9 @@
  * the ids are sorted by their locks.
  *
  * A lookup misses the cache twice: on the bucket, then on the row. So the sorted ids go in groups.
- * One short loop asks for all of a group's buckets and another for its rows, with no branch that
- * depends on what they find, and the misses overlap. */
+ * One short loop asks for all of a group's buckets, and another guesses their rows, with no branch
+ * that depends on what it finds. The rows are asked for a few at a time: more at once are not in
+ * the cache when they are needed, and one by one their page walks do not overlap. */
 #include "common/table/walk.h"
 
 enum {
@@ -63,43 +64,47 @@ static inline void prefetch_line(const void *address, bool writes)
     writes ? __builtin_prefetch(address, 1) : __builtin_prefetch(address);
 }
 
+void walk_prefetch(const struct walk *walk, size_t first)
+{
+    const struct row_store *store = walk->store;
+    const size_t bytes = walk->bytes;
+    const bool writes = walk->writes;
+    size_t end = MIN_OF(first + WALK_LOOKAHEAD, (size_t)(walk->group_end - walk->group));
+    for (size_t i = first; i < end; i++) {
+        const struct visit *visit = &walk->group[i];
+        if (visit->guess != ROW_NONE) {
+            const uint8_t *row = (const uint8_t *)row_store_at(store, visit->guess);
+            for (size_t at = 0; at < bytes - 1; at += CACHE_LINE_BYTES) {
+                prefetch_line(row + at, writes);
+            }
+            prefetch_line(row + bytes - 1, writes);
+        } else if (writes) {
+            prefetch_line(&store->partitions[partition_of_hash(visit->hash)], true);
+        }
+    }
+}
+
 static void make_group(struct walk *walk)
 {
     const struct row_store *store = walk->store;
     const uint64_t *ids = walk->rows->ids;
     const uint16_t *sorted = walk->sorted + walk->sorted_done;
     const size_t base = walk->sorted_first;
-    const size_t bytes = walk->bytes;
-    const bool writes = walk->writes;
     size_t count = MIN_OF(walk->sorted_count - walk->sorted_done,
-                          MIN_OF(GROUP_BYTES_MAX / bytes + 1, WALK_GROUP_MAX));
+                          MIN_OF(GROUP_BYTES_MAX / walk->bytes + 1, WALK_GROUP_MAX));
     struct visit *group = walk->group;
     for (size_t i = 0; i < count; i++) {
         size_t index = base + sorted[i];
         group[i] = (struct visit){index, ids[index], hash_mix(ids[index]), ROW_NONE};
         __builtin_prefetch(row_store_home(store, group[i].hash));
     }
-    uint32_t found[WALK_GROUP_MAX];
-    uint16_t growing[WALK_GROUP_MAX];
-    size_t found_count = 0;
     for (size_t i = 0; i < count; i++) {
-        found[found_count] = group[i].guess = row_store_guess(store, group[i].hash);
-        growing[i - found_count] = (uint16_t)partition_of_hash(group[i].hash);
-        found_count += group[i].guess != ROW_NONE;
-    }
-    for (size_t i = 0; i < found_count; i++) {
-        const uint8_t *row = (const uint8_t *)row_store_at(store, found[i]);
-        for (size_t at = 0; at < bytes - 1; at += CACHE_LINE_BYTES) {
-            prefetch_line(row + at, writes);
-        }
-        prefetch_line(row + bytes - 1, writes);
-    }
-    for (size_t i = 0; writes && i < count - found_count; i++) {
-        prefetch_line(&store->partitions[growing[i]], true);
+        group[i].guess = row_store_guess(store, group[i].hash);
     }
     walk->sorted_done += count;
     walk->end = group;
     walk->group_end = group + count;
+    walk_prefetch(walk, 0);
 }
 
 bool walk_next(struct walk *walk)

@@ -3,7 +3,10 @@
  *
  *     walk_start(&walk, ...);
  *     while (walk_next(&walk)) {
- *         for (const struct visit *visit = walk.first; visit < walk.end; visit++) { ... }
+ *         for (const struct visit *visit = walk.first; visit < walk.end; visit++) {
+ *             walk_look_ahead(&walk, visit);
+ *             ...
+ *         }
  *     }
  *
  * The body runs under the lock of its ids. Equal ids keep their order. */
@@ -13,7 +16,8 @@
 
 enum {
     WALK_SORTED_MAX = 8192,
-    WALK_GROUP_MAX = 256
+    WALK_GROUP_MAX = 256,
+    WALK_LOOKAHEAD = 16
 };
 
 struct visit {
@@ -41,6 +45,17 @@ void walk_start(struct walk *walk, struct row_store *store, const struct rows *r
                 bool writes);
 /* Call it until it is false, as only then is no lock held. */
 bool walk_next(struct walk *walk);
+
+/* Asks for the rows of WALK_LOOKAHEAD ids of the group, from `first` on. */
+void walk_prefetch(const struct walk *walk, size_t first);
+
+static inline void walk_look_ahead(const struct walk *walk, const struct visit *visit)
+{
+    size_t place = (size_t)(visit - walk->group);
+    if (place % WALK_LOOKAHEAD == 0) {
+        walk_prefetch(walk, place + WALK_LOOKAHEAD);
+    }
+}
 
 /* As row_store_find, for a table that never frees a row: a free one keeps the id that it had. */
 static inline uint32_t walk_find(const struct walk *walk, const struct visit *visit)

@@ -164,6 +164,7 @@ static bool write_rows(struct table *table, struct writing *writing, const struc
         __builtin_prefetch(row_store_home(&counts->store, visit->hash));
     }
     for (const struct visit *visit = walk->first; visit < walk->end; visit++) {
+        walk_look_ahead(walk, visit);
         if (!write_row(table, writing, visit, walk->rows->values + visit->index * writing->width)) {
             return false;
         }
@@ -182,6 +183,7 @@ static bool write_plain_gradients(struct table *table, struct writing *writing,
     for (size_t i = 0; i < count; i++) {
         changes[i].gradient = walk->rows->values + walk->first[i].index * writing->width;
         __builtin_prefetch(changes[i].gradient);
+        walk_look_ahead(walk, &walk->first[i]);
         numbers[i] = walk_find(walk, &walk->first[i]);
         absent += numbers[i] == ROW_NONE;
     }
