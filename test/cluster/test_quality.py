@@ -43,4 +43,4 @@ def test_two_trainers_reach_the_target_and_the_modes_agree(cluster):
 
 
 def test_sixteen_async_trainers_still_learn(cluster):
-    assert on_two_servers(cluster, trainers=16) >= 0.775
+    assert on_two_servers(cluster, "train.mode=async", trainers=16) >= 0.775
