@@ -22,8 +22,8 @@ SLICE_ROWS = 256
 THREADS = (2, 8, 64)
 TRAINER_ROWS = 512  # In each step.
 # Each size is a number of trainers and a number of servers.
-FITTED = ((4, 4), (4, 16))
-CHECKED = ((1, 1), (2, 8), (8, 32))
+FITTED = ((4, 4), (4, 32))
+CHECKED = ((1, 1), (2, 8), (8, 16))
 MODELLED = ((100, 10), (1000, 25), (1000, 100))
 SERVER_CORES = 16
 LINK_BYTES_PER_S = 25e9 / 8
