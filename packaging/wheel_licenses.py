@@ -2,12 +2,13 @@
 
     python wheel_licenses.py WHEEL FOLDER
 
-The texts are those of the Debian packages that the wheel's bill of materials names.
+The texts are those of the Debian packages that own the libraries. The wheel's bill of materials
+cannot name them all: it misses a library that dpkg knows under /lib, and not under /usr/lib.
 """
 
-import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -22,13 +23,20 @@ On the system that built this wheel, `apt-get source NAME` gives a package's sou
 """
 
 
+def package_of(library: Path) -> tuple[str, str]:
+    """The name and the version of the package from which auditwheel took a library."""
+    original = re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library.name)
+    found = subprocess.run(["dpkg-query", "-S", f"*/{original}"], capture_output=True, text=True)
+    if found.returncode:
+        sys.exit(f"{original} comes from no package, so its licence is not known")
+    owner = re.split("[:,] ", found.stdout)[0]
+    version = subprocess.check_output(["dpkg-query", "-Wf", "${Version}", owner], text=True)
+    return owner.partition(":")[0], version
+
+
 def add_licenses(root: Path) -> None:
     (info,) = root.glob("*.dist-info")
-    bill = info / "sboms/auditwheel.cdx.json"
-    components = json.loads(bill.read_text())["components"][1:] if bill.exists() else []
-    packages = {part["name"].partition(":")[0]: part["version"] for part in components}
-    if len(components) < len(list(root.glob("sherd.libs/*"))):
-        sys.exit("a library in the wheel comes from no package, so its licence is not known")
+    packages = dict(map(package_of, root.glob("sherd.libs/*")))
     folder = info / "licenses/sherd.libs"
     (folder / COMMON.name).mkdir(parents=True)
     for name in packages:
