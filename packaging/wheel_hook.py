@@ -25,7 +25,7 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
                 "sherd did not build. It needs make, a C and a C++ compiler, and the libraries "
                 "that `scripts/deps build` installs: see docs/python.md"
             )
-        # An editable package finds build/ through its link.
+        # An editable package uses the checkout's build/.
         if version != "editable":
             build_data["force_include"][self._staged.name] = "sherd/bin"
         build_data["pure_python"] = False

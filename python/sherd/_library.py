@@ -8,8 +8,10 @@ from typing import Any
 
 from sherd._errors import DivergedError, Error, InvalidError, StaleError, UnavailableError
 
-# A wheel has the library and the programs here. In a checkout it is a link to build/.
+# An installed package has the library and the programs in bin/, and a checkout in its build/.
 BINARIES = Path(__file__).with_name("bin")
+if not BINARIES.is_dir():
+    BINARIES = Path(__file__).resolve().parents[2] / "build"
 
 ERROR_BYTES = 1024  # The size of struct sherd_error.
 _Error = ctypes.c_char * ERROR_BYTES
