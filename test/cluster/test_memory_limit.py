@@ -82,7 +82,8 @@ def test_a_full_server_evicts_where_the_job_allows_it(cluster):
 
 def test_a_table_too_small_to_evict_from_is_saved_like_any_other(cluster):
     server = cluster.server("--memory", "40MiB")
-    (rank,) = wide_job(cluster, {"table.ttl": 10**6}, [server]).train(status=1)
+    settings = {"train.mode": "async", "table.ttl": 10**6}
+    (rank,) = wide_job(cluster, settings, [server]).train(status=1)
     assert re.search(REFUSAL, rank.stderr) and "the job is saved up to" in rank.stderr
     assert_stayed_within(server)
 

@@ -45,7 +45,7 @@ def test_sync_mode_gives_the_same_bits_on_any_number_of_servers(cluster):
 
 
 def test_async_mode_learns_and_geo_mode_is_refused(cluster):
-    job = cluster.job(BF16, cluster.servers(2))
+    job = cluster.job(BF16 | {"train.mode": "async"}, cluster.servers(2))
     assert job.train()[0].done["eval"]["auc"] > 0.7
     refused = job.but({"train.mode": "geo"}).start().wait(2)
     assert "cluster.wire_precision" in refused.stderr
