@@ -1,5 +1,5 @@
 # An image for CPUs. From the top of the repository:
-#   docker build -f conf/Dockerfile -t sherd:0.1.0 .
+#   docker build -f conf/Dockerfile -t sherd:0.2.0 .
 ARG BASE=debian:stable-slim
 
 FROM ${BASE} AS build

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define SHERD_VERSION "0.1.0"
+#define SHERD_VERSION "0.2.0"
 
 /* A list of these ends with a NULL name. */
 struct flag {

@@ -36,7 +36,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 6164, fsGroup: 6164}
       containers:
         - name: pserver
-          image: sherd:0.1.0
+          image: sherd:0.2.0
           command: [pserver, --listen, "0.0.0.0:6164", --secret-file, /secret/key]
           args: [--metrics, "0.0.0.0:6165", --threads, "4"]
           workingDir: /var/lib/sherd

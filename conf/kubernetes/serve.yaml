@@ -30,7 +30,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 6164, fsGroup: 6164}
       containers:
         - name: serve
-          image: sherd:0.1.0
+          image: sherd:0.2.0
           command: [trainer, serve, --conf, /etc/sherd/job.yaml]
           args:
             - --listen=0.0.0.0:6166

@@ -54,7 +54,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 6164, fsGroup: 6164}
       containers:
         - name: trainer
-          image: sherd:0.1.0
+          image: sherd:0.2.0
           command: [trainer, --conf, /etc/sherd/job.yaml]
           resources:
             requests: {cpu: "4", memory: 4Gi}
