@@ -3,6 +3,7 @@
 import csv
 import gzip
 import os
+import re
 import signal
 
 import pytest
@@ -237,12 +238,23 @@ def test_a_real_label_keeps_to_the_files_decimal_mark(cluster):
     [
         ("label: y", "y\tn\n1\t4,5\n0\t2,25\n", "'n' is read as categories, since '4,5'"),
         ("label: y", "y,n\n1,4.5\n0,2.5\n0,#DIV/0!\n", "since '#DIV/0!'"),
+        ("label: y", "y,n,late,ad_id\n1,4.5,,\n0,2.5,NA,\n", "2 rows have no value in 'late', so"),
+        ("label: y, exclude: late, lists: tags", "y,n,late,tags\n1,4.5,,\n0,2.5,,\n", None),
         ("label: y", "y,n,ip\n1,4.5,10.0.0.1\n0,2.5,10.0.0.2\n", None),
     ],
 )
 def test_training_warns_of_a_likely_misreading(cluster, data, rows, warning):
     log = small_job(cluster, data, rows)().stderr
     assert warning in log if warning else "warning" not in log
+
+
+def test_inference_warns_of_columns_that_the_last_file_adds(cluster):
+    run = small_job(cluster, "label: y", "")
+    (cluster.dir / "rows").unlink()
+    (cluster.dir / "rows").mkdir()
+    (cluster.dir / "rows/1.csv").write_text("y,unit_price\n1,4.5\n0,2.5\n")
+    (cluster.dir / "rows/2.csv").write_text("age,Unit Price,y,town\n30,1.5,0,Oslo\n")
+    assert re.search(r"leaves out 'age', 'town', which \S*rows/2.csv has", run().stderr)
 
 
 def test_standard_input_trains_once_and_scores(cluster):
