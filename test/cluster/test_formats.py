@@ -257,6 +257,13 @@ def test_inference_warns_of_columns_that_the_last_file_adds(cluster):
     assert re.search(r"leaves out 'age', 'town', which \S*rows/2.csv has", run().stderr)
 
 
+@pytest.mark.parametrize(("spread", "warns"), [(1_000, True), (10_000, False)])
+def test_training_warns_of_a_label_that_floats_round_away(cluster, spread, warns):
+    rows = f"label,s\n1700000000,a\n{1700000000 + spread},b\n"
+    log = small_job(cluster, "sparse: s", rows, "{task: regression}")().stderr
+    assert ("to multiples of 128," in log) == warns
+
+
 def test_standard_input_trains_once_and_scores(cluster):
     job = cluster.job(SYNC | NO_ROLES)
     clicks.write(cluster.dir / "train.csv", 12000)  # More than is read to infer the roles.

@@ -2,6 +2,7 @@
  * also hides the last bits of one machine's logarithm. */
 #include "trainer/data/infer/defaults.h"
 
+#include "common/base/log.h"
 #include "common/conf/format.h"
 #include "trainer/data/infer/item_id.h"
 #include "trainer/data/infer/knots.h"
@@ -25,6 +26,7 @@ enum {
     BATCH_SIZE_OF_STREAMS = 512,
     WARMUP_STEPS_MAX = 20,
     LABEL_SQUARE_RATIO_MAX = 32,
+    LABEL_FLOAT_STEPS_MIN = 8, /* In a standard deviation. */
     /* The rows of a slice are each other's negatives. */
     RETRIEVAL_BATCH_SIZE_MIN = 256,
     RETRIEVAL_SLICE_ROWS = 512,
@@ -188,6 +190,19 @@ static enum status decide_inputs(struct job *job, const struct sample *sample, s
                       format != NULL && format->has_values ? "sqrt" : "mean");
 }
 
+/* Labels are rounded as they are read, so the evaluation cannot show what was lost. */
+static void warn_if_rounded(const char *name, double mean, double deviation)
+{
+    float size = (float)fabs(mean);
+    double step = (double)(size - nextafterf(size, 0));
+    if (deviation < LABEL_FLOAT_STEPS_MIN * step) {
+        log_warning("label '%.200s' is near %.7g, where a 32-bit float rounds it and its scores to "
+                    "multiples of %g, and its standard deviation is only %.3g; subtract a constant "
+                    "from it",
+                    name == NULL ? "label" : name, mean, step, deviation);
+    }
+}
+
 static enum status decide_output(struct job *job, const struct sampled_label *sampled, size_t index,
                                  struct error *err)
 {
@@ -199,6 +214,9 @@ static enum status decide_output(struct job *job, const struct sampled_label *sa
         return job_decide_label(job, index, "output_bias", err, "%.2f", log(odds));
     }
     double deviation = sampled->weight > 0 ? sqrt(sampled->squares / sampled->weight) : 0;
+    if (deviation > 0 && job_label_lacks(job, index, "label_scale")) {
+        warn_if_rounded(job_label(job, index).name, sampled->mean, deviation);
+    }
     double scale = deviation > 0 ? deviation : fmax(fabs(sampled->mean), 1);
     TRY(job_decide_label(job, index, "label_center", err, "%.7g", sampled->mean));
     return job_decide_label(job, index, "label_scale", err, "%.3g",
