@@ -1,5 +1,8 @@
 """Turns data frames into Arrow tables and files. What a value means is left to the C code."""
 
+import datetime
+import decimal
+import itertools
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +15,7 @@ import pyarrow.parquet
 
 # The trainer mixes whole row groups, so small ones suit a frame that is sorted by label or user.
 _ROW_GROUP_ROWS = 8192
+_PLAIN_NUMBERS = {int, float, numpy.int64, numpy.float64}
 
 
 class _ArrowStream(Protocol):
@@ -72,7 +76,17 @@ def _to_array(values: Any) -> pyarrow.Array:
     kind = array.type.value_type if pyarrow.types.is_dictionary(array.type) else array.type
     # pandas stores its periods and intervals as bare numbers, and Parquet has no empty struct.
     is_odd = isinstance(kind, pyarrow.ExtensionType) or kind == pyarrow.struct([])
-    return _to_text(values) if is_odd else array
+    return _to_text(values) if is_odd or _was_coerced(values, array) else array
+
+
+def _was_coerced(values: Any, array: pyarrow.Array) -> bool:
+    """Arrow gives mixed objects one type: after a date, a time is cut and 1 is a day in 1970."""
+    has_objects = isinstance(values, list) or values.dtype == object
+    if not has_objects or not pyarrow.types.is_primitive(array.type):
+        return False
+    present = itertools.compress(values, array.is_valid().to_numpy(zero_copy_only=False))
+    kinds = set(map(type, present))
+    return len(kinds) > 1 and not kinds <= _PLAIN_NUMBERS
 
 
 def _to_text(values: Iterable[Any]) -> pyarrow.Array:
@@ -82,6 +96,12 @@ def _to_text(values: Iterable[Any]) -> pyarrow.Array:
 def _text_of(value: object) -> str | None:
     if isinstance(value, list | tuple | set | numpy.ndarray):
         return json.dumps([_text_of(item) for item in value], ensure_ascii=False)
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    elif isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, decimal.Decimal):
+        value = f"{value.normalize(decimal.Context(prec=decimal.MAX_PREC)):f}"
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     is_missing = value is None or (not isinstance(value, str) and text in ("nan", "NaT", "<NA>"))
     return None if is_missing else text

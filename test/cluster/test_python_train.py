@@ -1,5 +1,7 @@
 """sherd.train, against the command line."""
 
+import datetime
+import decimal
 import gc
 import json
 import os
@@ -77,6 +79,18 @@ def test_roles_are_inferred_from_the_columns_and_not_from_the_index():
     fields = ["day", "history", "item", "new", "user"]
     assert set(fields) <= set(model.summary["unseen"]) <= {*fields, "age"}
     assert model.summary["eval"]["rows"] == 200 and model.summary["eval"]["auc"] > 0.6
+
+
+def test_a_values_meaning_does_not_depend_on_the_types_beside_it():
+    noon = datetime.datetime.fromisoformat("2024-01-05 12:00+02:00")
+    values = [noon.date(), noon, 1, 2.5, True, decimal.Decimal("1.50"), datetime.timedelta(1), "a"]
+    rows = [{"value": value, "clicked": i % 2} for i, value in enumerate(values)]
+    model = sherd.train(job_of(rows * 8, sparse=["value"]))
+    alone = [model.predict([row])[0] for row in rows]
+    assert len(set(alone)) == len(rows)
+    for first, row in enumerate(rows):
+        for second, other in enumerate(rows):
+            assert list(model.predict([row, other])) == [alone[first], alone[second]], (row, other)
 
 
 def test_the_same_frame_goes_on_and_another_is_refused(capsys):
