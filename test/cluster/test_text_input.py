@@ -306,6 +306,13 @@ def test_numpys_scalars_are_items_and_its_cut_arrays_are_refused(cluster):
     assert len(model.scores('ids,tags,emb\n[1],"[a, ... and more]",\n')) == 1
 
 
+def test_numpys_nulls_do_not_swallow_the_items_after_them(cluster):
+    rows = """label,ids,tags\n1,"[1, 2]","[a, b]"\n0,[3],['None of these']\n"""
+    model = Model(cluster, rows).train()
+    printed = "ids,tags\n[1 None 2],[None None 'a' nan 'b' None]\n[None 3],[None of these]\n"
+    assert model.scores(printed) == model.scores(rows)
+
+
 def test_json_lines_refuse_a_late_list_and_another_encoding(cluster):
     model = Model(cluster, ROWS, sparse=["item", "town"]).train()
     rows = '{"item": null, "town": "Oslo"}\n' * 200 + '{"item": [7, 8], "town": "Oslo"}\n'

@@ -13,13 +13,22 @@ static bool has(const struct list_reader *list, char byte)
     return memchr(list->at, byte, (size_t)(list->end - list->at)) != NULL;
 }
 
+/* The size of the null that NumPy has printed at `at`, or 0. */
+static size_t numpy_null_size(const char *at, const char *end)
+{
+    return end - at >= 3 && memcmp(at, "nan", 3) == 0    ? 3
+           : end - at >= 4 && memcmp(at, "None", 4) == 0 ? 4
+                                                         : 0;
+}
+
 /* NumPy writes no commas. Spaces part only numbers, since [New York] is one item. */
 static bool holds_spaced_numbers(const struct list_reader *list)
 {
     bool has_digit = false;
     for (const char *at = list->at; at < list->end; at++) {
-        if (list->end - at >= 3 && memcmp(at, "nan", 3) == 0) {
-            at += 2;
+        size_t null_size = numpy_null_size(at, list->end);
+        if (null_size > 0) {
+            at += null_size - 1;
         } else if (isdigit((unsigned char)*at)) {
             has_digit = true;
         } else if (!is_space(*at) && strchr(".+-e", *at) == NULL) {
@@ -177,6 +186,23 @@ static void skip_spaces(struct list_reader *list)
     }
 }
 
+/* As in [None 'a'] and [None None], and not in [None of these]. */
+static bool take_spaced_null(struct list_reader *list, struct bytes *item)
+{
+    const char *stop = list->at + numpy_null_size(list->at, list->end);
+    const char *next = stop;
+    while (next < list->end && is_space(*next)) {
+        next++;
+    }
+    if (next == stop || next == list->end ||
+        (*next != '\'' && *next != '"' && numpy_null_size(next, list->end) == 0)) {
+        return false;
+    }
+    *item = (struct bytes){list->at, 0};
+    list->at = stop;
+    return true;
+}
+
 /* In a Python list, NumPy 2 prints its numbers and strings as np.int64(7) and np.str_('a'). */
 static bool enter_numpy_scalar(struct list_reader *list)
 {
@@ -205,7 +231,8 @@ bool list_next(struct list_reader *list, struct bytes *item)
         return false;
     }
     bool is_wrapped = enter_numpy_scalar(list);
-    if ((*list->at != '"' && *list->at != '\'') || !take_quoted(list, item)) {
+    bool is_quoted = *list->at == '"' || *list->at == '\'';
+    if (!(is_quoted ? take_quoted(list, item) : take_spaced_null(list, item))) {
         *item = take_bare(list, is_wrapped ? ')' : ',');
     }
     list->at += is_wrapped && list->at < list->end && *list->at == ')';
