@@ -238,7 +238,7 @@ def test_a_real_label_keeps_to_the_files_decimal_mark(cluster):
     [
         ("label: y", "y\tn\n1\t4,5\n0\t2,25\n", "'n' is read as categories, since '4,5'"),
         ("label: y", "y,n\n1,4.5\n0,2.5\n0,#DIV/0!\n", "since '#DIV/0!'"),
-        ("label: y", "y,n,late,ad_id\n1,4.5,,\n0,2.5,NA,\n", "2 rows have no value in 'late', so"),
+        ("label: y", "y,n,late,ad_id\n1,4.5,,\n0,2.5,NA,\n", "no value was found in 'late', so"),
         ("label: y, exclude: late, lists: tags", "y,n,late,tags\n1,4.5,,\n0,2.5,,\n", None),
         ("label: y", "y,n,ip\n1,4.5,10.0.0.1\n0,2.5,10.0.0.2\n", None),
     ],
@@ -262,6 +262,24 @@ def test_training_warns_of_a_label_that_floats_round_away(cluster, spread, warns
     rows = f"label,s\n1700000000,a\n{1700000000 + spread},b\n"
     log = small_job(cluster, "sparse: s", rows, "{task: regression}")().stderr
     assert ("to multiples of 128," in log) == warns
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("inputs", ["", ", dense: [n, late], sparse: [tags]"])
+def test_a_column_that_is_empty_at_first_gets_the_role_of_its_later_values(cluster, parts, inputs):
+    run = small_job(cluster, "label: y" + inputs, "")
+    (cluster.dir / "rows").unlink()
+    (cluster.dir / "rows").mkdir()
+    rows = [f"{i % 2},{i % 7}.5,," for i in range(12000)]
+    rows += [f'{i % 2},{i % 7}.5,{i % 2}.25,"[a, b{i % 3}]"' for i in range(600)]
+    size = len(rows) // parts
+    for part in range(parts):
+        lines = ["y,n,late,tags", *rows[part * size : (part + 1) * size]]
+        (cluster.dir / f"rows/{part}.csv").write_text("\n".join(lines) + "\n")
+    log = run().stderr
+    assert "inferred data.lists: [tags]" in log
+    assert "no value was found" not in log
+    assert inputs or "inferred data.dense: [late, n]\ntrainer: inferred data.sparse: [tags]" in log
 
 
 def test_standard_input_trains_once_and_scores(cluster):

@@ -4,9 +4,8 @@
 #include "common/base/text.h"
 #include "common/conf/format.h"
 #include "common/conf/spelling.h"
-#include "trainer/data/infer/survey.h"
+#include "trainer/data/infer/late_columns.h"
 #include "trainer/data/input/paths.h"
-#include "trainer/data/input/source.h"
 #include "trainer/data/parse/header.h"
 #include "trainer/data/parse/slot_routes.h"
 #include "trainer/job/stored.h"
@@ -19,7 +18,6 @@ enum {
     /* A lone slot is spread over at most so many fields. */
     SPREAD_FIELDS_MAX = 32,
     ROLES_ROWS = 10000,
-    WARNED_NAMES_BYTES = 200,
     LISTS_ROWS = 500 /* So few that a job which lists its columns is not held up. */
 };
 
@@ -34,7 +32,7 @@ enum list_origin {
 struct roles {
     struct job *job;
     struct survey survey;
-    struct name_index listed, excluded;
+    struct name_index listed, excluded, inputs;
     struct name_index exact_columns, loose_columns; /* Of the survey. */
     struct buffer dense, sparse, lists;             /* Of const char *. */
 };
@@ -212,7 +210,7 @@ static bool is_excluded(const struct roles *roles, const char *name)
            name_index_find(excluded, header_bare_name(text_bytes(name))).count > 0;
 }
 
-static bool may_be_input(const struct roles *roles, const struct survey_column *column)
+static bool may_be_input(const void *roles, const struct survey_column *column)
 {
     return !column->is_target && column->name[0] != '\0' && !is_excluded(roles, column->name);
 }
@@ -255,9 +253,38 @@ static const struct survey_column *find_column(const struct roles *roles, const 
     return found.count == 0 ? NULL : &roles->survey.columns[found.first];
 }
 
+static bool is_named_input(const void *context, const struct survey_column *column)
+{
+    const struct roles *roles = context;
+    return name_index_find(&roles->inputs, header_bare_name(text_bytes(column->name))).count > 0;
+}
+
+static enum status index_inputs(struct roles *roles, struct error *err)
+{
+    const struct job_data *data = &roles->job->data;
+    TRY(name_index_init(&roles->inputs, &value_loose_names,
+                        data->dense.count + data->sparse.count + data->fields.count, err));
+    for (size_t i = 0; i < data->dense.count; i++) {
+        name_index_add(&roles->inputs, text_bytes(data->dense.items[i]), i);
+    }
+    for (size_t i = 0; i < data->sparse.count; i++) {
+        name_index_add(&roles->inputs, text_bytes(data->sparse.items[i]), i);
+    }
+    for (size_t i = 0; i < data->fields.count; i++) {
+        name_index_add(&roles->inputs, text_bytes(data->fields.items[i].owner), i);
+    }
+    return STATUS_OK;
+}
+
 static enum status survey(struct roles *roles, size_t rows_max, struct error *err)
 {
-    TRY(survey_read(&roles->survey, roles->job, rows_max, err));
+    const struct job *job = roles->job;
+    bool is_open = roles_are_open(job);
+    struct survey_request request = {
+        job, rows_max, {is_open ? may_be_input : is_named_input, roles}, .reads_on = true};
+    TRY(index_inputs(roles, err));
+    TRY(survey_read(&roles->survey, &request, err));
+    late_columns_survey(&roles->survey, &request, is_open && job->model.query.count == 0);
     TRY(name_index_init(&roles->exact_columns, &exact_names, roles->survey.count, err));
     TRY(name_index_init(&roles->loose_columns, &value_loose_names, 2 * roles->survey.count, err));
     for (size_t i = 0; i < roles->survey.count; i++) {
@@ -267,15 +294,6 @@ static enum status survey(struct roles *roles, size_t rows_max, struct error *er
         name_index_add(&roles->loose_columns, header_bare_name(name), i);
     }
     return STATUS_OK;
-}
-
-static void add_quoted(struct buffer *names, const char *name)
-{
-    if (names->size < WARNED_NAMES_BYTES) {
-        buffer_printf(names, "%s'%.200s'", names->size > 0 ? ", " : "", name);
-    } else if (names->data[names->size - 1] != '.') {
-        buffer_printf(names, ", ...");
-    }
 }
 
 /* By its file, by its name or by the job. */
@@ -290,76 +308,9 @@ static bool is_known_as_sparse(const struct roles *roles, const struct survey_co
     return is_known;
 }
 
-static void warn_of_empty_columns(const struct roles *roles)
+static bool has_unknown_role(const void *roles, const struct survey_column *column)
 {
-    struct buffer names = {0};
-    for (size_t i = 0; i < roles->survey.count; i++) {
-        const struct survey_column *column = &roles->survey.columns[i];
-        if (column->values == 0 && may_be_input(roles, column) &&
-            !is_known_as_sparse(roles, column)) {
-            add_quoted(&names, column->name);
-        }
-    }
-    if (names.size > 0) {
-        log_warning("the first %zu rows have no value in %s, so any later values are read as "
-                    "categories; for numbers, list all inputs in data.dense and data.sparse, and "
-                    "for lists, set data.lists",
-                    roles->survey.rows, buffer_text(&names));
-    }
-    buffer_fini(&names);
-}
-
-struct last_file {
-    size_t count;
-    struct buffer path;
-};
-
-static enum status note_last_file(void *context, const char *path, struct error *err)
-{
-    struct last_file *last = context;
-    last->count++;
-    last->path.size = 0;
-    buffer_printf(&last->path, "%s", path);
-    return last->path.failed ? FAIL_NO_MEMORY(err) : STATUS_OK;
-}
-
-/* Logs gain columns over time, and their newest file mostly sorts last. Whatever is wrong with that
- * file is left for the real read to report. */
-static void warn_of_added_columns(const struct roles *roles)
-{
-    struct job job = *roles->job;
-    if (job.data.watch || job.data.pipe_command != NULL) {
-        return;
-    }
-    struct error ignored;
-    struct last_file last = {0};
-    enum status status = STATUS_OK;
-    for (size_t i = 0; i < job.data.train.count && status == STATUS_OK; i++) {
-        status = paths_visit(job.data.train.items[i], note_last_file, &last, &ignored);
-    }
-    const char *path = buffer_text(&last.path);
-    job.data.train = (struct conf_strings){&path, 1};
-    struct survey later = {0};
-    struct buffer names = {0};
-    if (status == STATUS_OK && last.count > 1 && source_is_file(path) &&
-        survey_read(&later, &job, 1, &ignored) == STATUS_OK) {
-        for (size_t i = 0; i < later.count; i++) {
-            const struct survey_column *column = &later.columns[i];
-            struct bytes bare = header_bare_name(text_bytes(column->name));
-            if (may_be_input(roles, column) &&
-                name_index_find(&roles->loose_columns, bare).count == 0) {
-                add_quoted(&names, column->name);
-            }
-        }
-    }
-    if (names.size > 0) {
-        log_warning("the model leaves out %s, which %s has and the first file lacks; to use such "
-                    "columns, list all inputs in data.dense and data.sparse",
-                    buffer_text(&names), path);
-    }
-    buffer_fini(&names);
-    survey_fini(&later);
-    buffer_fini(&last.path);
+    return may_be_input(roles, column) && !is_known_as_sparse(roles, column);
 }
 
 /* Whether `input` is name.N or NAMESPACE^name. */
@@ -435,6 +386,7 @@ static void roles_fini(struct roles *roles)
     survey_fini(&roles->survey);
     name_index_fini(&roles->listed);
     name_index_fini(&roles->excluded);
+    name_index_fini(&roles->inputs);
     name_index_fini(&roles->exact_columns);
     name_index_fini(&roles->loose_columns);
     buffer_fini(&roles->dense);
@@ -566,8 +518,7 @@ static enum status infer_from_data(struct roles *roles, struct error *err)
     TRY(index_fields(&job->data.fields, &roles->listed, err));
     infer(roles);
     if (line_format_of(job->data.format) == NULL && job->model.query.count == 0) {
-        warn_of_empty_columns(roles);
-        warn_of_added_columns(roles);
+        late_columns_warn_of_empty(&roles->survey, (struct survey_filter){has_unknown_role, roles});
     }
     TRY(set_list(job, "data.dense", &roles->dense, FROM_DATA, err));
     TRY(set_list(job, "data.sparse", &roles->sparse, FROM_DATA, err));

@@ -14,6 +14,10 @@
 
 enum {
     SURVEY_BYTES_MAX = 16 << 20,
+    /* A column that is always empty costs the reading of so many rows. */
+    LATE_ROWS_MAX = 1 << 20,
+    LATE_BYTES_MAX = 256 << 20,
+    LATE_VALUES = 1000, /* Enough to tell what a column holds. */
     SURVEY_SLOTS_MAX = 1024,
     LIST_TRIALS_MAX = 50, /* A column that starts with so many other values holds no lists. */
     UNIT_BYTES_MAX = 6    /* Around and among a number's digits. */
@@ -23,7 +27,8 @@ struct surveyor {
     struct survey *survey;
     const struct job *job;
     struct job_label labels[JOB_LABELS_MAX];
-    size_t rows_max;
+    const struct survey_request *request;
+    bool is_reading_on;
     struct probe probe;
     struct line line;
     struct name_index dense, qualified; /* The names in data.dense, and those of the survey. */
@@ -136,6 +141,9 @@ static enum status note_cells(struct surveyor *surveyor, struct error *err)
     }
     for (size_t i = 0; i < surveyor->survey->count; i++) {
         struct survey_column *column = &surveyor->survey->columns[i];
+        if (surveyor->is_reading_on && !column->is_late) {
+            continue;
+        }
         struct bytes cell = cells_at(&probe->cells, i);
         if (!column->has_text && !is_number(cell, probe->layout->decimal_mark, &number)) {
             column->has_text = true;
@@ -226,6 +234,45 @@ static enum status note_line(struct surveyor *surveyor, struct error *err)
     return STATUS_OK;
 }
 
+bool survey_may_read_on(const struct job *job)
+{
+    return line_format_of(job->data.format) == NULL && !job->data.watch &&
+           job->data.pipe_command == NULL;
+}
+
+static bool wants_late_values(const struct survey *survey)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        if (survey->columns[i].is_late && survey->columns[i].values < LATE_VALUES) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Damage ends it, and is left for the real read to report. */
+static enum status read_on(struct surveyor *surveyor, struct error *err)
+{
+    struct survey *survey = surveyor->survey;
+    for (size_t i = 0; i < survey->count; i++) {
+        survey->columns[i].is_late = survey_lacks(&survey->columns[i], surveyor->request->inputs);
+    }
+    surveyor->is_reading_on = true;
+    for (size_t rows = 0, bytes = 0;
+         rows < LATE_ROWS_MAX && bytes < LATE_BYTES_MAX && wants_late_values(survey); rows++) {
+        enum status status = probe_next(&surveyor->probe, err);
+        if (status != STATUS_OK) {
+            return status == STATUS_INVALID ? STATUS_OK : status;
+        }
+        bytes += surveyor->probe.row.size;
+        status = note_cells(surveyor, err);
+        if (status != STATUS_OK && status != STATUS_INVALID) {
+            return status;
+        }
+    }
+    return STATUS_OK;
+}
+
 /* Wrong rows are passed over: the real read reports them, or skips them. */
 static enum status note_rows(struct surveyor *surveyor, const char *path, struct error *err)
 {
@@ -234,7 +281,7 @@ static enum status note_rows(struct surveyor *surveyor, const char *path, struct
     if (has_cells) {
         TRY(name_columns(surveyor, err));
     }
-    for (size_t rows = 0, bytes = 0; rows < surveyor->rows_max && bytes < SURVEY_BYTES_MAX;
+    for (size_t rows = 0, bytes = 0; rows < surveyor->request->rows_max && bytes < SURVEY_BYTES_MAX;
          rows++) {
         TRY(probe_next(probe, err));
         bytes += probe->row.size;
@@ -250,6 +297,9 @@ static enum status note_rows(struct surveyor *surveyor, const char *path, struct
         if (status == STATUS_INVALID && surveyor->first_error.message[0] == '\0') {
             surveyor->first_error = *err;
         }
+    }
+    if (surveyor->request->reads_on && survey_may_read_on(surveyor->job) && source_is_file(path)) {
+        TRY(read_on(surveyor, err));
     }
     return STATUS_END;
 }
@@ -326,11 +376,12 @@ static enum status read_files(void *context, struct error *err)
     return status == STATUS_OK ? find_namesakes(survey, err) : FAIL_WRAP(err, status, "data.train");
 }
 
-enum status survey_read(struct survey *survey, const struct job *job, size_t rows_max,
+enum status survey_read(struct survey *survey, const struct survey_request *request,
                         struct error *err)
 {
     return stall_run(read_files,
-                     &(struct surveyor){.survey = survey, .job = job, .rows_max = rows_max}, err);
+                     &(struct surveyor){.survey = survey, .job = request->job, .request = request},
+                     err);
 }
 
 void survey_fini(struct survey *survey)

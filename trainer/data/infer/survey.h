@@ -11,6 +11,7 @@ struct survey_column {
     bool has_fraction; /* A number that is not whole; in a line format, that is not an id. */
     bool is_target;    /* The label, the weight, or a column that cannot be an input. */
     bool is_list;      /* So its file says. */
+    bool is_late;      /* An input with no value in the first rows. */
     bool has_namesake; /* Another column's name matches its own. */
     /* Of a column: its first text, and its cells that are or resemble a decimal fraction. */
     const char *first_text;
@@ -35,7 +36,26 @@ struct survey {
     struct arena arena;
 };
 
+struct survey_filter {
+    bool (*takes)(const void *context, const struct survey_column *column);
+    const void *context;
+};
+
+struct survey_request {
+    const struct job *job;
+    size_t rows_max;
+    struct survey_filter inputs; /* The columns that the model may use. */
+    bool reads_on;               /* For the inputs that have no value in those rows. */
+};
+
+static inline bool survey_lacks(const struct survey_column *column, struct survey_filter inputs)
+{
+    return column->values == 0 && inputs.takes(inputs.context, column);
+}
+
+/* Whether the job has columns, in files that every trainer finds alike and can read again. */
+bool survey_may_read_on(const struct job *job);
 /* Reads up to `rows_max` rows of the first training file that has any. */
-MUST_USE enum status survey_read(struct survey *survey, const struct job *job, size_t rows_max,
+MUST_USE enum status survey_read(struct survey *survey, const struct survey_request *request,
                                  struct error *err);
 void survey_fini(struct survey *survey);
