@@ -2,8 +2,7 @@
 
 PROGRAMS := test/cluster/programs
 SHIMS := $(patsubst $(PROGRAMS)/%.c,$(BUILD)/test/%.so,$(wildcard $(PROGRAMS)/*_shim.c))
-LIBRARY_USERS := library_example_static library_example_shared library_threads_static
-LIBRARY_USERS += library_arrow_shared library_layer_shared
+LIBRARY_USERS := library_threads_static library_arrow_shared
 
 test-programs: $(SHIMS) $(addprefix $(BUILD)/test/,$(LIBRARY_USERS))
 
@@ -22,12 +21,16 @@ $(BUILD)/test/library_%_shared: $(BUILD)/obj/$(PROGRAMS)/library_%.o $(BUILD)/li
 	@mkdir -p $(@D)
 	$(LINK) $< -L$(BUILD) -lsherd -lm '-Wl,-rpath,$$ORIGIN/..' -o $@
 
-test-programs: $(BUILD)/examples/score
+test-programs: $(addprefix $(BUILD)/examples/,score train train_static embedding_layer)
 $(BUILD)/obj/examples/%.o: CPPFLAGS += -Icommon/client
 
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libsherd.so
 	@mkdir -p $(@D)
-	$(LINK) $< -L$(BUILD) -lsherd '-Wl,-rpath,$$ORIGIN/..' -o $@
+	$(LINK) $< -L$(BUILD) -lsherd -lm '-Wl,-rpath,$$ORIGIN/..' -o $@
+
+$(BUILD)/examples/%_static: $(BUILD)/obj/examples/%.o $(BUILD)/libsherd.a
+	@mkdir -p $(@D)
+	$(LINK) $^ $(LIBRARY_LIBS) -o $@
 
 # Python cannot load a sanitized library, so its tests use the plain one.
 ifneq ($(SANITIZE),)

@@ -74,7 +74,7 @@ def test_a_poll_leaves_the_call_to_be_waited_for(cluster):
 @pytest.mark.parametrize("servers", [0, 2])
 def test_an_earlier_checkpoint_is_trained_on_only_in_another_directory(cluster, servers):
     addresses = [server.address for server in cluster.servers(servers)]
-    assert cluster.run("test/library_layer_shared", *addresses).stdout.splitlines() == [
+    assert cluster.run("examples/embedding_layer", *addresses).stdout.splitlines() == [
         "step 2, 2 rows: 124 202 0 124",
         "refused",
         "step 1, 2 rows: 112 201 0 112",

@@ -17,9 +17,8 @@ def symbols(*arguments):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("linking", ["static", "shared"])
-def test_the_example_learns_saves_and_resumes(cluster, linking):
-    program = f"test/library_example_{linking}"
+@pytest.mark.parametrize("program", ["examples/train_static", "examples/train"])
+def test_the_example_learns_saves_and_resumes(cluster, program):
     first = cluster.run(program, *[server.address for server in cluster.servers(2)])
     start, *users = first.stdout.splitlines()
     assert start == "from step 0"
@@ -38,8 +37,8 @@ def test_the_example_learns_saves_and_resumes(cluster, linking):
 
 def test_the_example_uses_every_call():
     assert len(EXPORTS) >= 13
-    used = symbols("--undefined-only", *BUILD.glob("test/library_*_shared"))
-    assert used | symbols("--undefined-only", BUILD / "examples/score") >= EXPORTS
+    programs = [BUILD / "examples" / name for name in ("score", "train", "embedding_layer")]
+    assert symbols("--undefined-only", BUILD / "test/library_arrow_shared", *programs) >= EXPORTS
 
 
 @pytest.mark.slow

@@ -1,11 +1,11 @@
-/* A logistic regression on libsherd. library_layer.c has the calls that it does not need.
+/* A logistic regression on libsherd. embedding_layer.c has the calls that it does not need.
  *
- *   cc -I common/client library_example.c -L build -lsherd -lm -o library_example
- *   ./library_example HOST:PORT...
+ *   cc examples/train.c -Icommon/client -Lbuild -lsherd -lm -o train
+ *   LD_LIBRARY_PATH=build ./train HOST:PORT...
  *
  * A user likes an item if the user's number is even, or the item's is 0. The model is a weight for
  * each user, a weight for each item, and a bias. Run again, it resumes from its checkpoint. */
-#include "sherd.h"
+#include <sherd.h>
 
 #include <math.h>
 #include <stdio.h>
@@ -38,7 +38,7 @@ static struct sherd_error err;
 static void check(enum sherd_status status)
 {
     if (status != SHERD_OK) {
-        fprintf(stderr, "library_example: %s\n", err.message);
+        fprintf(stderr, "train: %s\n", err.message);
         exit(1);
     }
 }

@@ -1,7 +1,7 @@
 /* An embedding layer's use of libsherd: bags of ids, first rows, and a return to a saved step.
  *
- *   ./library_layer [HOST:PORT]...      with no servers, the table is embedded */
-#include "sherd.h"
+ *   ./embedding_layer [HOST:PORT]...      with no servers, the table is embedded */
+#include <sherd.h>
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,7 +17,7 @@ static struct sherd_error err;
 static void check(enum sherd_status status)
 {
     if (status != SHERD_OK) {
-        fprintf(stderr, "library_layer: %s\n", err.message);
+        fprintf(stderr, "embedding_layer: %s\n", err.message);
         exit(1);
     }
 }
