@@ -107,6 +107,17 @@ def test_insecure_or_a_secret_lets_another_user_in(cluster):
     start_as(cluster, OTHER, "pserver", "status", server.address, "--secret-file", secret).wait()
 
 
+def test_a_user_without_the_secret_is_told_how_to_open_the_model(cluster):
+    secret = tls.new_secret(cluster)
+    secret.chmod(0o600)
+    server = cluster.server("--secret-file", secret)
+    job = cluster.job({"cluster.secret_file": str(secret)}, [server.address])
+    cluster.run("trainer", "--conf", job.path)
+    for command in (["eval"], ["checkpoints", "list"], ["serve", "--listen", "127.0.0.1:0"]):
+        refused = start_as(cluster, OTHER, "trainer", *command, "--conf", job.path).wait(2)
+        assert "opens without its servers" in refused.stderr
+
+
 def test_the_metrics_port_answers_another_user(cluster):
     address = cluster.reserve_address()
     cluster.server("--metrics", address)

@@ -5,9 +5,7 @@
 #include "common/client/session_copies.h"
 #include "trainer/model/stored_settings.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 static const char *dir_of(const struct saved_model *model)
 {
@@ -40,18 +38,7 @@ enum status saved_model_check_place(const struct job *job, struct error *err)
         return FAIL(err, STATUS_INVALID, "%s has no checkpoint.dir, so there is no saved model",
                     job->path);
     }
-    /* The job of a service names a secret that other users cannot read. */
-    const char *path = job->cluster.secret_file.local;
-    if (job->cluster.pservers.count == 0 || path == NULL || access(path, R_OK) == 0 ||
-        errno != EACCES) {
-        return STATUS_OK;
-    }
-    return FAIL(err, STATUS_INVALID,
-                "cluster.secret_file: this user may not read %s. A model opens without its "
-                "servers and their secret under --set 'cluster.pservers=[]' --set "
-                "checkpoint.dir=FOLDER, where FOLDER has its checkpoints or the output of "
-                "`trainer export --format checkpoint`",
-                path);
+    return STATUS_OK;
 }
 
 enum status saved_model_open(struct saved_model *model, const struct setup *setup,

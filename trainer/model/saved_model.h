@@ -19,8 +19,7 @@ MUST_USE enum status saved_model_open(struct saved_model *model, const struct se
                                       struct error *err);
 void saved_model_close(struct saved_model *model);
 
-/* STATUS_INVALID, with what to do, if the job has no checkpoint.dir, or a secret that this user may
- * not read. */
+/* STATUS_INVALID if the job has no checkpoint.dir. */
 MUST_USE enum status saved_model_check_place(const struct job *job, struct error *err);
 /* Joins the job's servers as a reader, with a job of its own that gives way to any that trains. */
 MUST_USE enum status saved_model_join(struct session *session, const struct job *job,

@@ -4,7 +4,9 @@
 #include "common/client/remote.h"
 #include "common/wire/secret.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 enum status store_check_secret(const struct job *job, struct error *err)
 {
@@ -15,6 +17,21 @@ enum status store_check_secret(const struct job *job, struct error *err)
     return status == STATUS_OK ? status
                                : FAIL_WRAP(err, status, "%s: cluster.secret_file",
                                            job_origin(job, "cluster.secret_file"));
+}
+
+/* The job of a service names a secret that other users cannot read. */
+static enum status check_own_secret(const struct job *job, struct error *err)
+{
+    const char *path = job->cluster.secret_file.local;
+    if (path == NULL || access(path, R_OK) == 0 || errno != EACCES) {
+        return store_check_secret(job, err);
+    }
+    return FAIL(err, STATUS_INVALID,
+                "%s: cluster.secret_file: this user may not read %s. A model opens without its "
+                "servers and their secret under --set 'cluster.pservers=[]' --set "
+                "checkpoint.dir=FOLDER, where FOLDER has its checkpoints or the output of "
+                "`trainer export --format checkpoint`",
+                job_origin(job, "cluster.secret_file"), path);
 }
 
 bool store_has_placement(const struct job *job)
@@ -72,7 +89,7 @@ enum status store_open(struct store *store, const struct job *job,
                     job_origin(job, "table.memory"));
     }
     if (store->is_remote) {
-        TRY(store_check_secret(job, err));
+        TRY(check_own_secret(job, err));
     }
     enum status status = store->is_remote ? reach_servers(store, job, err)
                                           : embedded_create(job->table.memory, &store->link, err);
