@@ -14,10 +14,9 @@ root=$scratch/debian/sherd
 
 MAKEFLAGS='' make --silent --assume-old=all install "${@:3}" PREFIX=/usr DESTDIR="$root"
 binaries=("$root"/usr/lib/sherd/{trainer,pserver} "$root"/usr/lib/libsherd.so.*)
-# Arrow's libraries come stripped, and stay as their makers built them.
 shopt -s nullglob
 arrow=("$root"/usr/lib/sherd/lib{sherd_arrow,arrow,parquet}.so*)
-strip --strip-unneeded --remove-section=.comment "${binaries[@]}" "$root"/usr/lib/sherd/libsherd_*.so
+strip --strip-unneeded --remove-section=.comment "${binaries[@]}" "$root"/usr/lib/sherd/lib*.so*
 strip --strip-debug --remove-section=.comment "$root/usr/lib/libsherd.a"
 multiarch=$root/usr/lib/$(dpkg-architecture --query DEB_HOST_MULTIARCH)
 mkdir "$multiarch"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from checkpoint_reader import Checkpoint
 from harness import BUILD, REPOSITORY, clicks
+from pyarrow import csv, parquet
 
 # In a mount namespace of its own, the system's folders get a layer that takes all changes.
 THROWAWAY_SYSTEM = """
@@ -50,6 +51,16 @@ def assert_trains_and_links(cluster, prefix, enter=()):
     assert f"libsherd.so.0 => {prefix}/lib/" in libraries
 
 
+def assert_reads_parquet(cluster, enter):
+    parquet.write_table(csv.read_csv(cluster.dir / "eval.csv"), cluster.dir / "eval.parquet")
+    predict = [Path("/usr/bin/trainer"), "predict", "--conf", cluster.job({}).path, "--input"]
+    from_text, from_parquet = (
+        cluster.run(*predict, cluster.dir / name, wrapper=enter).stdout
+        for name in ("eval.csv", "eval.parquet")
+    )
+    assert from_text and from_text == from_parquet
+
+
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="it needs Debian's dpkg-dev")
 def test_the_package_installs_trains_and_is_removed(cluster):
     system = cluster.start(shutil.which("unshare"), "--mount", "sh", "-ec", THROWAWAY_SYSTEM)
@@ -64,6 +75,8 @@ def test_the_package_installs_trains_and_is_removed(cluster):
     assert "libuv1" in output("dpkg-deb", "--field", package, "Depends")
     output(*enter, "dpkg", "--install", package)
     assert_trains_and_links(cluster, Path("/usr"), enter)
+    if (BUILD / "libsherd_arrow.so").exists():
+        assert_reads_parquet(cluster, enter)
     cuda = "libsherd_cuda.so"
     assert (cuda in output(*enter, "ls", "/usr/lib/sherd")) == (BUILD / cuda).exists()
 

@@ -176,7 +176,7 @@ def test_a_reboot_saves_resumes_and_waits_for_no_data(guest, report):
     guest.wait_for("systemctl list-jobs; systemctl is-system-running", r"\nrunning$")
     assert state(guest, slow)["ActiveState"] == "active"
     (saved,) = checkpoints(guest, "long")
-    guest.wait_for(f"journalctl -b -u {endless} -o cat | head", rf"step.{saved}\b")
+    guest.wait_for(f"journalctl -b -u {endless} -o cat | head -n 20", rf"step.{saved}\b")
     guest.wait_for(f"journalctl -b -u {finished}", "systemctl disable")
     report(f"a reboot saved at step {saved} and resumed, and no stalled data held it up")
 
